@@ -1,0 +1,1 @@
+"""The feed for secondary mirrors: packs and their head, written and read."""

@@ -1,0 +1,1 @@
+"""Seeds and lists, as people write them."""

@@ -1,0 +1,1 @@
+"""How a request leaves the process: guards, politeness, redirects and retries."""

@@ -1,0 +1,1 @@
+"""Item pipelines: verify, then publish."""

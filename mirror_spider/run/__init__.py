@@ -1,0 +1,1 @@
+"""One run's life: lock, signals, workers, report."""

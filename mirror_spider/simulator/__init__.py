@@ -1,0 +1,1 @@
+"""A Pith registry on loopback."""

@@ -1,0 +1,1 @@
+"""Serving a mirror, and its status page."""

@@ -1,0 +1,1 @@
+"""Scrapy settings: a base, and a profile for each spider."""
