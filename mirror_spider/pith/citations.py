@@ -1,0 +1,39 @@
+"""The checks on a citation record. Nothing in one is signed: its digests catch damage, not forgery."""
+
+from mirror_spider.pith.documents import Document, Kind
+from mirror_spider.pith.fields import arxiv_or_none, field, objects, time_field
+from mirror_spider.pith.ids import ArxivId
+from mirror_spider.pith.inspection import Inspection
+from mirror_spider.pith.reasons import Reason, Rejected, require
+from mirror_spider.pith.strict_json import digest, without
+
+
+def check_citation_record(inspection: Inspection) -> Document:
+    tree = inspection.tree
+    items = objects(tree, "outbound") + objects(tree, "inbound")
+    field(tree, "context_digest", str)
+    time_field(tree, "as_of")
+    arxiv = arxiv_or_none(field(field(tree, "paper", dict), "arxiv_id", str))
+    if arxiv is None:
+        raise Rejected(Reason.MALFORMED, "`paper.arxiv_id` is not an arXiv id")
+    inspection.checks.append("fields")
+
+    for item in items:
+        require(
+            item.get("observation_digest") == f"sha256:{digest(without(item, 'observation_digest')).hex()}",
+            Reason.DIGEST_MISMATCH,
+            "a citation does not match its `observation_digest`",
+        )
+    inspection.checks.append("citations' digests")
+    require(
+        tree["context_digest"] == f"sha256:{digest(without(tree, 'context_digest', 'as_of')).hex()}",
+        Reason.DIGEST_MISMATCH,
+        "`context_digest` is not the hash of the document",
+    )
+    inspection.checks.append("document's digest")
+
+    # One citation record serves every version of its paper.
+    expected_version = inspection.expect.version if isinstance(inspection.expect, ArxivId) else None
+    inspection.check_expected(arxiv.paper, ArxivId(arxiv.paper, expected_version))
+    inspection.checks.append("paper")
+    return inspection.conclude(Kind.CITATION_RECORD, arxiv.paper, ArxivId(arxiv.paper), None)

@@ -1,0 +1,51 @@
+"""Where documents lead: other places for a bundle, and other papers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mirror_spider.pith.documents import Document
+from mirror_spider.pith.fields import arxiv_or_none, dig, list_at, text_at
+
+#: Stands for the ID in the address of a bundle, as in Pith's manifest.
+SUFFIX = "{suffix}"
+BUNDLE_PATHS = (f"/.well-known/pith/{SUFFIX}/bundle.json", f"/pith/{SUFFIX}/bundle.json")
+
+
+def hinted_urls(bundle: Document) -> Iterator[str]:
+    """Other addresses of this bundle. They are signed, but are not checked to be URLs."""
+    for hint in list_at(bundle._tree, "mirror_hints"):
+        yield from _addresses(hint, "well_known_bundle_url", "bundle_url")
+    for name in ("well_known_bundle", "bundle"):
+        if url := text_at(bundle._tree, "links", name):
+            yield url
+
+
+def manifest_urls(manifest: Any) -> Iterator[str]:
+    """The address patterns in a site's `/pith-mirrors.json`."""
+    if text_at(manifest, "manifest_type") == "pith_mirror_manifest":
+        for mirror in list_at(manifest, "mirrors"):
+            yield from _addresses(mirror, "well_known_pattern", "bundle_pattern")
+
+
+def neighbours(citation_record: Document) -> list[str]:
+    """The arXiv papers that this one cites or is cited by, each once."""
+    tree = citation_record._tree
+    named = [dig(item, "citation", "citing_paper", "arxiv_id") for item in tree["inbound"]]
+    for item in tree["outbound"]:
+        named += [
+            dig(item, "citation", "cited_paper", "arxiv_id"),
+            dig(item, "citation", "cited_work", "pith_arxiv_id"),
+            text_at(item, "links", "cited_paper").partition("/paper/")[2],
+        ]
+    papers = (arxiv.paper for arxiv in map(arxiv_or_none, named) if arxiv)
+    return [paper for paper in dict.fromkeys(papers) if paper != citation_record.name]
+
+
+def _addresses(mirror: Any, *names: str) -> list[str]:
+    if text_at(mirror, "mirror_type").lower() not in ("", "http", "https"):
+        return []
+    base = text_at(mirror, "base_url").rstrip("/")
+    given = [url for name in names if (url := text_at(mirror, name))]
+    if given:
+        return [base + url if url.startswith("/") else url for url in given]
+    return [base + path for path in BUNDLE_PATHS] if base else []

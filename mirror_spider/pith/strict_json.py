@@ -1,0 +1,98 @@
+"""JSON that has only one reading, and the canonical form that Pith hashes."""
+
+import codecs
+import hashlib
+import json
+import math
+import re
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Any
+
+import orjson
+
+from mirror_spider.pith.reasons import Reason, Rejected, require
+
+MAX_BYTES = 16 * 1024 * 1024
+MAX_DEPTH = 64
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_STRING = re.compile(rb'"[^"]*"?')
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
+
+
+class _Float(float):
+    """orjson spells some floats differently from Python. It refuses this subclass, which forces the slow path."""
+
+
+def to_utf8(raw: bytes) -> bytes:
+    """The same text as plain UTF-8, for files saved with a byte order mark or as UTF-16."""
+    try:
+        encoding = json.detect_encoding(raw)
+        return raw if encoding == "utf-8" else raw.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
+    except UnicodeError as error:
+        raise Rejected(Reason.NOT_JSON, f"the text is not valid Unicode ({error})") from None
+
+
+def parse_json(raw: bytes) -> Any:
+    """Parse strictly, or raise `Rejected`."""
+    require(len(raw) <= MAX_BYTES, Reason.TOO_LARGE, "the document is larger than 16 MiB")
+    raw = to_utf8(raw)
+    require(_depth(raw) <= MAX_DEPTH, Reason.TOO_DEEP, f"the document is nested over {MAX_DEPTH} deep")
+    try:
+        value = _DECODER.decode(raw.decode())
+        if _SURROGATE_ESCAPE.search(raw):
+            canonical_json(value)  # a lone surrogate cannot be encoded
+    except (ValueError, RecursionError) as error:
+        looks_like_html = raw.lstrip()[:1] == b"<"
+        detail = "this is a web page, not JSON" if looks_like_html else f"this is not strict JSON ({error})"
+        raise Rejected(Reason.NOT_JSON, detail) from None
+    return value
+
+
+def canonical_json(value: Any) -> bytes:
+    """The bytes that Pith hashes. This is Python's sorted, compact form, and not RFC 8785."""
+    return json.dumps(
+        value, sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False
+    ).encode()
+
+
+def canonical_parsed(value: Any) -> bytes:
+    """`canonical_json`, ten times faster, for values that came out of `parse_json` only."""
+    try:
+        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+    except TypeError:  # a float, or an integer past 64 bits
+        return canonical_json(value)
+
+
+def digest(value: Any) -> bytes:
+    return hashlib.sha256(canonical_parsed(value)).digest()
+
+
+def without(mapping: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in mapping.items() if key not in keys}
+
+
+def _depth(raw: bytes) -> int:
+    # Measured on the bytes, because the parser would recurse before anyone could count.
+    structure = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    brackets = _STRING.sub(b"", structure.replace(b'""', b""))
+    return max(accumulate(memoryview(brackets.translate(_DEPTH_STEPS)).cast("b")), default=0)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result = dict(pairs)
+    if len(result) != len(pairs):
+        raise Rejected(Reason.DUPLICATE_KEY, "an object has the same key twice")
+    return result
+
+
+def _float(text: str) -> float:
+    value = _Float(text)
+    if not math.isfinite(value):
+        raise ValueError(f"{text[:20]} is not a finite number")
+    return value
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float, parse_constant=_float)

@@ -1,0 +1,70 @@
+"""The one way from bytes to a `Document`."""
+
+from datetime import datetime
+from typing import Any
+
+from mirror_spider.pith.bundle import check_bundle
+from mirror_spider.pith.citations import check_citation_record
+from mirror_spider.pith.documents import Document, Kind
+from mirror_spider.pith.fields import text_at
+from mirror_spider.pith.ids import ArxivId, parse_number
+from mirror_spider.pith.inspection import Inspection
+from mirror_spider.pith.keys import Keyring
+from mirror_spider.pith.reasons import Reason, Rejected, require
+from mirror_spider.pith.record import check_record
+from mirror_spider.pith.strict_json import canonical_parsed, parse_json, to_utf8
+
+MAX_PADDING = 4
+
+_CITATION_SCHEMA = "pith.paper-citation-record.v"
+_CHECKS = {Kind.BUNDLE: check_bundle, Kind.RECORD: check_record, Kind.CITATION_RECORD: check_citation_record}
+
+
+def verify(
+    raw: bytes,
+    keys: Keyring,
+    *,
+    now: datetime | None,
+    kind: Kind | None = None,
+    expect: str | ArxivId | None = None,
+    from_network: bool = False,
+) -> Document:
+    """Run every check on a bundle, record or citation record, or raise `Rejected`.
+
+    `now` is the time, with a time zone. Pass None for a document that was accepted earlier: neither its date
+    nor its key's `not_after` is then held against the clock. `kind` and `expect` (a Pith Number or an arXiv
+    id) say what was asked for. `from_network` also rejects a copy that is padded with white space.
+    """
+    tree = parse_json(raw)
+    found = _kind_of(tree)
+    expect = parse_number(expect) if isinstance(expect, str) else expect
+    inspection = Inspection(to_utf8(raw), tree, keys, now, expect, ["size and depth", "strict JSON"])
+    try:
+        require(kind in (None, found), Reason.WRONG_RECORD, f"this is a {found}, not a {kind}")
+        if from_network:
+            require(
+                not is_padded(raw, tree), Reason.TOO_LARGE, "the copy is over four times its canonical size"
+            )
+        return _CHECKS[found](inspection)
+    except Rejected as rejection:
+        rejection.kind, rejection.checks = found, tuple(inspection.checks)
+        raise
+
+
+def is_padded(raw: bytes, tree: Any) -> bool:
+    return len(raw) > MAX_PADDING * len(canonical_parsed(tree))
+
+
+def _kind_of(tree: Any) -> Kind:
+    if text_at(tree, "bundle_type") == "pith_open_graph_bundle":
+        return Kind.BUNDLE
+    if text_at(tree, "record_type") == "pith_number_record":
+        return Kind.RECORD
+    schema = text_at(tree, "schema")
+    require(schema.startswith(_CITATION_SCHEMA), Reason.UNKNOWN_DOCUMENT, "this JSON is no Pith document")
+    require(
+        schema == f"{_CITATION_SCHEMA}1",
+        Reason.UNSUPPORTED_VERSION,
+        f"{schema[:60]!r} is not known to this release",
+    )
+    return Kind.CITATION_RECORD
