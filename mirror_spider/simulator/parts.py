@@ -1,0 +1,89 @@
+"""The parts that a bundle and a record share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from mirror_spider.simulator import prose
+from mirror_spider.simulator.clock import fine_stamp, stamp
+from mirror_spider.simulator.paper import LICENSE, Paper
+from mirror_spider.simulator.signing import Json, SigningKey, digest
+
+#: Changes a document in place.
+Edit = Callable[[Json], object]
+
+BUILDER = "mirror-spider-simulated-builder-v1"
+_EMPTY = digest([])
+
+
+@dataclass(frozen=True)
+class Issuer:
+    """Who builds a document."""
+
+    key: SigningKey
+    origin: str
+    #: When it first saw its papers.
+    since: datetime
+
+
+def receipt(paper: Paper, canonical_sha256: str, issuer: Issuer) -> Json:
+    computed = fine_stamp(issuer.since, paper.number)
+    signed = fine_stamp(issuer.since, canonical_sha256)
+    return {
+        "kind": "pith_receipt",
+        **issuer.key.sign(canonical_sha256, "canonical_sha256_bytes", signed),
+        "builder_version": BUILDER,
+        "receipt_version": "0.3",
+        "canonical_sha256": canonical_sha256,
+        "last_reissued_at": computed,
+        "first_computed_at": computed,
+    }
+
+
+def aliases(paper: Paper, created_at: str) -> list[Json]:
+    values = {
+        "arxiv": paper.arxiv,
+        "arxiv_version": f"{paper.arxiv}v{paper.version}",
+        "doi": f"10.48550/arxiv.{paper.arxiv}",
+        **{f"pith_short_{length}": paper.number[:length] for length in (12, 16, 8)},
+    }
+    return [{"alias_kind": k, "alias_value": value, "created_at": created_at} for k, value in values.items()]
+
+
+def graph_snapshot(paper: Paper, revision: int) -> Json:
+    """Each revision has another headline."""
+    headline = f"Revision {revision}. {prose.sentence(paper.random(f'news {revision}'))}" if revision else ""
+    return {
+        "paper": {
+            "title": paper.title,
+            "license": LICENSE,
+            "headline": headline,
+            "cross_cats": paper.cross,
+            "primary_cat": paper.category,
+            "authors_text": prose.authors(paper.random("authors")),
+            "submitted_at": stamp(paper.submitted),
+            "abstract_excerpt": paper.abstract[:600],
+        },
+        "claims": {"count": 0, "items": [], "snapshot_sha256": _EMPTY},
+        "source": paper.source(),
+        "verdict": {
+            "id": None,
+            "model_set": {},
+            "created_at": None,
+            "strongest_claim": "",
+            "one_line_summary": "",
+            "pipeline_version": None,
+            "weakest_assumption": "",
+            "pith_extraction_headline": "",
+        },
+        "references": {
+            "count": 0,
+            "sample": [],
+            "resolved_work": 0,
+            "snapshot_sha256": _EMPTY,
+            "internal_anchors": 0,
+        },
+        "formal_canon": {"evidence_count": 0, "snapshot_sha256": _EMPTY},
+        "author_claims": {"count": 0, "strong_count": 0, "snapshot_sha256": _EMPTY},
+        "builder_version": BUILDER,
+    }
