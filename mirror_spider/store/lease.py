@@ -1,0 +1,139 @@
+"""The lock on an S3 mirror: an object that names its holder and expires unless it is renewed."""
+
+import json
+import logging
+import os
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from mirror_spider.errors import LockedError, MirrorError
+from mirror_spider.limits import LIMITS
+from mirror_spider.store.base import ABSENT
+from mirror_spider.store.layout import PRIVATE
+from mirror_spider.store.lock import Lock, held_by, read_note, this_run
+from mirror_spider.store.s3 import S3Store
+
+logger = logging.getLogger(__name__)
+
+LEASE = PRIVATE + "lease.json"
+
+# In seconds. Each of the first three shrinks with a short lease.
+_MARGIN = 100.0  # no write begins in the lease's last part, so that each has landed before it ends
+_RENEW_EVERY = 20.0
+_SETTLE = 1.0  # without conditional writes, the time for a rival's write to show
+_RELEASE_WAIT = 5.0
+_CLOCK_NOISE = 5.0  # the Date header is in whole seconds, and takes a while to arrive
+
+
+class Lease(Lock):
+    def __init__(self, store: S3Store, holder: str, seconds: float) -> None:
+        self._what = f"the mirror {store.address}"
+        self._seconds = seconds
+        self._span = seconds - min(_MARGIN, seconds / 3)
+        # Expiry goes by the server's clock, the only one that all machines share.
+        skew = (store.server_time() or time.time()) - time.time()
+        self._skew = skew if abs(skew) > _CLOCK_NOISE else 0.0
+        self._token = os.urandom(16).hex()
+        self._note = {"holder": holder, "token": self._token, **this_run(self._now())}
+        self._renewed = (0.0, 0.0)
+        self._trouble = ""
+        self._lost = False
+        self._released = threading.Event()
+        self._take(store)
+        self._thread = threading.Thread(target=self._keep, args=[store.unfenced()], name="lease", daemon=True)
+        self._thread.start()
+
+    def valid_until(self) -> float:
+        return 0.0 if self._lost or self._released.is_set() else time.time() + self._time_left()
+
+    def check(self) -> None:
+        if self._lost:
+            raise LockedError(
+                f"This run lost its lease on {self._what}: another run took it, or it was removed.",
+                "It has stopped writing. Run again once no other run is at work.",
+            )
+        if self._released.is_set():
+            raise LockedError(f"This run no longer holds {self._what}.")
+        if self._time_left() <= 0:
+            raise LockedError(
+                f"The lease on {self._what} could not be renewed in time, so this run has stopped writing.",
+                self._trouble or "Run again.",
+            )
+
+    def release(self) -> None:
+        # The renewing thread removes the lease, so that no renewal can follow the removal, and a store
+        # that is down cannot hold up the exit.
+        self._released.set()
+        self._thread.join(_RELEASE_WAIT)
+
+    def _now(self) -> float:
+        return time.time() + self._skew
+
+    def _time_left(self) -> float:
+        # The wall clock can be set back, and the monotonic one stands still while the machine sleeps.
+        wall, monotonic = self._renewed
+        return self._span - max(time.time() - wall, time.monotonic() - monotonic)
+
+    def _take(self, store: S3Store) -> None:
+        for _ in range(3):
+            note, version = _read(store)
+            if self._is_live(note) and note.get("holder") != self._note["holder"]:
+                left = note["expires"] - self._now()
+                raise held_by(note, self._what, f"If that run is dead, its lease ends in {left:.0f} s.")
+            conditional = store.probe_conditional_writes()
+            if not self._write(store.unfenced(), version):
+                continue
+            if conditional:
+                return
+            time.sleep(min(_SETTLE, self._seconds / 10))
+            if self._is_mine(_read(store)[0]):
+                return
+        raise held_by({}, self._what)
+
+    def _is_live(self, note: dict[str, Any]) -> bool:
+        """An expiry that is missing, or further off than any run would set, is damage and blocks nobody."""
+        expires, now = note.get("expires"), self._now()
+        longest = 4 * max(self._seconds, LIMITS.lease_seconds)
+        return isinstance(expires, int | float) and now < expires < now + longest
+
+    def _is_mine(self, note: dict[str, Any]) -> bool:
+        return note.get("token") == self._token
+
+    def _write(self, store: S3Store, version: str) -> bool:
+        began = (time.time(), time.monotonic())
+        body = json.dumps(self._note | {"expires": self._now() + self._seconds}).encode()
+        if store.put(LEASE, body, version) is None:
+            return False
+        self._renewed = began
+        return True
+
+    def _keep(self, store: S3Store) -> None:
+        interval = pause = min(_RENEW_EVERY, self._seconds / 6)
+        while not self._released.wait(pause):
+            pause = interval / 4
+            try:
+                note, version = _read(store)
+                if not self._is_mine(note):
+                    self._lost = True
+                    return
+                if self._write(store, version):
+                    pause, self._trouble = interval, ""
+            except MirrorError as error:
+                self._trouble = str(error)
+                logger.info("The lease was not renewed, and will be tried again. %s", error)
+        # No provider's conditional DELETE can be trusted. But while time is left, no rival may take over.
+        with suppress(MirrorError):
+            store.fence = self._check_time_left
+            if self._is_mine(_read(store)[0]):
+                store.delete_many([LEASE])
+
+    def _check_time_left(self) -> None:
+        if self._time_left() <= 0:
+            raise LockedError("The lease is about to expire, and is left to do so.")
+
+
+def _read(store: S3Store) -> tuple[dict[str, Any], str]:
+    found = store.get(LEASE)
+    return (read_note(found.body), found.version) if found else ({}, ABSENT)

@@ -1,0 +1,144 @@
+"""One writer to a mirror: a file lock for a folder, a lease for S3."""
+
+import fcntl
+import json
+import os
+import socket
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from mirror_spider.errors import LockedError
+from mirror_spider.limits import KIB, LIMITS
+from mirror_spider.store import disk
+from mirror_spider.store.base import Store
+from mirror_spider.store.folder import RUN_LOCK, FolderStore
+
+#: A file lock has no end, but a worker process must stop soon after the run that holds it has died.
+FILE_LOCK_HORIZON = 120.0
+
+
+class Lock(ABC):
+    @abstractmethod
+    def valid_until(self) -> float:
+        """The time, in epoch seconds, until which a write may begin. In the past once the lock is lost."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise `LockedError` if a write may not begin now. Cheap enough to call before each."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Give the lock up. Never raises, and may be repeated."""
+
+
+def acquire(store: Store, holder: str, *, lease_seconds: float = LIMITS.lease_seconds) -> Lock:
+    """Take the mirror, or raise `LockedError` at once.
+
+    `holder` stands for a state folder that the caller has locked, and must differ from that of every
+    other state folder on any machine: a lease under the same name is taken to be a dead run's.
+    """
+    if isinstance(store, FolderStore):
+        return file_lock(store.root / RUN_LOCK, f"the mirror {store.address}")
+    # Imported late, so that a folder never pays for boto3.
+    from mirror_spider.store.lease import Lease
+    from mirror_spider.store.s3 import S3Store
+
+    assert isinstance(store, S3Store)
+    return Lease(store, holder, lease_seconds)
+
+
+def file_lock(path: Path, what: str) -> Lock:
+    """Lock a file, creating it and its folder. `what` names what it guards, as in "the state folder /x"."""
+    with disk.explained("lock", what):
+        disk.make_folder(path.parent)
+        return _FileLock(str(path), what)
+
+
+def this_run(now: float) -> dict[str, Any]:
+    """What a lock says about its holder, for the run that is turned away."""
+    since = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return {"host": socket.gethostname(), "pid": os.getpid(), "since": since}
+
+
+def read_note(body: bytes) -> dict[str, Any]:
+    try:
+        note = json.loads(body[: 16 * KIB])
+    except (ValueError, RecursionError):
+        return {}
+    return note if isinstance(note, dict) else {}
+
+
+def held_by(note: Mapping[str, Any], what: str, advice: str = "") -> LockedError:
+    labels = {"pid": "process", "host": "on", "since": "since"}
+    who = " ".join(f"{label} {_plain(note[name])}" for name, label in labels.items() if name in note)
+    return LockedError(
+        f"Another run holds {what}" + (f": {who}." if who else "."),
+        f"Let it finish, or wait for it with --wait-lock AGE. {advice}".strip(),
+    )
+
+
+def _plain(value: object) -> str:
+    return "".join(filter(str.isprintable, str(value)[:100]))
+
+
+class _FileLock(Lock):
+    """Dies with the process. The file stays: removing it would let two runs lock two files."""
+
+    def __init__(self, path: str, what: str) -> None:
+        self._path = path
+        self._what = what
+        self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
+        _open_locks.add(self)
+        try:
+            self._take()
+        except BaseException:
+            self.release()
+            raise
+
+    def _take(self) -> None:
+        try:
+            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise held_by(read_note(os.pread(self._fd, KIB, 0)), self._what) from None
+        self._file = os.fstat(self._fd)
+        with suppress(OSError):  # the note is a courtesy; a full disk must not keep a run from freeing space
+            os.ftruncate(self._fd, 0)
+            os.write(self._fd, json.dumps(this_run(time.time())).encode())
+
+    def valid_until(self) -> float:
+        return time.time() + FILE_LOCK_HORIZON if self._is_held() else 0.0
+
+    def check(self) -> None:
+        if not self._is_held():
+            raise LockedError(
+                f"This run no longer holds {self._what}.",
+                f"If {self._path} was removed while it ran, run again.",
+            )
+
+    def release(self) -> None:
+        with suppress(KeyError, OSError):
+            _open_locks.remove(self)
+            os.close(self._fd)
+
+    def _is_held(self) -> bool:
+        try:
+            return self in _open_locks and os.path.samestat(os.stat(self._path), self._file)
+        except OSError:
+            return False
+
+
+_open_locks: set[_FileLock] = set()
+
+
+def _release_in_child() -> None:
+    # A forked child shares the lock, and would keep it alive after its parent's death.
+    for lock in list(_open_locks):
+        lock.release()
+
+
+os.register_at_fork(after_in_child=_release_in_child)
