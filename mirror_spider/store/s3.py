@@ -96,16 +96,21 @@ class S3Store(Store):
             page = [
                 Listed(entry["Key"][len(self.prefix) :], entry["Size"], _version(entry))
                 for entry in reply.get("Contents", ())
-                if entry["Size"] or not entry["Key"].endswith("/")  # consoles make such "folders"
             ]
             return page, token if reply["IsTruncated"] else None
 
         while True:
             page, token = self._call("list", prefix, attempt)
-            yield from page
-            if token is None:
+            # Consoles make empty objects that stand for folders.
+            yield from (entry for entry in page if entry.size or entry.key.rpartition("/")[2])
+            if token:
+                query["ContinuationToken"] = token
+            elif len(page) == self.page_keys:
+                # MinIO can call a full page the last one when more follows, so that is not believed.
+                query.pop("ContinuationToken", None)
+                query["StartAfter"] = self.prefix + page[-1].key
+            else:
                 return
-            query["ContinuationToken"] = token
 
     def upload(self, key: str, path: Path) -> None:
         with disk.explained("read", str(path)), path.open("rb") as file:
