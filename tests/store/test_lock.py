@@ -1,0 +1,243 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from mirror_spider.errors import LockedError, StoreError
+from mirror_spider.limits import LIMITS
+from mirror_spider.store import lease
+from mirror_spider.store.folder import FolderStore
+from mirror_spider.store.lease import LEASE
+from mirror_spider.store.lock import acquire, file_lock
+from tests.support.s3_proxy import Fault
+
+HOLD_AND_FORK = """
+import os, pathlib, sys
+from mirror_spider.store.lock import file_lock
+lock = file_lock(pathlib.Path(sys.argv[1]), "it")
+if os.fork() == 0:
+    print("forked", flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.fixture
+def take():
+    """`acquire`, with each lock released after the test."""
+    locks = []
+
+    def take(*args, **kwargs):
+        locks.append(lock := acquire(*args, **kwargs))
+        return lock
+
+    yield take
+    for lock in locks:
+        lock.release()
+
+
+@pytest.fixture(params=["folder", "moto", "minio"])
+def new_store(request, tmp_path):
+    if request.param == "folder":
+        return lambda: FolderStore(tmp_path / "mirror")
+    return request.getfixturevalue(f"{request.param}_bucket").store
+
+
+@pytest.fixture
+def quick_renewal(monkeypatch):
+    monkeypatch.setattr(lease, "_RENEW_EVERY", 0.05)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+def plant(store, **fields):
+    note = {"holder": "other", "token": "theirs", "expires": time.time() + 200} | fields
+    store.put(LEASE, json.dumps(note).encode())
+
+
+def note(store):
+    return json.loads(store.get(LEASE).body)
+
+
+def test_a_second_run_is_turned_away_until_the_first_lets_go(new_store, take):
+    first = take(new_store(), "first")
+    first.check()
+    assert time.time() < first.valid_until() <= time.time() + LIMITS.lease_seconds - 90
+    with pytest.raises(
+        LockedError, match=f"process {os.getpid()} on {socket.gethostname()} since 2.*--wait-lock"
+    ):
+        take(new_store(), "second")
+    first.release()
+    assert first.valid_until() < time.time()
+    with pytest.raises(LockedError):
+        first.check()
+    second = take(new_store(), "second")
+    first.release()
+    second.check()
+    second.release()
+    assert list(new_store().scan()) == []
+
+
+def test_one_of_several_runs_starting_together_gets_the_lock(new_store, take):
+    start = threading.Barrier(4)
+
+    def run(holder):
+        store = new_store()
+        store.get("warm-up")
+        start.wait()
+        take(store, holder)
+
+    with ThreadPoolExecutor(4) as pool:
+        errors = [future.exception() for future in [pool.submit(run, holder) for holder in "abcd"]]
+    assert sorted(type(error).__name__ for error in errors) == ["LockedError"] * 3 + ["NoneType"]
+
+
+def test_a_file_lock_dies_with_its_process_though_a_child_lives_on(tmp_path):
+    path = tmp_path / "state" / "lock"
+    command = [sys.executable, "-c", HOLD_AND_FORK, path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline() == b"forked\n"
+        with pytest.raises(LockedError, match=f"the state folder: process {holder.pid}"):
+            file_lock(path, "the state folder")
+        holder.kill()
+        holder.wait()
+        file_lock(path, "the state folder").release()
+
+
+def test_a_file_lock_is_lost_with_its_file(tmp_path):
+    lock = file_lock(tmp_path / "lock", "it")
+    (tmp_path / "lock").unlink()
+    with pytest.raises(LockedError, match="no longer holds"):
+        lock.check()
+    lock.release()
+
+
+def test_a_lock_that_cannot_be_made_is_explained(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(StoreError, match="Cannot lock the state folder"):
+        file_lock(tmp_path / "file" / "lock", "the state folder")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"holder": "me"}, {"expires": 1}, {"expires": 1e18}, {"expires": "soon"}, {"expires": float("nan")}],
+)
+def test_a_dead_or_absurd_lease_is_taken_over(moto_bucket, take, fields):
+    plant(store := moto_bucket.store(), **fields)
+    take(store, "me").check()
+    assert note(store)["token"] != "theirs"
+
+
+@pytest.mark.parametrize("body", [b"", b"[]", b"\xff{", b"[" * 10_000], ids=range(4))
+def test_a_damaged_lease_is_taken_over(moto_bucket, take, body):
+    (store := moto_bucket.store()).put(LEASE, body)
+    take(store, "me").check()
+    assert note(store)["holder"] == "me"
+
+
+def test_a_run_that_is_turned_away_writes_nothing_and_prints_no_escape_codes(s3_proxy):
+    plant(s3_proxy.bucket.store(), host="evil\x1b[2Jhost")
+    with pytest.raises(LockedError, match=r"on evil\[2Jhost"):
+        acquire(s3_proxy.store(), "me")
+    assert {request.method for request in s3_proxy.log} == {"GET"}
+
+
+def test_expiry_goes_by_the_servers_clock(s3_proxy):
+    s3_proxy.clock_offset = -800
+    plant(store := s3_proxy.store(), expires=time.time() - 600)
+    with pytest.raises(LockedError):
+        acquire(store, "me")
+
+
+def test_a_lost_reply_does_not_lock_a_run_out(s3_proxy, take):
+    rule = s3_proxy.fail(Fault.LOST_REPLY, method="PUT", key="lease", times=1)
+    take(s3_proxy.store(), "me").check()
+    assert rule.hits == 1
+
+
+def test_renewal_passes_the_fence_and_outlasts_an_outage(s3_proxy, take, quick_renewal):
+    lock = take(store := s3_proxy.store(), "me")
+    store.fence = lambda: pytest.fail("the renewal asked the fence")
+    outage = s3_proxy.fail(Fault.DOWN)
+    eventually(lambda: outage.hits > 20)
+    lock.check()
+    before = lock.valid_until()
+    s3_proxy.heal()
+    eventually(lambda: lock.valid_until() > before + 0.05)
+
+
+def test_a_lease_that_cannot_be_renewed_runs_out_before_it_expires(s3_proxy, take):
+    lock = take(s3_proxy.store(), "me", lease_seconds=0.9)
+    s3_proxy.fail(Fault.EXPIRED_TOKEN)
+    eventually(lambda: len(s3_proxy.requests("GET", "lease")) > 5 and lock.valid_until() < time.time())
+    with pytest.raises(LockedError, match=r"could not be renewed.*credentials have expired"):
+        lock.check()
+    assert lock.valid_until() < note(s3_proxy.bucket.store())["expires"]
+
+
+@pytest.mark.parametrize("removed", [False, True])
+def test_a_run_that_loses_its_lease_stops_writing(moto_bucket, take, quick_renewal, removed):
+    store, other = moto_bucket.store(), moto_bucket.store()
+    store.fence = (lock := take(store, "me")).check
+    if removed:
+        other.delete_many([LEASE])
+    else:
+        plant(other)
+    left = other.get(LEASE)
+    eventually(lambda: lock.valid_until() == 0)
+    with pytest.raises(LockedError, match="lost its lease"):
+        store.put("key", b"x")
+    lock.release()
+    assert other.get(LEASE) == left
+
+
+def test_releasing_spares_a_lease_taken_since_the_last_renewal(moto_bucket):
+    lock = acquire(store := moto_bucket.store(), "me")
+    plant(store)
+    lock.release()
+    assert note(store)["token"] == "theirs"
+
+
+@pytest.mark.parametrize("fault", [Fault.DOWN, Fault.HANG])
+def test_releasing_gives_up_on_a_store_that_is_down(s3_proxy, monkeypatch, fault):
+    monkeypatch.setattr(lease, "_RELEASE_WAIT", 0.2)
+    lock = acquire(s3_proxy.store(), "me")
+    s3_proxy.fail(fault)
+    lock.release()
+    assert note(s3_proxy.bucket.store())["holder"] == "me"
+
+
+@pytest.mark.parametrize("fault", [Fault.REFUSE_CONDITIONS, Fault.IGNORE_CONDITIONS])
+def test_the_lease_works_without_conditional_writes(s3_proxy, take, monkeypatch, fault):
+    monkeypatch.setattr(lease, "_SETTLE", 0)
+    s3_proxy.fail(fault)
+    take(store := s3_proxy.store(), "me").check()
+    assert not store.conditional
+    with pytest.raises(LockedError):
+        take(s3_proxy.store(), "other")
+
+
+def test_without_conditional_writes_a_rivals_later_write_is_noticed(s3_proxy, monkeypatch):
+    monkeypatch.setattr(lease, "_SETTLE", 0)
+    s3_proxy.fail(Fault.IGNORE_CONDITIONS)
+    store, rival = s3_proxy.store(), s3_proxy.bucket.store()
+    get = store.get
+
+    def get_after_rival(key):
+        if s3_proxy.requests("PUT", "lease"):
+            plant(rival)
+        return get(key)
+
+    store.get = get_after_rival
+    with pytest.raises(LockedError):
+        acquire(store, "me")
