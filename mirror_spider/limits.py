@@ -24,8 +24,10 @@ class Limits:
     list_seconds: float = 2 * HOUR
     # One host
     connections: int = 8
-    failures_before_pause: int = 8
+    failures_before_pause: int = 12
     refusals_before_stop: int = 5
+    unreadable_before_stop: int = 5  # copies in a row with an unknown key or form
+    slowest_pace: float = 2.0  # seconds between requests, after 429 and 503
     first_pause: float = MINUTE
     longest_pause: float = 6 * HOUR
     longest_retry_after: float = 7 * DAY
@@ -38,12 +40,13 @@ class Limits:
     # One record
     first_retry: float = 10 * MINUTE
     longest_retry: float = 7 * DAY
-    first_retry_of_miss: float = DAY
-    longest_retry_of_miss: float = 90 * DAY
+    recent_miss_retry: float = DAY
     # The store
     object_bytes: int = 64 * MIB
     lease_seconds: float = 5 * MINUTE
     quarantine_bytes: int = 256 * MIB
+    quarantine_files: int = 5000
+    evidence_bytes: int = 2 * MIB
     # The feed
     pack_documents: int = 1000
     pack_bytes: int = 32 * MIB
@@ -51,11 +54,15 @@ class Limits:
     pack_seconds: float = 10 * MINUTE
     feed_file_bytes: int = 16 * MIB  # an index, a catalogue page, the withdrawals
     packs_in_head: int = 64
+    small_packs: int = 8
+    serials_per_catalogue_page: int = 250_000
+    pending_per_run: int = 5000
     feed_grace: float = DAY
     # One run
     reported_problems: int = 1000
     deferrals_before_halt: int = 100
-    stop_seconds: float = 10.0
+    stop_seconds: float = 8.0  # for work in flight
+    exit_seconds: float = 18.0  # for everything, after a signal
     publish_every: float = 5 * MINUTE
     save_state_every: float = 15 * MINUTE
 

@@ -1,18 +1,19 @@
 """The one way from bytes to a `Document`."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from mirror_spider.pith.bundle import check_bundle
 from mirror_spider.pith.citations import check_citation_record
-from mirror_spider.pith.documents import Document, Kind
-from mirror_spider.pith.fields import text_at
+from mirror_spider.pith.documents import STAMP_FIELDS, Document, Kind
+from mirror_spider.pith.fields import text_at, time_field
 from mirror_spider.pith.ids import ArxivId, parse_number
 from mirror_spider.pith.inspection import Inspection
 from mirror_spider.pith.keys import Keyring
 from mirror_spider.pith.reasons import Reason, Rejected, require
 from mirror_spider.pith.record import check_record
-from mirror_spider.pith.strict_json import canonical_parsed, parse_json, to_utf8
+from mirror_spider.pith.strict_json import canonical_parsed, digest, parse_json, to_utf8, without
 
 MAX_PADDING = 4
 
@@ -43,7 +44,9 @@ def verify(
         require(kind in (None, found), Reason.WRONG_RECORD, f"this is a {found}, not a {kind}")
         if from_network:
             require(
-                not is_padded(raw, tree), Reason.TOO_LARGE, "the copy is over four times its canonical size"
+                len(raw) <= MAX_PADDING * len(canonical_parsed(tree)),
+                Reason.TOO_LARGE,
+                "the copy is over four times its canonical size",
             )
         return _CHECKS[found](inspection)
     except Rejected as rejection:
@@ -51,8 +54,24 @@ def verify(
         raise
 
 
-def is_padded(raw: bytes, tree: Any) -> bool:
-    return len(raw) > MAX_PADDING * len(canonical_parsed(tree))
+@dataclass(frozen=True)
+class Claims:
+    """What a document says of itself. None of it is verified."""
+
+    key_id: str
+    stamp: float
+    bundle_sha256: str
+
+
+def claims_of(raw: bytes) -> Claims:
+    """For a document that `verify` rejected as `untrusted_key`, and so is known to be well formed."""
+    tree = parse_json(raw)
+    kind = _kind_of(tree)
+    return Claims(
+        text_at(tree, "bundle_signature" if kind == Kind.BUNDLE else "receipt", "key_id"),
+        time_field(tree, STAMP_FIELDS[kind]).timestamp(),
+        digest(without(tree, "bundle_signature")).hex(),
+    )
 
 
 def _kind_of(tree: Any) -> Kind:

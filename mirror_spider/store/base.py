@@ -83,3 +83,7 @@ class Store(ABC):
 
     def put(self, key: str, body: bytes, expect: str = ANY) -> str | None:
         return self.put_many([Write(key, body, expect)])[0]
+
+    def read(self, key: str) -> bytes | None:
+        stored = self.get(key)
+        return stored.body if stored else None

@@ -1,0 +1,220 @@
+"""Every option, once. The command line, the environment and the TOML file are all read into `Config`."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from mirror_spider.errors import UsageError
+from mirror_spider.limits import DAY, HOUR, MINUTE
+from mirror_spider.pith import Rejected
+from mirror_spider.pith.strict_json import to_utf8
+from mirror_spider.urls import site_of
+
+ORIGIN = "https://pith.science"
+DEFAULT_FILE = Path("mirror-spider.toml")
+ENV_PREFIX = "MIRROR_SPIDER_"
+
+_UNITS = {"s": 1.0, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
+_PATH_OPTIONS = ("to", "state", "trust", "list", "metrics_file", "export")
+
+
+def _age(value: Any) -> float:
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])|0", str(value).strip().lower())
+    if not match:
+        raise ValueError("give a number and a unit, such as 30s, 10m, 12h or 7d")
+    return float(match[1]) * _UNITS[match[2]] if match[1] else 0.0
+
+
+def _site(value: str) -> str:
+    site_of(value)
+    return value
+
+
+def _host(value: str) -> str:
+    parts = urlsplit(f"//{value}")
+    if not parts.hostname or parts.netloc != value or "@" in value or parts.port == 0:
+        raise ValueError("give HOST or HOST:PORT, with an IPv6 address in brackets")
+    return value
+
+
+def _since(value: Any) -> str:
+    text = str(value)
+    if text == "all":
+        return text
+    try:
+        return date.fromisoformat(text + {4: "-01-01", 7: "-01"}.get(len(text), "")).isoformat()
+    except ValueError:
+        raise ValueError("give a date such as 2024, 2024-06 or 2024-06-30, or `all`") from None
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Age = Annotated[float, BeforeValidator(_age)]
+Percent = Annotated[float, BeforeValidator(lambda value: str(value).removesuffix("%")), Field(ge=0, le=100)]
+Text = Annotated[str, Field(min_length=1)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
+Site = Annotated[str, AfterValidator(_site)]
+
+
+def _option(default: Any, metavar: str, description: str, **rules: Any) -> Any:
+    return Field(default, title=metavar, description=description, validate_default=True, **rules)
+
+
+def _flag(description: str) -> Any:
+    return Field(False, description=description)
+
+
+class Config(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, populate_by_name=False)
+
+    # The mirror
+    to: Text = _option("./mirror", "STORE", "The mirror: a folder or s3://bucket/prefix.")
+    endpoint_url: Text | None = _option(None, "URL", "S3 endpoint. The usual AWS_* variables work too.")
+    state: Text | None = _option(None, "DIR", "Folder or s3:// address for the ledger; never in the store.")
+    trust: Texts = _option((), "FILE", "More trusted keys: a key object or a list. Repeatable.")
+    wait_lock: Age = _option("0s", "AGE", "Wait this long if another run holds the mirror.")
+    public_url: Site | None = _option(None, "URL", "Where this mirror is served, for its manifest.")
+    # What is kept
+    only: Literal["bundles", "all"] | None = _option(
+        None, "bundles|all", "Whether to skip records and citation records. Holds until given again."
+    )
+    layout: Literal["full", "well-known"] | None = _option(
+        None, "full|well-known", "With or without the copies under pith/ID/. Fixed at creation."
+    )
+    category: Texts = _option((), "GLOB", "Keep only these arXiv categories, such as 'cs.*'. Repeatable.")
+    since: Annotated[str, BeforeValidator(_since)] | None = _option(
+        None, "DATE", "Keep only papers submitted on or after this date; `all` lifts it."
+    )
+    # Crawling
+    source: Annotated[tuple[Site, ...], BeforeValidator(_listed)] = _option(
+        (), "URL", f"Where to ask, in order; replaces {ORIGIN}. Repeatable."
+    )
+    hints: Literal["all", "failover", "none"] | None = _option(
+        None, "all|failover|none", "When to ask hinted mirrors. Default: all for sync, else failover."
+    )
+    allow_host: Annotated[tuple[Annotated[str, AfterValidator(_host)], ...], BeforeValidator(_listed)] = (
+        _option((), "HOST[:PORT]", "Let hints and redirects reach this private address. Repeatable.")
+    )
+    depth: int = _option(0, "N", "Follow citations N steps from the seeds, both ways.", ge=0, le=100)
+    rate: float = _option(4, "R", "Requests a second to one host; 0 is no limit.", ge=0)
+    timeout: Annotated[Age, Field(gt=0)] = _option("30s", "AGE", "The whole of one request for a document.")
+    contact: str | None = _option(
+        None, "TEXT", "An e-mail address or URL for the User-Agent.", pattern=r"^[ -~]{1,200}$"
+    )
+    refresh_after: Age = _option("30d", "AGE", "A record is due when last checked longer ago than this.")
+    tolerate: Percent = _option(1, "PERCENT", "The share of records that may fail without failing the run.")
+    max_time: Age | None = _option(None, "AGE", "Stop cleanly by then; the rest stays queued.")
+    limit: int | None = _option(None, "N", "Stop after this many records; the rest stays queued.", ge=0)
+    retry_now: bool = _flag("Clear the pauses of hosts and the back-off of records.")
+    offline: bool = _flag("No crawling: store local seeds only.")
+    workers: int = _option(1, "N", "Processes on this machine.", ge=1, le=256)
+    cluster: Text | None = _option(None, "ADDRESS", "Run the batches on this Dask scheduler.")
+    # Lists and new papers
+    list: Texts = _option((), "FILE", "Keep the papers of this list current. Repeatable.")
+    column: Text | None = _option(None, "NAME", "The column or JSON field that holds the ids.")
+    export: Text | None = _option(None, "FILE", "Write what is missing, out of scope or failed as a list.")
+    new: bool = _flag("Look for new papers in this and last month's arXiv numbers.")
+    miss_run: int = _option(50, "N", "A walk through a month ends after this many misses in a row.", ge=1)
+    # Following
+    upstream_endpoint_url: Text | None = _option(None, "URL", "S3 endpoint of an s3:// upstream.")
+    upstream_profile: Text | None = _option(None, "NAME", "AWS profile for an s3:// upstream.")
+    from_start: bool = _flag("Read the upstream's whole feed again.")
+    apply_withdrawals: bool = _flag("Withdraw here what the upstream has withdrawn.")
+    max_withdrawals: int = _option(20, "N", "Apply none when more than this many are waiting.", ge=0)
+    max_age: Age | None = _option(
+        None, "AGE", "Exit 1 if the last good run (follow: the upstream's) is older."
+    )
+    # Auditing, withdrawing and serving
+    repair: bool = _flag("Mend the faults: from the store's own copies first, then from sources.")
+    sample: Annotated[Percent, Field(gt=0)] = _option(100, "PERCENT", "Check a different part each run.")
+    reason: str = _option("", "TEXT", "Why. The feed makes this public.", max_length=500)
+    no_copy: bool = _flag("Keep no private copy.")
+    host: Text = _option("127.0.0.1", "HOST", "The address to listen on.")
+    port: int = _option(8000, "PORT", "The port to listen on; 0 picks a free one.", ge=0, le=65535)
+    # Output
+    dry_run: bool = _flag("Say what would be done; write nothing.")
+    as_json: bool = Field(False, alias="json", description="Print the result as JSON.")
+    quiet: bool = _flag("Print nothing after a good run.")
+    verbose: bool = _flag("Log every request, and show tracebacks.")
+    log_format: Literal["text", "json"] = _option("text", "text|json", "The form of log lines.")
+    metrics_file: Text | None = _option(None, "FILE", "Write Prometheus metrics here after the run.")
+
+
+#: Each option's field, by the name that files and (with dashes) flags use.
+OPTIONS = {field.alias or name: field for name, field in Config.model_fields.items()}
+
+
+def is_repeatable(option: str) -> bool:
+    return isinstance(OPTIONS[option].default, tuple)
+
+
+def load_config(flags: Mapping[str, Any], file: str | None, accepted: Collection[str]) -> Config:
+    """Flags win, then the environment, then the file.
+
+    One file serves every command, so options that this command does not accept are checked and left out.
+    """
+    file = file or os.environ.get(ENV_PREFIX + "CONFIG")
+    path = Path(file).expanduser() if file else DEFAULT_FILE
+    values: dict[str, Any] = {}
+    for layer, spelling in (
+        (_read_file(path) if file or path.exists() else {}, lambda name: f"`{name}` in {path}"),
+        (_read_environment(), lambda name: ENV_PREFIX + name.upper()),
+        (flags, lambda name: "--" + name.replace("_", "-")),
+    ):
+        try:
+            Config.model_validate(layer)
+        except ValidationError as error:
+            raise _explain(error, spelling(str(error.errors()[0]["loc"][0]))) from None
+        values.update(layer)
+    return Config.model_validate({name: value for name, value in values.items() if name in accepted})
+
+
+def _explain(error: ValidationError, where: str) -> UsageError:
+    first = error.errors()[0]
+    if first["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(str(first["loc"][0]), OPTIONS, n=1)
+        return UsageError(f"{where} is not an option.", f"Did you mean `{close[0]}`?" if close else "")
+    # The value is left out: a URL that does not parse may still hold a password.
+    return UsageError(f"{where} is not valid: {first['msg'].removeprefix('Value error, ')}.")
+
+
+def _read_environment() -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for variable, value in os.environ.items():
+        name = variable.removeprefix(ENV_PREFIX).lower()
+        if variable.startswith(ENV_PREFIX) and name != "config" and value:
+            repeatable = name in OPTIONS and is_repeatable(name)
+            values[name] = [item.strip() for item in value.split(",")] if repeatable else value
+    return values
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(to_utf8(path.read_bytes()).decode())
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check --config.") from None
+    except (ValueError, Rejected) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.", "Save it as UTF-8, and quote text.") from None
+    values = {name.replace("-", "_"): value for name, value in table.items()}
+    for name in values.keys() & _PATH_OPTIONS:
+        value = values[name]
+        beside = [_beside(path, item) for item in _listed(value)]
+        values[name] = beside if isinstance(value, list) else beside[0]
+    return values
+
+
+def _beside(file: Path, value: Any) -> Any:
+    """Paths in the file are relative to it, so that it means the same from cron's working folder."""
+    if not isinstance(value, str) or value in ("", "-") or ":" in value.partition("/")[0]:
+        return value
+    return str(file.parent / Path(value).expanduser())

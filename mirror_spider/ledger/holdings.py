@@ -1,0 +1,140 @@
+"""What is held, and when it was last checked."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+
+from mirror_spider.ledger.rows import HeldRecord, Holding, Known, Validators, arxiv_in
+from mirror_spider.pith import ArxivId, Kind
+
+
+class Holdings:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def note(self, holding: Holding, now: float, checked_at: float) -> None:
+        """Record what the store holds. Other bytes than before are owed to the feed."""
+        known = holding.known
+        self._db.execute(
+            """INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, 0) ON CONFLICT DO UPDATE SET
+               in_feed = in_feed AND digest = excluded.digest, digest = excluded.digest,
+               version = excluded.version, stamp = excluded.stamp, size = excluded.size, key_id = excluded.key_id""",
+            (
+                holding.name,
+                holding.kind,
+                known.digest,
+                holding.version,
+                known.stamp,
+                holding.size,
+                known.key_id,
+            ),
+        )
+        if holding.kind == Kind.BUNDLE:
+            paper, version = (holding.arxiv.paper, holding.arxiv.version) if holding.arxiv else (None, None)
+            self._db.execute(
+                """INSERT INTO records VALUES (?, ?, ?, ?, ?, '{}', ?, ?)
+                   ON CONFLICT DO UPDATE SET hints = excluded.hints""",
+                (holding.name, paper, version, holding.category, "\n".join(holding.hints), now, checked_at),
+            )
+
+    def mark_checked(self, number: str, now: float, validators: Validators | None = None) -> None:
+        self._db.execute(
+            "UPDATE records SET checked_at = ?, validators = coalesce(?, validators) WHERE number = ?",
+            (now, None if validators is None else json.dumps(validators, separators=(",", ":")), number),
+        )
+
+    def forget(self, kind: Kind, name: str) -> None:
+        self._db.execute("DELETE FROM documents WHERE name = ? AND kind = ?", (name, kind))
+        if kind == Kind.BUNDLE:
+            self._db.execute("DELETE FROM records WHERE number = ?", (name,))
+
+    def known(self, kind: Kind, name: str) -> Known | None:
+        row = self._db.execute(
+            "SELECT digest, stamp, key_id FROM documents WHERE name = ? AND kind = ?", (name, kind)
+        ).fetchone()
+        return Known(*row) if row else None
+
+    def version(self, kind: Kind, name: str) -> str | None:
+        row = self._db.execute(
+            "SELECT version FROM documents WHERE name = ? AND kind = ?", (name, kind)
+        ).fetchone()
+        return row[0] if row else None
+
+    def numbers(self, target: str) -> list[str]:
+        """The held records that a target means, latest version first."""
+        if arxiv := arxiv_in(target):
+            rows = self._db.execute(
+                """SELECT number FROM records WHERE paper = ? AND coalesce(paper_version = ?, ? IS NULL)
+                   ORDER BY paper_version DESC""",
+                (arxiv.paper, arxiv.version, arxiv.version),
+            )
+        else:
+            rows = self._db.execute("SELECT number FROM records WHERE number = ?", (target,))
+        return [number for (number,) in rows]
+
+    def starting_with(self, prefix: str) -> list[str]:
+        rows = self._db.execute("SELECT number FROM records WHERE number GLOB ? LIMIT 2", (f"{prefix}*",))
+        return [number for (number,) in rows]
+
+    def record(self, target: str) -> HeldRecord | None:
+        numbers = self.numbers(target)
+        if not numbers:
+            return None
+        number = numbers[0]
+        paper, version, hints, validators, added_at, checked_at, superseded = self._db.execute(
+            """SELECT paper, paper_version, hints, validators, added_at, checked_at, EXISTS (
+                   SELECT 1 FROM records AS later WHERE later.paper = r.paper AND later.paper_version > r.paper_version
+               ) FROM records AS r WHERE number = ?""",
+            (number,),
+        ).fetchone()
+        rows = self._db.execute(
+            "SELECT kind, digest, stamp, key_id FROM documents WHERE name IN (?, ?)", (number, paper)
+        )
+        return HeldRecord(
+            number,
+            ArxivId(paper, version) if paper else None,
+            tuple(hints.splitlines()),
+            json.loads(validators),
+            added_at,
+            checked_at,
+            {Kind(kind): Known(*known) for kind, *known in rows},
+            not superseded,
+        )
+
+    def due(self, before: float, after: tuple[float, str], count: int) -> list[tuple[float, str]]:
+        """The records checked longest ago, from a position on. Those with a job have their own schedule."""
+        return self._db.execute(
+            """SELECT checked_at, number FROM records WHERE (checked_at, number) > (?, ?) AND checked_at < ?
+               AND NOT EXISTS (SELECT 1 FROM jobs WHERE target = number) ORDER BY checked_at, number LIMIT ?""",
+            (*after, before, count),
+        ).fetchall()
+
+    def count_due(self, before: float) -> int:
+        return int(
+            self._db.execute("SELECT count(*) FROM records WHERE checked_at < ?", (before,)).fetchone()[0]
+        )
+
+    def least_recently_checked(self) -> tuple[str, float] | None:
+        row = self._db.execute(
+            "SELECT number, checked_at FROM records ORDER BY checked_at LIMIT 1"
+        ).fetchone()
+        return (row[0], row[1]) if row else None
+
+    def last_paper_of(self, month: str) -> str | None:
+        row = self._db.execute(
+            "SELECT max(paper) FROM records WHERE paper > ? AND paper < ?", (f"{month}.", f"{month}/")
+        ).fetchone()
+        return str(row[0]) if row[0] else None
+
+    def everything(self) -> Iterator[tuple[str, str, bytes, int]]:
+        """Each document's name, kind, digest, and whether the feed has it."""
+        return self._db.execute("SELECT name, kind, digest, in_feed FROM documents")
+
+    def unpublished(self, kind: Kind, after: str, count: int) -> list[tuple[str, bytes, int, str | None]]:
+        """Name, digest, size and arXiv id of the documents that are owed to the feed."""
+        return self._db.execute(
+            """SELECT name, digest, size, paper || coalesce('v' || paper_version, '')
+               FROM documents INDEXED BY documents_unpublished LEFT JOIN records ON number = name
+               WHERE in_feed = 0 AND kind = ? AND name > ? ORDER BY name LIMIT ?""",
+            (kind, after, count),
+        ).fetchall()

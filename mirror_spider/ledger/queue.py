@@ -1,0 +1,133 @@
+"""The work that is wanted and not yet done. A job stays here until its outcome is recorded."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from mirror_spider.ledger.rows import Job, JobState, Origin, arxiv_target
+
+_COLUMNS = "target, origin, depth, source, attempts"
+
+
+def _priority(job: Job) -> int:
+    """Seeds first; then citations, nearest first, so that each paper is reached by its shortest path."""
+    if job.origin == Origin.SEED:
+        return -1000
+    return -job.depth if job.origin == Origin.LINK else 1
+
+
+def _job(row: Any) -> Job:
+    target, origin, depth, source, attempts = row
+    return Job(target, Origin(origin), depth, source, attempts)
+
+
+class Queue:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def add(self, jobs: Iterable[Job], *, revive: Iterable[JobState] = ()) -> None:
+        """Queue jobs. One that is already waiting for a later time is brought forward only from `revive`."""
+        states = ", ".join(f"'{state}'" for state in (JobState.QUEUED, *revive))
+        self._db.executemany(
+            f"""INSERT INTO jobs (target, state, origin, priority, depth, source) VALUES (?, 'queued', ?, ?, ?, ?)
+                ON CONFLICT (target) DO UPDATE SET state = 'queued', depth = max(depth, excluded.depth),
+                    origin = iif(excluded.origin = 'seed' OR origin = 'feed', excluded.origin, origin),
+                    priority = min(priority, excluded.priority),
+                    source = iif(excluded.origin = 'link', coalesce(source, excluded.source), excluded.source)
+                WHERE state IN ({states})""",
+            ((job.target, job.origin, _priority(job), job.depth, job.source) for job in jobs),
+        )
+
+    def take_queued(self, count: int) -> list[Job]:
+        return self._take(
+            "INDEXED BY jobs_queued WHERE state = 'queued' ORDER BY priority, id LIMIT ?", count
+        )
+
+    def take_waiting(self, state: JobState, before: float, count: int) -> list[Job]:
+        return self._take("WHERE state = ? AND at < ? ORDER BY at LIMIT ?", state, before, count)
+
+    def _take(self, condition: str, *values: object) -> list[Job]:
+        jobs = [_job(row) for row in self._db.execute(f"SELECT {_COLUMNS} FROM jobs {condition}", values)]
+        self._db.executemany(
+            "UPDATE jobs SET state = 'active' WHERE target = ?", ((job.target,) for job in jobs)
+        )
+        return jobs
+
+    def release_active(self) -> None:
+        self._db.execute("UPDATE jobs SET state = 'queued' WHERE state = 'active'")
+
+    def finish(self, target: str) -> None:
+        self._db.execute("DELETE FROM jobs WHERE target = ?", (target,))
+
+    def park(self, job: Job, state: JobState, at: float, reason: str = "", detail: str = "") -> None:
+        """Keep a job that was tried and did not end with its record stored."""
+        attempts = job.attempts + 1 if state == JobState.FAILED else 0
+        self._db.execute(
+            """INSERT INTO jobs (target, origin, priority, depth, source, state, attempts, at, reason, detail)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (target) DO UPDATE SET state = excluded.state,
+               attempts = excluded.attempts, at = excluded.at, reason = excluded.reason, detail = excluded.detail""",
+            (
+                job.target,
+                job.origin,
+                _priority(job),
+                job.depth,
+                job.source,
+                state,
+                attempts,
+                at,
+                reason,
+                detail,
+            ),
+        )
+
+    def requeue(self, state: JobState, reason: str | None = None) -> None:
+        self._db.execute(
+            "UPDATE jobs SET state = 'queued' WHERE state = ? AND coalesce(reason = ?, 1)", (state, reason)
+        )
+
+    def drop(self, state: JobState) -> None:
+        self._db.execute("DELETE FROM jobs WHERE state = ?", (state,))
+
+    def standing(self, target: str) -> tuple[JobState, str, str] | None:
+        row = self._db.execute(
+            "SELECT state, reason, detail FROM jobs WHERE target = ?", (target,)
+        ).fetchone()
+        return (JobState(row[0]), row[1], row[2]) if row else None
+
+    def in_state(self, state: JobState, count: int = -1) -> Iterator[tuple[str, str, str, int, float]]:
+        """Target, reason, detail, attempts and time of the jobs in a state, earliest first."""
+        return self._db.execute(
+            "SELECT target, reason, detail, attempts, at FROM jobs WHERE state = ? ORDER BY at LIMIT ?",
+            (state, count),
+        )
+
+    def failure_reasons(self) -> dict[str, int]:
+        return dict(
+            self._db.execute(
+                "SELECT reason, count(*) FROM jobs WHERE state IN ('failed', 'pending') GROUP BY 1 ORDER BY 2 DESC"
+            )
+        )
+
+    def last_out_of_scope_in(self, month: str) -> str | None:
+        row = self._db.execute(
+            """SELECT target FROM jobs WHERE target > ? AND target < ? AND +state = 'out_of_scope'
+               ORDER BY target DESC LIMIT 1""",
+            _month_range(month),
+        ).fetchone()
+        return str(row[0]) if row else None
+
+    def requeue_misses_in(self, month: str, before: float) -> None:
+        self._db.execute(
+            "UPDATE jobs SET state = 'queued' WHERE target > ? AND target < ? AND +state = 'missing' AND at < ?",
+            (*_month_range(month), before),
+        )
+
+    def drop_walked_misses(self, month: str, after: str) -> None:
+        self._db.execute(
+            "DELETE FROM jobs WHERE target > ? AND target < ? AND +state = 'missing' AND origin = 'walk'",
+            (after, _month_range(month)[1]),
+        )
+
+
+def _month_range(month: str) -> tuple[str, str]:
+    return arxiv_target(f"{month}."), arxiv_target(f"{month}/")

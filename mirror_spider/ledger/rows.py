@@ -1,0 +1,107 @@
+"""The values that go into the ledger and come out of it. They also travel to and from workers."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from mirror_spider.pith import ArxivId, Kind, parse_arxiv
+
+ARXIV_PREFIX = "arxiv:"
+
+#: ETag and Last-Modified, by a short hash of the URL that gave them.
+Validators = dict[str, list[str]]
+
+
+def arxiv_in(target: str) -> ArxivId | None:
+    """A target is a Pith Number's ID or `arxiv:` and an id."""
+    return parse_arxiv(target) if target.startswith(ARXIV_PREFIX) else None
+
+
+def arxiv_target(arxiv: ArxivId | str) -> str:
+    return f"{ARXIV_PREFIX}{arxiv}"
+
+
+class Origin(StrEnum):
+    """Why a record is wanted."""
+
+    SEED = "seed"
+    LINK = "link"
+    LIST = "list"
+    WALK = "walk"
+    REFRESH = "refresh"
+    FEED = "feed"
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    ACTIVE = "active"  # taken by the current run, or by one that was killed
+    FAILED = "failed"
+    MISSING = "missing"
+    OUT_OF_SCOPE = "out_of_scope"
+    PENDING = "pending"  # in an upstream's feed, but not in a form that could be stored
+
+
+@dataclass(frozen=True, slots=True)
+class Known:
+    """What the ledger believes a stored document to be."""
+
+    digest: bytes
+    stamp: float
+    key_id: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """A document as it now lies in the store."""
+
+    kind: Kind
+    name: str
+    known: Known
+    version: str
+    size: int
+    arxiv: ArxivId | None
+    category: str
+    title: str
+    hints: tuple[str, ...]
+    #: The bytes, if they were just written, so that the feed need not read them back.
+    body: bytes | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class HeldRecord:
+    number: str
+    arxiv: ArxivId | None
+    hints: tuple[str, ...]
+    validators: Validators
+    added_at: float
+    checked_at: float
+    known: dict[Kind, Known]
+    is_latest_version: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """One record to fetch."""
+
+    target: str
+    origin: Origin
+    #: How many more steps of citations to follow.
+    depth: int = 0
+    #: A site that the operator named for this record alone.
+    source: str | None = None
+    attempts: int = 0
+    held: HeldRecord | None = None
+
+
+@dataclass(slots=True)
+class HostHealth:
+    """What is remembered of a host between runs."""
+
+    paused_until: float = 0.0
+    pauses: int = 0
+    failures: int = 0
+    refusals: int = 0
+    last_answer: float = 0.0
+    last_fault: str = ""
+    asked_to_wait: bool = False
+    #: Whether it was reached without the operator's leave, and so is known to be a public address.
+    public: bool = False

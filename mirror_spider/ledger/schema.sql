@@ -1,0 +1,103 @@
+-- Format 1. A change here needs a new SCHEMA_VERSION and a migration.
+CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+
+-- One row for each bundle, record and citation record in the store.
+CREATE TABLE documents (
+    name TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    digest BLOB NOT NULL,   -- SHA-256 of the stored bytes
+    version TEXT NOT NULL,  -- the store's token for those bytes
+    stamp REAL NOT NULL,
+    size INTEGER NOT NULL,
+    key_id TEXT,
+    in_feed INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (name, kind)
+) WITHOUT ROWID;
+CREATE INDEX documents_unpublished ON documents (kind, name) WHERE in_feed = 0;
+
+-- One row for each Pith Number whose bundle is held.
+CREATE TABLE records (
+    number TEXT PRIMARY KEY,
+    paper TEXT,
+    paper_version INTEGER,
+    category TEXT NOT NULL,
+    hints TEXT NOT NULL,
+    validators TEXT NOT NULL DEFAULT '{}',
+    added_at REAL NOT NULL,
+    checked_at REAL NOT NULL
+);
+CREATE INDEX records_by_paper ON records (paper, paper_version);
+CREATE INDEX records_by_check ON records (checked_at, number);
+
+CREATE TABLE jobs (
+    id INTEGER PRIMARY KEY,
+    target TEXT NOT NULL UNIQUE,
+    state TEXT NOT NULL,
+    origin TEXT NOT NULL,
+    priority INTEGER NOT NULL,
+    depth INTEGER NOT NULL,
+    source TEXT,
+    attempts INTEGER NOT NULL DEFAULT 0,
+    at REAL NOT NULL DEFAULT 0,  -- failed: when to try again; otherwise: when last tried
+    reason TEXT NOT NULL DEFAULT '',
+    detail TEXT NOT NULL DEFAULT ''
+);
+CREATE INDEX jobs_queued ON jobs (priority, id) WHERE state = 'queued';
+CREATE INDEX jobs_by_state ON jobs (state, at);
+
+CREATE TABLE hosts (origin TEXT PRIMARY KEY, health TEXT NOT NULL, seen_at REAL NOT NULL) WITHOUT ROWID;
+CREATE TABLE runs (id INTEGER PRIMARY KEY, summary TEXT NOT NULL);
+
+-- What the feed's head lists, and which pack holds which document.
+CREATE TABLE packs (
+    id INTEGER PRIMARY KEY,
+    path TEXT NOT NULL UNIQUE,
+    reference TEXT NOT NULL,
+    live_documents INTEGER NOT NULL,
+    live_bytes INTEGER NOT NULL
+);
+CREATE TABLE entries (
+    pack INTEGER NOT NULL,
+    serial INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    size INTEGER NOT NULL,
+    live INTEGER NOT NULL,
+    PRIMARY KEY (pack, serial)
+) WITHOUT ROWID;
+CREATE INDEX entries_by_name ON entries (name, kind, live);
+CREATE TABLE retired (path TEXT PRIMARY KEY, at REAL NOT NULL) WITHOUT ROWID;
+
+-- Running totals, so that no report has to count a table.
+CREATE TABLE tallies (
+    name TEXT NOT NULL, key TEXT NOT NULL, n INTEGER NOT NULL, PRIMARY KEY (name, key)
+) WITHOUT ROWID;
+CREATE TRIGGER document_added AFTER INSERT ON documents BEGIN
+    INSERT INTO tallies VALUES ('documents', new.kind, 1), ('bytes', new.kind, new.size)
+    ON CONFLICT DO UPDATE SET n = n + excluded.n;
+END;
+CREATE TRIGGER document_resized AFTER UPDATE OF size ON documents BEGIN
+    UPDATE tallies SET n = n + new.size - old.size WHERE name = 'bytes' AND key = new.kind;
+END;
+CREATE TRIGGER document_removed AFTER DELETE ON documents BEGIN
+    UPDATE tallies SET n = n - 1 WHERE name = 'documents' AND key = old.kind;
+    UPDATE tallies SET n = n - old.size WHERE name = 'bytes' AND key = old.kind;
+END;
+CREATE TRIGGER record_added AFTER INSERT ON records BEGIN
+    INSERT INTO tallies VALUES ('category', new.category, 1), ('added', date(new.added_at, 'unixepoch'), 1)
+    ON CONFLICT DO UPDATE SET n = n + 1;
+END;
+CREATE TRIGGER record_removed AFTER DELETE ON records BEGIN
+    UPDATE tallies SET n = n - 1 WHERE name = 'category' AND key = old.category;
+    UPDATE tallies SET n = n - 1 WHERE name = 'added' AND key = date(old.added_at, 'unixepoch');
+END;
+CREATE TRIGGER job_added AFTER INSERT ON jobs BEGIN
+    INSERT INTO tallies VALUES ('jobs', new.state, 1) ON CONFLICT DO UPDATE SET n = n + 1;
+END;
+CREATE TRIGGER job_moved AFTER UPDATE OF state ON jobs BEGIN
+    INSERT INTO tallies VALUES ('jobs', new.state, 1), ('jobs', old.state, -1)
+    ON CONFLICT DO UPDATE SET n = n + excluded.n;
+END;
+CREATE TRIGGER job_removed AFTER DELETE ON jobs BEGIN
+    UPDATE tallies SET n = n - 1 WHERE name = 'jobs' AND key = old.state;
+END;

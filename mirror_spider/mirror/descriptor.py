@@ -1,0 +1,110 @@
+"""`mirror.json`: which mirror a store is, and what it keeps."""
+
+import uuid
+from fnmatch import fnmatchcase
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from mirror_spider.config import Config
+from mirror_spider.errors import StoreError, UsageError
+from mirror_spider.pith import Document, Kind, Rejected, parse_json
+from mirror_spider.store.base import Store
+from mirror_spider.store.layout import DESCRIPTOR
+
+FORMAT = 1
+
+
+class Scope(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    only: Literal["bundles", "all"] = "all"
+    categories: tuple[str, ...] = ()
+    since: str | None = None
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return (Kind.BUNDLE,) if self.only == "bundles" else tuple(Kind)
+
+    @property
+    def is_partial(self) -> bool:
+        return bool(self.categories or self.since)
+
+    def admits(self, document: Document) -> bool:
+        """Judged on the signed canonical record. A citation record has none, and goes with its paper."""
+        if document.kind not in self.kinds:
+            return False
+        if document.kind == Kind.CITATION_RECORD:
+            return True
+        if self.since and not (document.submitted and document.submitted.date().isoformat() >= self.since):
+            return False
+        return not self.categories or any(
+            fnmatchcase(category.lower(), glob.lower())
+            for category in document.categories
+            for glob in self.categories
+        )
+
+
+class Descriptor(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: int = FORMAT
+    mirror_id: str
+    layout: Literal["full", "well-known"]
+    scope: Scope = Scope()
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(indent=2).encode() + b"\n"
+
+
+def read_descriptor(store: Store) -> Descriptor | None:
+    stored = store.get(DESCRIPTOR)
+    if stored is None:
+        return None
+    try:
+        content = parse_json(stored.body)
+        refuse_newer_format(content, FORMAT, f"The mirror in {store.address}")
+        return Descriptor.model_validate(content)
+    except (Rejected, ValidationError):
+        raise StoreError(
+            f"{DESCRIPTOR} in {store.address} is damaged.",
+            "Restore it from a backup. Or delete it and run sync with the mirror's --layout and scope:"
+            " the documents are kept.",
+        ) from None
+
+
+def require_descriptor(store: Store) -> Descriptor:
+    descriptor = read_descriptor(store)
+    if descriptor is None:
+        raise UsageError(
+            f"There is no mirror in {store.address}.",
+            "Check --to, or create one with `sync SEED`, `backfill` or `follow`.",
+        )
+    return descriptor
+
+
+def refuse_newer_format(content: Any, known: int, what: str) -> None:
+    found = content.get("format") if isinstance(content, dict) else None
+    if isinstance(found, int) and found > known:
+        raise UsageError(
+            f"{what} has format {found}, and this release knows only {known}.",
+            "Upgrade mirror-spider. Nothing was changed.",
+        )
+
+
+def apply_options(existing: Descriptor | None, config: Config) -> Descriptor:
+    """The descriptor for this run. What the options do not mention stays as it was."""
+    descriptor = existing or Descriptor(mirror_id=uuid.uuid4().hex, layout=config.layout or "full")
+    if config.layout not in (None, descriptor.layout):
+        raise UsageError(
+            f"This mirror was created with --layout {descriptor.layout}, which cannot change.",
+            "Leave --layout out, or create a new mirror with `follow` from this one.",
+        )
+    old = descriptor.scope
+    globs = tuple(glob.strip() for given in config.category for glob in given.split(",") if glob.strip())
+    scope = Scope(
+        only=config.only or old.only,
+        categories=() if "*" in globs else globs or old.categories,
+        since=None if config.since == "all" else config.since or old.since,
+    )
+    return descriptor.model_copy(update={"scope": scope})

@@ -1,0 +1,252 @@
+"""The one way into the store: compare with what is held, then write history, document and copies, in that order."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from mirror_spider.errors import StoreError
+from mirror_spider.ledger.rows import Holding, Known
+from mirror_spider.mirror.descriptor import Descriptor
+from mirror_spider.mirror.sources import hints_in, patterns_of
+from mirror_spider.mirror.trust import is_revoked
+from mirror_spider.mirror.withdrawals import Withdrawals
+from mirror_spider.pith import (
+    ArxivId,
+    Document,
+    Freshness,
+    Keyring,
+    Kind,
+    Reason,
+    Rejected,
+    compare,
+    parse_arxiv,
+    verify,
+)
+from mirror_spider.pith.documents import bundle_sha256_of, state_of
+from mirror_spider.pith.verification import claims_of
+from mirror_spider.store.base import ABSENT, Store, Stored, Write
+from mirror_spider.store.layout import Role, history_key, key_for
+
+_RACES_LOST_AT_MOST = 8
+
+
+class Action(StrEnum):
+    STORED = "stored"
+    UPDATED = "updated"
+    SAME = "same"
+    STALE = "stale"
+    CONFLICT = "conflict"
+    OUT_OF_SCOPE = "out_of_scope"
+    WITHDRAWN = "withdrawn"
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    document: Document
+    #: The ledger's word on this document. If the store agrees, the copies are known to be complete.
+    known: Known | None = None
+    #: Try a create without reading first. A wrong guess costs one request, never correctness.
+    probably_new: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Published:
+    action: Action
+    #: What the store holds now; None if it holds no valid copy.
+    holding: Holding | None = None
+    #: Damaged bytes that were found under the key and replaced.
+    displaced: bytes | None = None
+
+
+@dataclass(slots=True)
+class _Plan:
+    action: Action
+    #: The copy that the key should hold from now on.
+    winner: Document | None = None
+    write: bool = False
+    history: list[Write] = field(default_factory=list)
+    displaced: bytes | None = None
+
+
+def expected(kind: Kind, name: str) -> str | ArxivId:
+    """What a document of this kind and name must turn out to be."""
+    return parse_arxiv(name) if kind == Kind.CITATION_RECORD else name
+
+
+def verify_held(raw: bytes, keys: Keyring, kind: Kind, name: str) -> Document:
+    """Check a stored document, and that it is the one its key names."""
+    return verify(raw, keys, now=None, kind=kind, expect=expected(kind, name))
+
+
+def held_or_none(stored: Stored | None, keys: Keyring, kind: Kind, name: str) -> Document | None:
+    try:
+        return verify_held(stored.body, keys, kind, name) if stored else None
+    except Rejected:
+        return None
+
+
+def describe(document: Document, version: str, *, with_body: bool = False) -> Holding:
+    is_bundle = document.kind == Kind.BUNDLE
+    return Holding(
+        document.kind,
+        document.name,
+        Known(hashlib.sha256(document.raw).digest(), document.stamp.timestamp(), document.key_id),
+        version,
+        len(document.raw),
+        document.arxiv,
+        next(iter(document.categories), "")[:40],
+        document.title[:300] if is_bundle else "",
+        patterns_of(hints_in(document)[0]) if is_bundle else (),
+        document.raw if with_body else None,
+    )
+
+
+def copies_of(document: Document, layout: str) -> list[Write]:
+    if document.kind != Kind.BUNDLE or layout != "full":
+        return []
+    return [
+        Write(key_for(Role.BUNDLE_COPY, document.name), document.raw),
+        Write(key_for(Role.STATE, document.name), state_of(document)),
+    ]
+
+
+@dataclass(frozen=True)
+class Publisher:
+    """Works on batches, so that a folder syncs once for many documents and S3 takes them side by side."""
+
+    store: Store
+    keys: Keyring
+    descriptor: Descriptor
+    withdrawals: Withdrawals
+
+    def publish(self, offers: Sequence[Offer]) -> list[Published]:
+        results = {
+            position: Published(refusal)
+            for position, offer in enumerate(offers)
+            if (refusal := self._refusal(offer))
+        }
+        races_lost = [0] * len(offers)
+        while len(results) < len(offers):
+            # Two offers of one document take turns, so that the second is compared with the first.
+            turn: dict[str, int] = {}
+            for position, offer in enumerate(offers):
+                if position not in results:
+                    turn.setdefault(key_for(offer.document.kind, offer.document.name), position)
+            blind = {
+                key
+                for key, position in turn.items()
+                if offers[position].probably_new and self.store.conditional and not races_lost[position]
+            }
+            done = self._publish_distinct({key: offers[position] for key, position in turn.items()}, blind)
+            for key, position in turn.items():
+                if key in done:
+                    results[position] = done[key]
+                elif races_lost[position] < _RACES_LOST_AT_MOST:
+                    races_lost[position] += 1
+                else:
+                    raise StoreError(
+                        f"{key} keeps changing while it is written.", "Look for a second writer."
+                    )
+        return [results[position] for position in range(len(offers))]
+
+    def complete(self, documents: Sequence[Document]) -> None:
+        """Bring the copies of stored documents into line with them."""
+        wanted = [copy for document in documents for copy in copies_of(document, self.descriptor.layout)]
+        found = self.store.get_many([copy.key for copy in wanted])
+        self.store.put_many(
+            [
+                copy
+                for copy, stored in zip(wanted, found, strict=True)
+                if not stored or stored.body != copy.body
+            ]
+        )
+
+    def _refusal(self, offer: Offer) -> Action | None:
+        document = offer.document
+        if self.withdrawals.cover(document.name, document.arxiv):
+            return Action.WITHDRAWN
+        # A narrower scope keeps new documents out. It does not let those that are held go stale.
+        return None if offer.known or self.descriptor.scope.admits(document) else Action.OUT_OF_SCOPE
+
+    def _publish_distinct(self, offers: dict[str, Offer], blind: set[str]) -> dict[str, Published]:
+        """Gives a result for each key but those where another writer came first."""
+        to_read = [key for key in offers if key not in blind]
+        stored = dict(zip(to_read, self.store.get_many(to_read), strict=True))
+        versions = {key: found.version for key, found in stored.items() if found}
+        plans = {key: self._plan(offer, stored.get(key)) for key, offer in offers.items()}
+
+        self.store.put_many([write for plan in plans.values() for write in plan.history])
+        writes = [
+            Write(key, plan.winner.raw, versions.get(key, ABSENT))
+            for key, plan in plans.items()
+            if plan.write and plan.winner
+        ]
+        for write, version in zip(writes, self.store.put_many(writes), strict=True):
+            if version is None:
+                del plans[write.key]
+            else:
+                versions[write.key] = version
+
+        results, copies, unsure = {}, [], []
+        for key, plan in plans.items():
+            holding = plan.winner and describe(plan.winner, versions[key], with_body=plan.write)
+            results[key] = Published(plan.action, holding, plan.displaced)
+            if plan.winner and plan.write:
+                copies += copies_of(plan.winner, self.descriptor.layout)
+            elif plan.winner and holding and holding.known != offers[key].known:
+                unsure.append(plan.winner)  # an earlier run may have been killed before its copies
+        self.store.put_many(copies)
+        self.complete(unsure)
+        return results
+
+    def _plan(self, offer: Offer, stored: Stored | None) -> _Plan:
+        offered = offer.document
+        if stored is None:
+            return (
+                self._plan_mending(offer, None) if offer.known else _Plan(Action.STORED, offered, write=True)
+            )
+        if stored.body == offered.raw:
+            return _Plan(Action.SAME, offered)
+        try:
+            held = verify_held(stored.body, self.keys, offered.kind, offered.name)
+        except Rejected as rejection:
+            altered = offer.known and offer.known.digest != hashlib.sha256(stored.body).digest()
+            if rejection.reason == Reason.UNTRUSTED_KEY and not altered:
+                return self._plan_over_untrusted(offered, stored.body)
+            return self._plan_mending(offer, stored.body)
+        return self._plan_between(offered, held)
+
+    def _plan_between(self, offered: Document, held: Document) -> _Plan:
+        freshness = compare(offered, held)
+        if freshness != Freshness.NEWER:
+            return _Plan(Action(freshness), held)
+        is_bundle = held.kind == Kind.BUNDLE
+        history = [Write(history_key(held.name, bundle_sha256_of(held)), held.raw)] if is_bundle else []
+        return _Plan(Action.UPDATED, offered, write=True, history=history)
+
+    def _plan_over_untrusted(self, offered: Document, raw: bytes) -> _Plan:
+        """What only a revoked key vouches for gives way at any date. A forgotten --trust is no leave to roll back."""
+        claims = claims_of(raw)
+        if (
+            not is_revoked(self.keys, claims.key_id)
+            and offered.stamp.timestamp() <= claims.stamp <= time.time()
+        ):
+            return _Plan(Action.STALE)
+        is_bundle = offered.kind == Kind.BUNDLE
+        history = [Write(history_key(offered.name, claims.bundle_sha256), raw)] if is_bundle else []
+        return _Plan(Action.UPDATED, offered, write=True, history=history)
+
+    def _plan_mending(self, offer: Offer, damaged: bytes | None) -> _Plan:
+        """The deciding copy is lost or damaged. The second copy and the ledger still say how new it was."""
+        offered, known = offer.document, offer.known
+        plan = _Plan(Action.UPDATED, offered)
+        if offered.kind == Kind.BUNDLE:
+            spare = self.store.get(key_for(Role.BUNDLE_COPY, offered.name))
+            if held := held_or_none(spare, self.keys, offered.kind, offered.name):
+                plan = self._plan_between(offered, held)
+        assert plan.winner
+        if known and plan.winner.stamp.timestamp() < known.stamp and not is_revoked(self.keys, known.key_id):
+            return _Plan(Action.STALE)
+        return _Plan(Action.UPDATED, plan.winner, write=True, history=plan.history, displaced=damaged)

@@ -1,0 +1,44 @@
+"""Rejected bytes, kept for the operator. The oldest make room for the newest."""
+
+import hashlib
+import json
+import time
+from pathlib import Path
+
+from mirror_spider.limits import LIMITS
+from mirror_spider.mirror.findings import Problem
+from mirror_spider.text import timestamp
+
+
+class Quarantine:
+    def __init__(self, folder: Path, capacity: int = LIMITS.quarantine_bytes) -> None:
+        self.folder = folder
+        self._capacity = capacity
+        self._sizes: dict[str, int] | None = None  # oldest first; read when first needed
+
+    def keep(self, problem: Problem) -> None:
+        """Write NAME.body, and NAME.json with the URL and the reason."""
+        assert problem.evidence is not None
+        sizes = self._load()
+        name = hashlib.sha256(problem.url.encode() + problem.evidence).hexdigest()[:32]
+        facts = {"url": problem.url, "reason": problem.reason, "detail": problem.detail}
+        note = json.dumps({**facts, "at": timestamp(time.time())}, indent=2).encode()
+        sizes.pop(name, None)
+        needed = len(problem.evidence) + len(note)
+        used = sum(sizes.values())
+        while sizes and (used + needed > self._capacity or len(sizes) >= LIMITS.quarantine_files):
+            oldest = next(iter(sizes))
+            used -= sizes.pop(oldest)
+            for suffix in (".body", ".json"):
+                (self.folder / (oldest + suffix)).unlink(missing_ok=True)
+        (self.folder / f"{name}.body").write_bytes(problem.evidence)
+        (self.folder / f"{name}.json").write_bytes(note)
+        sizes[name] = needed
+
+    def _load(self) -> dict[str, int]:
+        if self._sizes is None:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._sizes = {}
+            for path in sorted(self.folder.iterdir(), key=lambda path: path.stat().st_mtime):
+                self._sizes[path.stem] = self._sizes.get(path.stem, 0) + path.stat().st_size
+        return self._sizes

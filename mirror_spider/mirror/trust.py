@@ -1,0 +1,39 @@
+"""Reading the operator's trust files."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from mirror_spider.errors import UsageError
+from mirror_spider.pith import BadKey, Keyring, Rejected, parse_json
+
+
+def load_keys(files: Iterable[str]) -> Keyring:
+    entries = []
+    for file in files:
+        try:
+            content = parse_json(Path(file).expanduser().read_bytes())
+        except OSError as error:
+            raise UsageError(
+                f"Cannot read the trust file {file}: {error.strerror}.", "Check --trust."
+            ) from None
+        except Rejected as rejection:
+            raise UsageError(f"The trust file {file} cannot be used: {rejection.detail}.") from None
+        entries += [(file, entry) for entry in (content if isinstance(content, list) else [content])]
+
+    # An entry that only limits a key may stand in any file, so the keys themselves are read first.
+    entries.sort(key=lambda pair: "public_key" not in str(pair[1]))
+    keys = Keyring.builtin()
+    for file, entry in entries:
+        try:
+            keys = keys.with_keys([entry])
+        except BadKey as error:
+            raise UsageError(
+                f"The trust file {file} cannot be used: {error}.",
+                "It should hold a key object as in a bundle's `public_keys`, or a list of them.",
+            ) from None
+    return keys
+
+
+def is_revoked(keys: Keyring, key_id: str | None) -> bool:
+    key = keys.get(key_id or "")
+    return key is not None and key.revoked

@@ -1,0 +1,46 @@
+"""Making text safe and readable for terminals, logs and reports."""
+
+import re
+from datetime import UTC, datetime
+
+from mirror_spider.limits import DAY, HOUR, MINUTE
+
+_USERINFO = re.compile(r"(?<=://)[^/\s]*@")
+_SECRET_PARAMETER = re.compile(
+    r"([?&][\w-]{0,40}?(?:sig|signature|token|key|keyid|credential|password|secret)=)[^&\s'\"]+",
+    re.IGNORECASE,
+)
+
+
+def redact(text: str) -> str:
+    """Take the credentials out of any URLs in the text."""
+    return _SECRET_PARAMETER.sub(r"\1***", _USERINFO.sub("", text))
+
+
+def printable(text: str, limit: int = 2000) -> str:
+    """One line with no credentials, in which control characters are spelt out instead of acting."""
+    text = redact(text)
+    text = text if len(text) <= limit else text[:limit] + "…"
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def duration(seconds: float) -> str:
+    for unit, name in ((DAY, "days"), (HOUR, "hours"), (MINUTE, "minutes")):
+        if seconds >= 2 * unit:
+            return f"{seconds / unit:.1f}".removesuffix(".0") + f" {name}"
+    return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+
+
+def size(count: float) -> str:
+    for unit, name in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
+        if count >= unit:
+            return f"{count / unit:.1f} {name}"
+    return f"{count:.0f} bytes"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,69 @@
+"""Which URLs may be asked for, and what makes two of them the same host."""
+
+import re
+from functools import lru_cache
+from urllib.parse import unquote, urlsplit
+
+from mirror_spider.limits import LIMITS
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_FORM = re.compile(r"/pith/[^/]+/+action(/|$)", re.IGNORECASE)
+
+
+def is_http(text: str) -> bool:
+    return text[:8].lower().startswith(("http://", "https://"))
+
+
+def check_url(url: str) -> None:
+    """Raise ValueError, with the cause, for a URL that must not be requested."""
+    if len(url) > LIMITS.url_length:
+        raise ValueError("the URL is too long")
+    if not url.isprintable() or "\\" in url:
+        raise ValueError("the URL has control characters or backslashes")
+    parts = urlsplit(url)
+    if parts.scheme not in _DEFAULT_PORTS:
+        raise ValueError("only http and https URLs are fetched")
+    if not parts.hostname or " " in parts.netloc or parts.port == 0:
+        raise ValueError("the URL has no valid host")
+    if "@" in parts.netloc:
+        raise ValueError("the URL has credentials in it")
+    path = unquote(parts.path)
+    if _FORM.search(path) or ("/action" in path and "/." in path.replace("/.well-known", "")):
+        raise ValueError("the URL is one of Pith's forms, which write")
+
+
+def origin_of(url: str) -> str:
+    """`scheme://host[:port]`, spelt one way."""
+    return _origin("/".join(url.split("/", 3)[:3]))
+
+
+@lru_cache(maxsize=1024)
+def _origin(start_of_url: str) -> str:
+    parts = urlsplit(start_of_url)
+    host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
+    port = "" if parts.port in (None, _DEFAULT_PORTS.get(parts.scheme)) else f":{parts.port}"
+    return f"{parts.scheme}://{host}{port}"
+
+
+def host_and_port(url: str) -> tuple[str, int]:
+    parts = urlsplit(url)
+    return parts.hostname or "", parts.port or _DEFAULT_PORTS[parts.scheme]
+
+
+def split_credentials(url: str) -> tuple[str, tuple[str, str] | None]:
+    """An operator's URL without its user and password, and those two."""
+    parts = urlsplit(url)
+    if parts.username is None:
+        return url, None
+    bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    return bare, (unquote(parts.username), unquote(parts.password or ""))
+
+
+def site_of(url: str) -> str:
+    """An operator's URL as the base of a site: no credentials, no final slash. Raises ValueError."""
+    bare = split_credentials(url)[0]
+    check_url(bare)
+    parts = urlsplit(bare)
+    if parts.query or parts.fragment:
+        raise ValueError("a site's address has no query or fragment")
+    return origin_of(bare) + parts.path.rstrip("/")
