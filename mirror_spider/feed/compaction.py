@@ -1,0 +1,57 @@
+"""Deciding which packs to rewrite. No I/O happens here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mirror_spider.feed.format import ENTRY_OVERHEAD, PackRef, decode
+from mirror_spider.ledger.packs import PackRow
+from mirror_spider.limits import LIMITS
+
+
+@dataclass(frozen=True, slots=True)
+class LivePack:
+    """A pack of this mirror's feed, and how much of it no later entry has superseded."""
+
+    id: int
+    reference: PackRef
+    documents: int
+    size: int
+
+    @classmethod
+    def from_row(cls, row: PackRow) -> "LivePack":
+        return cls(row.id, decode(PackRef, row.reference), row.live_documents, row.live_bytes)
+
+    @property
+    def is_mostly_superseded(self) -> bool:
+        headers = self.reference.documents * ENTRY_OVERHEAD
+        return (
+            2 * self.documents < self.reference.documents
+            or 2 * self.size < self.reference.unpacked_size - headers
+        )
+
+
+def fullness(documents: int, size: int) -> float:
+    """1 at the point where a pack closes."""
+    return max(documents / LIMITS.pack_documents, (size + documents * ENTRY_OVERHEAD) / LIMITS.pack_bytes)
+
+
+def plan_compaction(packs: Sequence[LivePack]) -> list[list[LivePack]]:
+    """Groups of neighbouring packs of one kind, each to become one pack.
+
+    A pack is merged only into a neighbour of about its own size or less, like carries in a binary counter. So a
+    document is rewritten a few times in all, and one small change never rewrites a large pack.
+    """
+    merging = sum(_fullness([pack]) < 0.5 for pack in packs) > LIMITS.small_packs
+    groups: list[list[LivePack]] = []
+    for pack in sorted(packs, key=lambda pack: pack.reference.first_serial):
+        groups.append([pack])
+        while merging and len(groups) > 1:
+            older, newer = groups[-2:]
+            if _fullness(older + newer) > 1 or _fullness(older) > 2 * _fullness(newer):
+                break
+            groups[-2:] = [older + newer]
+    return [group for group in groups if len(group) > 1 or group[0].is_mostly_superseded]
+
+
+def _fullness(group: Sequence[LivePack]) -> float:
+    return fullness(sum(pack.documents for pack in group), sum(pack.size for pack in group))
