@@ -1,0 +1,43 @@
+"""Makes each request wait for its turn at its host, and tells the host how it went."""
+
+from scrapy import Request
+from scrapy.http import Response
+
+from mirror_spider.middlewares.fetch import FetchError, Stopping, header, is_passing_status, terms
+from mirror_spider.middlewares.network import NetworkComponent
+
+_NEVER_SENT = ("private_address", "bad_url")
+
+
+class PolitenessMiddleware(NetworkComponent):
+    async def process_request(self, request: Request) -> None:
+        if self.network.stopping:
+            raise Stopping
+        await self.network.host_for(request).take_turn(terms(request))
+
+    def process_response(self, request: Request, response: Response) -> Response:
+        fetch = terms(request)
+        assert fetch.turn
+        (origin, sent_at), fetch.turn = fetch.turn, None
+        host = self.network.host(origin)
+        host.answered(fetch, response.status, header(response, "Retry-After"), sent_at)
+        figures = self.network.findings.figures[origin]
+        figures["requests"] += 1
+        figures["bytes"] += len(response.body)
+        if is_passing_status(response.status):
+            figures["errors"] += 1
+        elif not fetch.is_robots:
+            figures["refusals" if response.status in (401, 403) else "answers"] += 1
+        host.end_turn()
+        return response
+
+    def process_exception(self, request: Request, exception: Exception) -> None:
+        fetch = terms(request)
+        if fetch.turn is None:
+            return
+        (origin, _), fetch.turn = fetch.turn, None
+        host = self.network.host(origin)
+        if isinstance(exception, FetchError) and exception.reason not in _NEVER_SENT:
+            host.failed(fetch, exception.reason)
+            self.network.findings.figures[origin].update(("requests", "errors"))
+        host.end_turn()

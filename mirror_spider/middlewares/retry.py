@@ -1,0 +1,34 @@
+"""Gives passing faults a few tries, with a growing wait between them."""
+
+import asyncio
+import random
+
+from scrapy import Request
+from scrapy.http import Response
+
+from mirror_spider.limits import LIMITS
+from mirror_spider.middlewares.fetch import FetchError, is_passing_status, terms
+from mirror_spider.middlewares.network import NetworkComponent
+
+_FIRST_WAIT = 0.25
+
+
+class RetryMiddleware(NetworkComponent):
+    async def process_response(self, request: Request, response: Response) -> Request | Response:
+        return (is_passing_status(response.status) and await self._again(request)) or response
+
+    async def process_exception(self, request: Request, exception: Exception) -> Request | None:
+        if not isinstance(exception, FetchError) or not exception.passing:
+            return None
+        # A second opinion is not worth three timeouts.
+        if exception.reason == "timeout" and terms(request).patience <= LIMITS.optional_wait:
+            return None
+        return await self._again(request)
+
+    async def _again(self, request: Request) -> Request | None:
+        fetch = terms(request)
+        if fetch.tries >= LIMITS.tries:
+            return None
+        await asyncio.sleep(_FIRST_WAIT * 2 ** (fetch.tries - 1) * random.uniform(1, 1.5))
+        fetch.tries += 1
+        return request.copy()

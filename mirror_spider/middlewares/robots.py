@@ -1,0 +1,68 @@
+"""robots.txt as in RFC 9309. Every request to a host waits for its rules, not only the first."""
+
+import asyncio
+import math
+import time
+from dataclasses import dataclass
+
+from protego import Protego
+from scrapy import Request
+from scrapy.crawler import Crawler
+
+from mirror_spider.limits import DAY, LIMITS
+from mirror_spider.middlewares.fetch import Fetch, FetchError, is_passing_status, terms
+from mirror_spider.middlewares.network import NetworkComponent
+
+PRODUCT = "mirror-spider"
+
+#: These mean that there is no robots.txt to be had, rather than that the host is in trouble.
+_NO_RULES = ("redirect_loop", "bad_url", "insecure_redirect")
+
+
+@dataclass(frozen=True)
+class _Answer:
+    expires: float
+    rules: Protego | None = None
+    fault: FetchError | None = None
+
+
+class RobotsMiddleware(NetworkComponent):
+    def __init__(self, crawler: Crawler) -> None:
+        super().__init__(crawler)
+        self._answers: dict[str, asyncio.Task[_Answer]] = {}
+
+    async def process_request(self, request: Request) -> None:
+        fetch = terms(request)
+        if fetch.is_robots:
+            return
+        origin = self.network.host_for(request).origin
+        task = self._answers.get(origin)
+        if task is None or (task.done() and task.result().expires < time.monotonic()):
+            task = self._answers[origin] = asyncio.create_task(self._ask(origin, fetch.patience))
+        answer = await task
+        if answer.fault:
+            raise FetchError(answer.fault.reason, answer.fault.detail, deferred=answer.fault.deferred)
+        if answer.rules and not answer.rules.can_fetch(request.url, PRODUCT):
+            raise FetchError("robots", f"{origin}/robots.txt does not allow this address")
+
+    async def _ask(self, origin: str, patience: float) -> _Answer:
+        fetch = Fetch(self.network.access.timeout, LIMITS.robots_bytes, truncate=True, is_robots=True)
+        fetch.patience = patience
+        try:
+            response = await self.crawler.engine.download_async(
+                Request(f"{origin}/robots.txt", meta={"fetch": fetch})
+            )
+            if is_passing_status(response.status):
+                raise FetchError("robots_unavailable", f"{origin}/robots.txt answers HTTP {response.status}")
+        except FetchError as error:
+            if error.reason in _NO_RULES:
+                return _Answer(time.monotonic() + DAY)
+            # Rules that cannot be had forbid everything, until they are asked for again.
+            error.deferred = error.reason != "private_address"
+            return _Answer(time.monotonic() + LIMITS.first_pause, fault=error)
+        if not 200 <= response.status < 300:
+            return _Answer(time.monotonic() + DAY)
+        rules = Protego.parse(response.body.decode("utf-8-sig", errors="replace"))
+        delay = rules.crawl_delay(PRODUCT) or 0.0
+        self.network.host(origin).crawl_delay = delay if math.isfinite(delay) else 0.0
+        return _Answer(time.monotonic() + DAY, rules)

@@ -1,0 +1,52 @@
+"""The second pipeline: writes verified documents, off the event loop."""
+
+import asyncio
+from typing import Self
+
+from scrapy.crawler import Crawler
+
+from mirror_spider.mirror.publish import Offer, Published, Publisher
+from mirror_spider.pipelines.item import Copy
+
+
+class PublishPipeline:
+    """Whatever arrives while one batch is being written forms the next.
+
+    An item is not done until it is durable, and a spider has only so many in flight. So a slow store slows the crawl.
+    """
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        self._waiting: list[tuple[Offer, asyncio.Future[Published]]] = []
+        self._writer: asyncio.Task[None] | None = None
+        self._failure: Exception | None = None
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    async def process_item(self, item: Copy) -> Copy:
+        assert item.document
+        done = asyncio.get_running_loop().create_future()
+        self._waiting.append((Offer(item.document, item.known, item.probably_new), done))
+        if self._writer is None or self._writer.done():
+            self._writer = asyncio.create_task(self._write())
+        item.published = await done
+        return item
+
+    async def _write(self) -> None:
+        publisher: Publisher = self._crawler.spider.publisher  # type: ignore[union-attr]
+        while self._waiting:
+            batch, self._waiting = self._waiting, []
+            try:
+                # A store that has failed is not made to fail again, slowly, for each batch behind it.
+                if self._failure:
+                    raise self._failure
+                results = await asyncio.to_thread(publisher.publish, [offer for offer, _ in batch])
+            except Exception as error:
+                self._failure = error
+                for _, done in batch:
+                    done.set_exception(error)
+            else:
+                for (_, done), result in zip(batch, results, strict=True):
+                    done.set_result(result)

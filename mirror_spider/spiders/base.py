@@ -1,0 +1,126 @@
+"""What every spider can do: fetch an address, and send a copy through the pipelines."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from scrapy import Request, Spider
+from scrapy.http import Response
+
+from mirror_spider.ledger.rows import Job
+from mirror_spider.middlewares.fetch import Fetch, FetchError, header
+from mirror_spider.middlewares.handler import GuardedHandler
+from mirror_spider.middlewares.network import Network
+from mirror_spider.middlewares.redirect import REDIRECTS
+from mirror_spider.mirror.publish import Publisher
+from mirror_spider.mirror.resolver import RESOLVER_REDIRECT
+from mirror_spider.mirror.tasks import Briefing, FetchFile, FetchRecords, FileResult, JobResult
+from mirror_spider.pipelines.item import Copy
+from mirror_spider.spiders.directory import Directory
+from mirror_spider.spiders.errand import Errand
+from mirror_spider.urls import check_url, is_http
+
+_ABSENT = (404, 410)
+
+
+class MirrorSpider(Spider):
+    """Stays open for a whole run, and works through the tasks that it is handed.
+
+    Each record is a coroutine that awaits its requests and items instead of yielding them. Nothing passes through
+    the scheduler or a duplicate filter, so every request ends in a response or an exception at its own await.
+    """
+
+    def __init__(self, briefing: Briefing, publisher: Publisher | None, opened: asyncio.Event) -> None:
+        super().__init__()
+        self.briefing = briefing
+        self.network = Network(briefing.access)
+        self.network.name(filter(is_http, briefing.sources))
+        self._publisher = publisher
+        self._opened = opened
+        self._dismissed = asyncio.Event()
+        self._order = itertools.count(1)
+
+    async def start(self) -> AsyncIterator[Any]:
+        self._opened.set()
+        await self._dismissed.wait()
+        return
+        yield  # makes this a generator, as Scrapy expects
+
+    async def interrupt(self) -> None:
+        """End every request, sent or waiting, with `Stopping`. What is being written is finished."""
+        self.network.stop()
+        for handler in self.crawler.engine.downloader.handlers._handlers.values():
+            if isinstance(handler, GuardedHandler):
+                await handler.close()
+
+    def dismiss(self) -> None:
+        self._dismissed.set()
+
+    @property
+    def publisher(self) -> Publisher:
+        assert self._publisher, "this spider was given no mirror to write to"
+        return self._publisher
+
+    @cached_property
+    def directory(self) -> Directory:
+        return Directory(self)
+
+    @cached_property
+    def hints(self) -> str:
+        return self.briefing.hints or str(self.settings["PITH_HINTS"])
+
+    @cached_property
+    def _places(self) -> asyncio.Semaphore:
+        return asyncio.Semaphore(self.settings.getint("PITH_RECORDS_AT_ONCE"))
+
+    async def fetch_records(self, task: FetchRecords) -> list[JobResult]:
+        return list(await asyncio.gather(*map(self._fetch_record, task.jobs)))
+
+    async def _fetch_record(self, job: Job) -> JobResult:
+        async with self._places:
+            return await Errand(self, job, next(self._order)).run()
+
+    async def fetch_file(self, task: FetchFile) -> FileResult:
+        if task.named and is_http(task.url):
+            self.network.name([task.url])
+        fetch = Fetch(task.timeout, task.limit, sink=Path(task.sink) if task.sink else None)
+        fetch.stop_at = RESOLVER_REDIRECT if task.is_resolver else None
+        try:
+            response = await self.fetch(
+                task.url, fetch, {"Cache-Control": "no-cache"} if task.fresh else None
+            )
+        except FetchError as error:
+            return FileResult(fault=self.network.findings.problem(task.url, error.reason, error.detail))
+        if response is None:
+            return FileResult()
+        return FileResult(
+            response.body, headers={name: header(response, name) for name in ("Date", "Location")}
+        )
+
+    async def fetch(self, url: str, fetch: Fetch, headers: dict[str, str] | None = None) -> Response | None:
+        """A 200, a 304 that was invited, or a redirect to stop at. None if there is no such document."""
+        try:
+            check_url(url)
+            request = Request(url, headers=headers, meta={"fetch": fetch})
+        except ValueError as error:
+            raise FetchError("bad_url", str(error)) from None
+        response = await self.crawler.engine.download_async(request)
+        status = response.status
+        if status in _ABSENT:
+            return None
+        if status == 200 or (fetch.stop_at and status in REDIRECTS):
+            return response
+        if status == 304:
+            if any(name.startswith("If-") for name in headers or ()):
+                return response
+            raise FetchError("unexpected_304", "the server says 'not modified' of a copy that we do not have")
+        host = self.network.host_for(response.request or request)
+        raise FetchError(f"http_{status}", f"the server answers HTTP {status}", deferred=host.is_refusing)
+
+    async def take(self, copy: Copy) -> Copy:
+        """Verify and publish. Raises `Rejected`."""
+        await self.crawler.engine.scraper.itemproc.process_item_async(copy)
+        return copy
