@@ -108,7 +108,7 @@ def _bare(cell: str) -> str:
         text = _COMMENT.split(text, maxsplit=1)[0].rstrip()
         if bullet := _BULLET.match(text):
             text = text[bullet.end() :]
-    return text.lstrip(_QUOTES + "=< ").rstrip(_QUOTES + ">.,; \x1a")
+    return text.lstrip(_QUOTES + "=< ").rstrip(_QUOTES + ">.,; ")
 
 
 def _is_short_number(word: str, trust: Trust) -> bool:

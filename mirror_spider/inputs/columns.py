@@ -85,7 +85,8 @@ def describe_columns(names: Sequence[str]) -> str:
 def choose_columns(names: Sequence[str], sample: Sequence[Sequence[str]], label: str) -> list[Column]:
     """The columns to read, best first. One with a telling name counts even if it is empty in the sample."""
     shapes = [
-        Counter(shape_of(row[index]) for row in sample if index < len(row)) for index in range(len(names))
+        Counter(_shape_under(name, row[index]) for row in sample if index < len(row))
+        for index, name in enumerate(names)
     ]
     named = [
         Column(index, trust_for(rank, shapes[index]), rank)
@@ -133,6 +134,14 @@ def read_row(cells: Iterable[tuple[Column, str]], where: str) -> Iterable[Entry]
             if problem is None or _weight(found) > _weight(problem):
                 problem = found
     return problem or OutOfScope("", where)
+
+
+def _shape_under(name: str, cell: str) -> Shape:
+    """In a column that is named for ids, `2401.00001 (withdrawn)` is one."""
+    shape = shape_of(cell)
+    if shape is Shape.TEXT and rank_of(name) <= Rank.ARXIV and shape_of(cell.split()[0]) is Shape.ID:
+        return Shape.ID
+    return shape
 
 
 def _weight(problem: OutOfScope | Unreadable) -> int:

@@ -135,6 +135,6 @@ def _decode(chunks: Iterator[bytes], encoding: str) -> Iterator[str]:
     errors = "mirror_spider.windows_1252" if encoding == "utf-8" else "replace"
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), translate=True)
     for chunk in chunks:
-        # Files that were joined with `cat` have byte order marks in the middle too.
-        yield decoder.decode(chunk).replace("\ufeff", "")
+        # Files that were joined with `cat` have byte order marks in the middle too. DOS ends with Ctrl-Z.
+        yield decoder.decode(chunk).replace("\ufeff", "").replace("\x1a", "")
     yield decoder.decode(b"", final=True)

@@ -26,7 +26,7 @@ from mirror_spider.inputs.tables import read_rows
 
 Path = tuple[str, ...]
 
-_BLANK = re.compile(r"\s*(?:$|#|//|\x1a)")
+_BLANK = re.compile(r"\s*(?:$|#|//|```)")
 
 
 def read_json_lines(lines: Iterator[Line], label: str, column: str | None) -> Iterator[Entry]:
@@ -34,7 +34,8 @@ def read_json_lines(lines: Iterator[Line], label: str, column: str | None) -> It
 
 
 def read_json(text: Iterator[str], label: str, column: str | None) -> Iterator[Entry]:
-    return _read_values(document_values(text, lambda value: _has_id(value, column)), label, column)
+    values = document_values(text, is_record=lambda record: _is_record(record, column), has_id=_has_id)
+    return _read_values(values, label, column)
 
 
 def _line_values(lines: Iterator[Line], label: str) -> Iterator[Value]:
@@ -128,23 +129,16 @@ def _cell(value: Any) -> str:
     return value if isinstance(value, str) else ""
 
 
-def _has_id(value: Any, column: str | None) -> bool:
-    """Whether a value is a row of a list, as opposed to the object around one or a remark beside it."""
-    if isinstance(value, dict):
-        wanted = plain_name(column or "")
-        return any(
-            _has_id(field, None) or (wanted != "" and plain_name(".".join(path)) == wanted)
-            for path, field in _scalars(value)
-        )
-    cells = value if isinstance(value, list) else [value]
+def _is_record(record: dict[str, Any], column: str | None) -> bool:
+    """`{"id": ID, "references": [...]}` is one paper; `{"next": ID, "papers": [...]}` is a page of them."""
+    names = (".".join(path) for path, cell in _flatten(record) if _has_id(cell))
     return any(
-        isinstance(cell, str) and shape_of(cell) in (Shape.ID, Shape.BOTCHED) for cell in cells[:COLUMNS]
+        rank_of(name) is not Rank.UNNAMED or plain_name(name) == plain_name(column or "") for name in names
     )
 
 
-def _scalars(record: dict[str, Any], above: Path = ()) -> Iterator[tuple[Path, str]]:
-    for key, value in record.items():
-        if isinstance(value, str):
-            yield (*above, key), value
-        elif isinstance(value, dict) and len(above) + 1 < JSON_DEPTH:
-            yield from _scalars(value, (*above, key))
+def _has_id(value: Any) -> bool:
+    if isinstance(value, dict):
+        value = [cell for _, cell in _flatten(value)]
+    cells = value[:COLUMNS] if isinstance(value, list) else [value]
+    return any(isinstance(cell, str) and shape_of(cell) in (Shape.ID, Shape.BOTCHED) for cell in cells)

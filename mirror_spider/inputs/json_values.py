@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 from mirror_spider.inputs.bounds import CHUNK_BYTES, JSON_DEPTH, RECORD_CHARS, SAMPLE_CHARS, SAMPLE_ROWS
@@ -11,7 +12,8 @@ from mirror_spider.inputs.streams import Damaged, look_ahead
 # Numbers stay text: as a float, 2401.10000 would lose its zeros.
 DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None, strict=False)
 
-_SPACE = re.compile(r"(?:\s+|(?://|#)[^\n]*\n)*+")
+_SPACE = re.compile(r"(?:\s+|(?://|#|```)[^\n]*\n)*+")
+# pandas writes a column as `{"0": ..., "1": ...}`.
 _NUMBERED_KEY = re.compile(r'\{\s*"\d+"\s*:')
 _NUMBER_GOES_ON = re.compile(r"[\d.eE+-]*")
 
@@ -26,15 +28,20 @@ def sample_of(values: Iterator[Value]) -> tuple[list[Value], Iterator[Value]]:
     return look_ahead(values, SAMPLE_CHARS, lambda value: max(value.size, SAMPLE_CHARS // SAMPLE_ROWS))
 
 
-def document_values(text: Iterator[str], has_id: Callable[[Any], bool]) -> Iterator[Value]:
-    """The rows of an array, of an object around arrays (`{"papers": [...]}`), or of a run of either."""
+def document_values(
+    text: Iterator[str], *, is_record: Callable[[Any], bool], has_id: Callable[[Any], bool]
+) -> Iterator[Value]:
+    """The rows of an array, of an object around arrays (`{"papers": [...]}`), or of a run of either.
+
+    An outer object is itself a row if `is_record`. Otherwise its arrays are read where some row `has_id`.
+    """
     scanner = _Scanner(text)
     while first := scanner.next_char():
         if first == "[":
             yield from scanner.elements()
             continue
         whole = scanner.peek_value() if first == "{" else None
-        if first != "{" or (whole and has_id(whole.value) and not _is_by_column(whole.value)):
+        if first != "{" or (whole and is_record(whole.value)):
             yield scanner.value()
             continue
         is_wrapper = False
@@ -43,13 +50,6 @@ def document_values(text: Iterator[str], has_id: Callable[[Any], bool]) -> Itera
             yield value
         if whole and not is_wrapper:
             yield whole
-
-
-def _is_by_column(record: dict[str, Any]) -> bool:
-    """pandas writes `{"id": {"0": ..., "1": ...}}` by default."""
-    return any(
-        isinstance(field, dict) and field and all(map(str.isdigit, field)) for field in record.values()
-    )
 
 
 def _wrapped(scanner: "_Scanner", has_id: Callable[[Any], bool], depth: int) -> Iterator[Value]:
@@ -71,7 +71,7 @@ class _Scanner:
     """Walks over the outer brackets itself, and leaves each row to the standard library's parser."""
 
     def __init__(self, text: Iterator[str]) -> None:
-        self._text = text
+        self._text = chain(text, "\n")  # ends a last comment or number
         self._buffer = ""
         self._at = 0
         self._line = 1
@@ -84,7 +84,7 @@ class _Scanner:
             assert space
             self._advance(space.end())
             char = self._buffer[self._at : self._at + 1]
-            if char not in ("", "/", "#") or not self._read_more():
+            if char not in ("", "/", "#", "`") or not self._read_more():
                 if not char and self._damage:
                     raise self._broken("")
                 return char

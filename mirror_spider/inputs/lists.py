@@ -101,18 +101,15 @@ class _Reader:
             if not is_sitemap:
                 yield from entries_in(url, where, Trust.SIDE)
                 continue
+            url = _absolute(url, indexes[-1])
             try:
                 yield from self._child_entries(url, indexes)
             except MirrorError as error:
                 yield Unreadable(shown_url(url), where, str(error))
 
-    def _child_entries(self, address: str, indexes: tuple[str, ...]) -> Iterable[Entry]:
-        try:
-            url = urljoin(indexes[-1], address) if _WEB.match(indexes[-1]) else address
-        except ValueError:
-            url = ""
-        if not (address and _WEB.match(url)) or len(url) > LIMITS.url_length or is_never_fetched(url):
-            raise MirrorError(f"{shown_url(address)!r} is not the HTTP(S) address of a sitemap.")
+    def _child_entries(self, url: str, indexes: tuple[str, ...]) -> Iterable[Entry]:
+        if not _WEB.match(url) or len(url) > LIMITS.url_length or is_never_fetched(url):
+            raise MirrorError(f"{shown_url(url)!r} is not the HTTP(S) address of a sitemap.")
         if url in self._sitemaps or url in indexes:
             return ()
         if len(indexes) > INDEX_DEPTH:
@@ -121,6 +118,13 @@ class _Reader:
             raise Damaged(f"The index leads to over {SITEMAPS:,} sitemaps.")
         self._sitemaps.add(url)
         return self.read(url, None, indexes)
+
+
+def _absolute(address: str, index: str) -> str:
+    try:
+        return urljoin(index, address) if address and _WEB.match(index) else address
+    except ValueError:
+        return ""
 
 
 def _label(location: str) -> str:
@@ -153,8 +157,9 @@ def _requiring_ids(entries: Iterator[Entry], label: str) -> Iterator[Entry]:
     problem = None
     for entry in entries:
         yield entry
+        # A botched id, or a sitemap that could not be fetched, is a failure in a real list.
         if isinstance(entry, Wanted | Month) or (
-            isinstance(entry, Unreadable) and shape_of(entry.text) is Shape.BOTCHED
+            isinstance(entry, Unreadable) and shape_of(entry.text) in (Shape.BOTCHED, Shape.FOREIGN)
         ):
             yield from entries
             return

@@ -39,7 +39,7 @@ _RECORD_PATH = re.compile(
     r"(?:(\.json)|/(?:bundle|state|graph|events)\.json|/action(?:/.*)?)?$",
     _FLAGS,
 )
-_PAPER_PATH = re.compile(r"/paper/([a-z.-]+/\d[^/]*|[^/]+)(/citation-record\.json)?$", _FLAGS)
+_PAPER_PATH = re.compile(r"/paper/([a-z.-]+/\d{5}[^/]*|[^/]+)(/citation-record\.json)?$", _FLAGS)
 _RESOLVER_PATH = re.compile(r"/api/pith-number/resolve$", _FLAGS)
 
 

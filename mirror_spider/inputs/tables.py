@@ -1,6 +1,7 @@
 """Plain lists, CSV and TSV. A plain list is a table with one column."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
@@ -24,7 +25,8 @@ from mirror_spider.inputs.streams import look_ahead
 
 _SEPARATORS = (None, "\t", ";", ",", "|")
 _EXCEL_HINT = re.compile(r'"?sep=([^\w"])"?[,;\s]*', re.IGNORECASE)
-_COMMENT_MARKS = ("#", "//")
+_COMMENT_MARKS = ("#", "//", "```")
+_ERROR_CELL = re.compile(r"#N/A|#[A-Z/0]+[!?]")
 _RULE = re.compile(r"[-=:+| ]*[-=]{3}[-=:+| ]*")
 _LEAST_COST = SAMPLE_CHARS // SAMPLE_ROWS
 _ATTEMPTS = {Shape.ID, Shape.BOTCHED}
@@ -65,7 +67,7 @@ def _line_cost(line: Line) -> int:
 
 
 def _separator(sample: list[Line], column: str | None) -> str | None:
-    """The one that sets most ids apart; failing that, most known column names."""
+    """The one that best sets ids and known column names apart; None for a plain list."""
     text = "".join(line or "" for _, line in sample)
     tables = {
         separator: [row.cells for row in split_rows(iter(sample), separator) if row.cells]
@@ -77,15 +79,28 @@ def _separator(sample: list[Line], column: str | None) -> str | None:
     if not spaced or not _names_in(spaced[0], column) or len(set(map(len, spaced))) > 1:
         tables.pop(" ", None)
 
-    def merit(separator: str | None) -> tuple[int, ...]:
-        rows = [cells[:COLUMNS] for cells in tables[separator] if not _is_comment(cells)]
-        shapes = [set(map(shape_of, cells)) for cells in rows]
-        # `2401.00001,Title` is a botched id as a whole, so only a clean one counts at first.
-        ids = sum(Shape.ID in row for row in shapes)
-        names = max((_names_in(cells, column) for cells in rows[:TITLE_ROWS]), default=0)
-        return ids, names, sum(not row <= {Shape.TEXT, Shape.EMPTY} for row in shapes)
+    return max(tables, key=lambda separator: _merit(tables[separator], column))
 
-    return max(tables, key=merit)
+
+def _merit(table: list[list[str]], column: str | None) -> tuple[int, ...]:
+    rows = [cells[:COLUMNS] for cells in table if not _is_comment(cells)]
+    shapes = [set(map(shape_of, cells)) for cells in rows]
+    names = [_names_in(cells, column) for cells in rows[:TITLE_ROWS]]
+    # Regular rows come first: read as a plain list, a quoted abstract can have more lines that are ids.
+    width, fitting = next(iter(Counter(map(len, rows)).most_common(1)), (0, 0))
+    is_regular = width > 1 and 2 * fitting > len(rows)
+    is_table_of_ids = is_regular and any(
+        len(cells) == width and (Shape.ID in shapes[at] or any(names[at : at + 1]))
+        for at, cells in enumerate(rows)
+    )
+    # `2401.00001,Title` is a botched id as a whole, so clean ones count before those.
+    return (
+        is_table_of_ids,
+        sum(Shape.ID in row for row in shapes),
+        max(names, default=0),
+        sum(not row <= {Shape.TEXT, Shape.EMPTY} for row in shapes),
+        is_regular,
+    )
 
 
 def _names_in(cells: Sequence[str], column: str | None) -> int:
@@ -171,7 +186,7 @@ def _is_comment(cells: list[str]) -> bool:
 def _is_remark(cells: list[str], width: int, columns: list[Column]) -> bool:
     """A comment or a ruled line. `#MeToo,2401.00001` and `#N/A,Title` are rows."""
     if _is_comment(cells):
-        if cells[0].strip() == "#N/A":
+        if _ERROR_CELL.fullmatch(cells[0].strip()):
             return False
         is_full = len(cells) == width and bool(columns) and columns[0].index > 0
         return not (is_full and cells[0][1:2].isalnum())
