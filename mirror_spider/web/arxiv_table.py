@@ -39,7 +39,7 @@ class ArxivTable:
         self._db = self._thread.submit(scratch_database, _SCHEMA).result()
         self._session: str | None = None
         self._serial = -1
-        #: Indexes past `_serial` that are entered, so that one damaged index does not have them all read again.
+        #: Indexes entered past `_serial`, so that one damaged index does not have them all read again.
         self._entered: set[str] = set()
         self._as_of = float("-inf")
         self._fault = ""

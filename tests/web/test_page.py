@@ -1,0 +1,220 @@
+import base64
+import hashlib
+import subprocess
+import sys
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
+from html.parser import HTMLParser
+
+import pytest
+
+from mirror_spider.limits import DAY, HOUR
+from mirror_spider.mirror.descriptor import Scope
+from mirror_spider.pith import Keyring
+from mirror_spider.simulator import SigningKey
+from mirror_spider.store.layout import is_published
+from mirror_spider.web.chart import growth_chart
+from mirror_spider.web.page import Change, PageFacts, SourceLine, is_our_page, render_status_page
+
+TODAY = date(2026, 12, 25)
+NOW = datetime(2026, 12, 25, 12, tzinfo=UTC).timestamp()
+NUMBER = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+FACTS = PageFacts(
+    mirror_id="0123456789abcdef",
+    generated_at=NOW,
+    public_url="https://mirror.example/pith",
+    layout="full",
+    scope=Scope(),
+    documents={"bundle": 1234, "record": 1200, "citation_record": 1100},
+    total_bytes=45_600_000,
+    last_good_run=NOW - HOUR,
+    oldest_check=NOW - 20 * DAY,
+    due=17,
+    failing=3,
+    added_by_day={"2026-12-01": 1000, "2026-12-24": 234},
+    categories={"hep-th": 234, "cs.LG": 1000},
+    changes=[Change(NOW - HOUR, NUMBER, "stored", "On Mirrors", "2401.00001v2")],
+    sources=[SourceLine("https://origin.example", "paused", NOW - 2 * HOUR, "asked to slow down")],
+    keys=list(Keyring.builtin()),
+    feed_serial=3534,
+)
+
+
+class Page(HTMLParser):
+    """The page for `FACTS` with some changed, as a reader without scripts gets it."""
+
+    def __init__(self, **changed):
+        super().__init__()
+        self.elements, self.inline, self._words = [], {}, []
+        self._inside = None
+        self.feed(render_status_page(replace(FACTS, **changed)).decode())
+        self.text = " ".join("".join(self._words).split())
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+        self._inside = tag
+
+    def handle_endtag(self, tag):
+        self._inside = None
+
+    def handle_data(self, data):
+        if self._inside in ("style", "script"):
+            self.inline[self._inside] = data
+        else:
+            self._words.append(data)
+
+    def values(self, attribute):
+        return [attributes[attribute] for _, attributes in self.elements if attribute in attributes]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Records held 1,234 45.6 MB",
+        "Page written 2026-12-25 12:00 UTC",
+        "Last good run 2026-12-25 11:00 UTC Feed at serial 3,534",
+        "Oldest check 2026-12-05 12:00 UTC 17 records due",
+        "Failing 3",
+        "2026-12-23: 1,000 records",
+        "2026-12-25: 1,234 records",
+        "cs.LG 1,000 hep-th 234",
+        f"On Mirrors {NUMBER} · arXiv:2401.00001v2 added",
+        "https://origin.example Last answered 2026-12-25 10:00 UTC asked to slow down paused",
+        "pith-v1-2026-05 built in 8d4b5ee74e4693bcd1df2446408b0d54",
+        "mirror-spider follow https://mirror.example/pith --to",
+        "1,234 bundles (signed), 1,200 record files (partly signed) and 1,100 citation records (checksummed)",
+    ],
+)
+def test_shows_the_facts(words):
+    assert words in Page().text
+
+
+def test_links_are_relative_and_published():
+    page = Page()
+    links = set(page.values("href")) - {"data:,"}
+    assert f".well-known/pith/{NUMBER}/bundle.json" in links
+    assert all(is_published(link) for link in links)
+    assert page.values("src") == []
+    assert "url(" not in page.inline["style"]
+
+
+def test_the_policy_admits_exactly_the_inline_style_and_script():
+    page = Page()
+    (policy,) = (attributes["content"] for _, attributes in page.elements if "http-equiv" in attributes)
+    assert policy.startswith("default-src 'none';")
+    for kind in ("style", "script"):
+        digest = base64.b64encode(hashlib.sha256(page.inline[kind].encode()).digest()).decode()
+        assert f"{kind}-src 'sha256-{digest}';" in policy
+    assert page.values("style") == []  # the policy would block them
+
+
+def page_saying(words):
+    return Page(
+        mirror_id=words,
+        public_url=words,
+        scope=Scope(categories=(words,), since=words),
+        categories={words: 1},
+        changes=[Change(NOW, NUMBER, words, words, words), Change(NOW, words, "stored", words, None)],
+        sources=[SourceLine(words, words, None, words)],
+        keys=[replace(FACTS.keys[0], key_id=words)],
+    )
+
+
+@pytest.mark.parametrize(
+    "hostile",
+    ["</a><script>alert(1)</script>", '"><img src=x onerror=alert(1)>', "<!--", "{{ 7 * 7 }} &lt;"],
+)
+def test_markup_stays_text(hostile):
+    page = page_saying(hostile)
+    assert page.elements == page_saying("harmless").elements
+    assert page.text.count(hostile) == page_saying("harmless").text.count("harmless")
+
+
+def test_control_characters_are_spelt_out():
+    assert r"a\u202eb\x1b[0m \ud800" in page_saying("a\u202eb\x1b[0m\n\ud800").text
+
+
+def test_credentials_are_left_out():
+    text = page_saying("https://user:hunter2@host.example/?token=hunter2").text
+    assert "host.example" in text
+    assert "hunter2" not in text
+
+
+def test_the_follow_command_is_safe_to_paste():
+    assert "follow 'https://a.example/x;y' --to" in Page(public_url="https://a.example/x;y").text
+
+
+def test_without_a_public_url_the_script_has_a_place_for_the_address():
+    page = Page(public_url=None)
+    assert "address" in page.values("id")
+    assert "pith-mirrors.json" not in page.values("href")
+
+
+def test_a_withdrawn_record_has_no_title_or_link():
+    page = Page(changes=[Change(NOW, NUMBER, "withdrawn", "On Mirrors", None)])
+    assert f"{NUMBER} withdrawn" in page.text
+    assert "On Mirrors" not in page.text
+    assert not any(NUMBER in link for link in page.values("href"))
+
+
+def test_says_when_runs_have_been_failing():
+    assert "falling behind" not in Page().text
+    assert "falling behind" in Page(last_good_run=NOW - 3 * DAY).text
+
+
+def test_an_empty_follower():
+    nothing = {"documents": {}, "added_by_day": {}, "categories": {}, "changes": [], "sources": []}
+    text = Page(**nothing, last_good_run=None, oldest_check=None, due=None).text
+    assert "Records held 0" in text
+    assert "No good run" in text
+    assert "Growth No records yet" in text
+    assert "Oldest check" not in text
+
+
+def test_a_partial_mirror_says_so():
+    scope = Scope(categories=("cs.*", "hep-th"), since="2020-01-01")
+    assert "only papers in cs.*, hep-th submitted since 2020-01-01." in Page(scope=scope).text
+
+
+def test_keys_show_their_limits_and_whether_followers_need_them():
+    other = SigningKey().public()
+    ring = Keyring.builtin().with_keys(
+        [{"key_id": "pith-v1-2026-05", "revoked": True}, {**other, "not_after": "2027-01-31"}]
+    )
+    text = Page(keys=list(ring)).text
+    assert "pith-v1-2026-05 revoked" in text
+    assert f"{other['key_id']} until 2027-01-31" in text
+    assert "--trust" in text
+    assert "--trust" not in Page().text
+
+
+def test_years_of_data_and_every_category_fit_a_small_page():
+    large = {
+        "added_by_day": {str(TODAY - timedelta(days)): 500 for days in range(3650)},
+        "categories": {f"cat.{n}": n for n in range(1, 151)},
+    }
+    assert len(render_status_page(replace(FACTS, **large))) < 64_000
+    text = Page(**large).text
+    assert "2026-12-25: 1,825,000 records" in text
+    assert all(f"cat.{n} {n}" in text for n in range(1, 151))
+
+
+@pytest.mark.parametrize("days_ago", [-3, 0, 1, 59, 60, 61, 5000])
+@pytest.mark.parametrize("count", [1, 7, 1_500_000])
+def test_the_chart_stays_in_its_frame_and_ends_on_the_total(days_ago, count):
+    chart = growth_chart({str(TODAY - timedelta(days_ago)): count}, TODAY)
+    assert 14 <= len(chart.columns) <= 60
+    assert chart.columns[-1].total == count
+    assert 50 <= chart.columns[-1].height <= 100
+    assert all(0 <= column.x <= 100 - chart.column_width for column in chart.columns)
+
+
+def test_knows_its_own_page():
+    assert is_our_page(render_status_page(FACTS))
+    assert not is_our_page(b"<!doctype html><title>We run mirror-spider</title>")
+    assert not is_our_page(b"\xff\xfe")
+
+
+def test_rendering_does_not_load_the_server():
+    code = "import sys, mirror_spider.web.page; sys.exit('aiohttp' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
