@@ -1,0 +1,50 @@
+# The nightly crawl. It needs settings.yaml.
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: mirror-spider-sync
+spec:
+  # Choose a minute of your own, so that mirrors do not come at once.
+  schedule: "17 1 * * *"
+  timeZone: Etc/UTC
+  concurrencyPolicy: Forbid
+  startingDeadlineSeconds: 21600
+  failedJobsHistoryLimit: 5
+  jobTemplate:
+    spec:
+      # A run does its own retrying, and the next night takes up what is left.
+      backoffLimit: 0
+      # Nine hours: only a run that hangs outlives --max-time.
+      activeDeadlineSeconds: 32400
+      template:
+        spec:
+          # SIGTERM ends a run within 20 s.
+          terminationGracePeriodSeconds: 30
+          restartPolicy: Never
+          automountServiceAccountToken: false
+          # Variables made from Services' names could be taken for options.
+          enableServiceLinks: false
+          securityContext:
+            runAsNonRoot: true
+            fsGroup: 10001
+            seccompProfile: {type: RuntimeDefault}
+          containers:
+            - name: sync
+              image: mirror-spider:0.1.0
+              command: [mirror-spider, sync, --new, --max-time, 8h, --wait-lock, 10m]
+              envFrom:
+                - configMapRef: {name: mirror-spider}
+                - secretRef: {name: mirror-spider-s3}
+              resources:
+                requests: {cpu: 500m, memory: 512Mi}
+                limits: {memory: 1Gi}
+              securityContext:
+                allowPrivilegeEscalation: false
+                readOnlyRootFilesystem: true
+                capabilities: {drop: [ALL]}
+              volumeMounts:
+                - {name: data, mountPath: /data}
+                - {name: tmp, mountPath: /tmp}
+          volumes:
+            - {name: data, emptyDir: {}}
+            - {name: tmp, emptyDir: {}}

@@ -1,0 +1,92 @@
+# promtool test rules deploy/prometheus/alerts.test.yml
+# Each test lists every alert that fires, so it also shows which do not. The clock starts at 0.
+rule_files: [alerts.yml]
+evaluation_interval: 5m
+
+tests:
+  - name: a mirror goes stale after two days, and a finished backfill never does
+    interval: 5m
+    input_series:
+      - {series: 'mirror_spider_last_run_timestamp_seconds{mirror="m", command="sync"}', values: 60+0x600}
+      - {series: 'mirror_spider_last_good_run_timestamp_seconds{mirror="m", command="sync"}', values: 60+0x600}
+      - {series: 'mirror_spider_last_good_run_timestamp_seconds{mirror="m", command="backfill"}', values: 60+0x600}
+    promql_expr_test:
+      - {expr: &firing 'ALERTS{alertstate="firing"}', eval_time: 47h, exp_samples: []}
+    alert_rule_test:
+      - alertname: PithMirrorStale
+        eval_time: 50h
+        exp_alerts:
+          - exp_labels: {severity: critical, mirror: m, command: sync}
+            exp_annotations: {summary: m has had no good sync for two days.}
+
+  - name: an audit's metrics do not stand in for a crawl's
+    interval: 5m
+    input_series:
+      - {series: 'mirror_spider_last_run_timestamp_seconds{mirror="m", command="audit"}', values: 60+0x300}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 23h, exp_samples: []}
+      - expr: &names 'count by (alertname, mirror) (ALERTS{alertstate="firing"})'
+        eval_time: 25h
+        exp_samples:
+          - {labels: '{alertname="PithMirrorMetricsMissing"}', value: 1}
+
+  - name: exit codes
+    input_series:
+      - {series: 'mirror_spider_last_run_exit_code{mirror="0", command="sync"}', values: "0"}
+      - {series: 'mirror_spider_last_run_exit_code{mirror="1", command="sync"}', values: "1"}
+      - {series: 'mirror_spider_last_run_exit_code{mirror="2", command="sync"}', values: "2"}
+      - {series: 'mirror_spider_last_run_exit_code{mirror="3", command="sync"}', values: "3"}
+      - {series: 'mirror_spider_last_run_exit_code{mirror="4", command="sync"}', values: "4"}
+      - {series: 'mirror_spider_last_run_exit_code{mirror="5", command="sync"}', values: "5"}
+      - {series: 'mirror_spider_last_run_exit_code{mirror="143", command="sync"}', values: "143"}
+    promql_expr_test:
+      - expr: *names
+        eval_time: 1m
+        exp_samples:
+          - {labels: '{alertname="PithMirrorRunFailed", mirror="1"}', value: 1}
+          - {labels: '{alertname="PithMirrorNeedsAPerson", mirror="2"}', value: 1}
+          - {labels: '{alertname="PithMirrorRunFailed", mirror="3"}', value: 1}
+          - {labels: '{alertname="PithMirrorNeedsAPerson", mirror="5"}', value: 1}
+
+  - name: alarms and faults
+    input_series:
+      - {series: 'mirror_spider_last_run_alarms{mirror="well", command="sync"}', values: "0"}
+      - {series: 'mirror_spider_last_run_faults{mirror="well", command="audit"}', values: "0"}
+      - {series: 'mirror_spider_last_run_alarms{mirror="ill", command="sync"}', values: "1"}
+      - {series: 'mirror_spider_last_run_faults{mirror="ill", command="audit"}', values: "1"}
+    promql_expr_test:
+      - expr: *names
+        eval_time: 1m
+        exp_samples:
+          - {labels: '{alertname="PithMirrorAlarm", mirror="ill"}', value: 1}
+          - {labels: '{alertname="PithMirrorDamaged", mirror="ill"}', value: 1}
+
+  - name: keeping up; with --refresh-after 0s there is no pace to keep
+    input_series:
+      - {series: 'mirror_spider_full_refresh_seconds{mirror="quick", command="sync"}', values: "100"}
+      - {series: 'mirror_spider_refresh_after_seconds{mirror="quick", command="sync"}', values: "200"}
+      - {series: 'mirror_spider_oldest_overdue_seconds{mirror="quick", command="sync"}', values: "86400"}
+      - {series: 'mirror_spider_full_refresh_seconds{mirror="slow", command="sync"}', values: "300"}
+      - {series: 'mirror_spider_refresh_after_seconds{mirror="slow", command="sync"}', values: "200"}
+      - {series: 'mirror_spider_oldest_overdue_seconds{mirror="slow", command="sync"}', values: "700000"}
+      - {series: 'mirror_spider_full_refresh_seconds{mirror="eager", command="sync"}', values: "300"}
+      - {series: 'mirror_spider_refresh_after_seconds{mirror="eager", command="sync"}', values: "0"}
+    promql_expr_test:
+      - expr: *names
+        eval_time: 1m
+        exp_samples:
+          - {labels: '{alertname="PithMirrorCannotKeepUp", mirror="slow"}', value: 1}
+          - {labels: '{alertname="PithMirrorFallingBehind", mirror="slow"}', value: 1}
+
+  - name: a source is down after two bad nights, not one
+    interval: 5m
+    input_series:
+      - {series: 'mirror_spider_source_up{mirror="m", command="sync", source="gone"}', values: 0+0x450}
+      - {series: 'mirror_spider_source_up{mirror="m", command="sync", source="back"}', values: 0+0x288 1+0x162}
+    alert_rule_test:
+      - {alertname: PithMirrorSourceDown, eval_time: 23h, exp_alerts: []}
+      - alertname: PithMirrorSourceDown
+        eval_time: 37h
+        exp_alerts:
+          - exp_labels: {severity: warning, mirror: m, command: sync, source: gone}
+            exp_annotations: {summary: m cannot use gone.}
