@@ -17,13 +17,16 @@ Named = Seed | ShortNumber | Range | Month
 _FLAGS = re.ASCII | re.IGNORECASE
 _COMMENT = re.compile(r"\s(?:#|//)")
 _BULLET = re.compile(r"(?:[-*\u2022]|\d{1,6}[.)]|\[\d{1,6}\])\s+")
+# A Markdown link, or `[1904.01631]` as the title of arXiv's page begins.
+_BRACKETED = re.compile(r"\[[^\]]*\]\((\S+)\)|\[([^\s\]]+)\]")
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d"
 _DECIMAL_COMMA = re.compile(r"\d{4},\d{4,5}", _FLAGS)
 _BETWEEN_IDS = re.compile(r"[\s;|]+|(?<!\b\d{4}),|,(?!\d{4,5}(?![\d.]))")
 _PLACEHOLDER = re.compile(r"\W*(?:n/?a|n\.a|nan|nil|none|null|unknown|pending|tb[ad]|total|no|0)?\W*", _FLAGS)
 _BOTCHED = re.compile(
     r"(?:arxiv|pith): ?\S*\d\S*|pith:\S+|\S*(?:arxiv\.org/|arxiv\.\d|/pith/|/paper/)\S*"
-    r"|\d?\d(?:0[1-9]|1[0-2])[.,]\d{1,2}|\d{3,4}[.,]\d{3,}\S*|[a-z.-]+/\d{5,}\S*|(?=.*\d)[a-z2-7]{24,28}",
+    r"|\d?\d(?:0[1-9]|1[0-2])[.,]\d{1,2}|\d{3,4}[.,]\d{3,}\S*|[a-z.-]+/\d{5,}\S*|(?=.*\d)[a-z2-7]{24,28}"
+    r"|\d[., ']\d{3}[.,]\d{4,5}|\d{3}(?:[.,]\d{3}){2}|\d[.,]\d+e\+0?3",
     _FLAGS,
 )
 _ID_INSIDE = re.compile(r"\d{3}\.\d{3}|[a-z]/\d{7}|pith:\w|\b[a-z2-7]{26}\b", _FLAGS)
@@ -108,6 +111,8 @@ def _bare(cell: str) -> str:
         text = _COMMENT.split(text, maxsplit=1)[0].rstrip()
         if bullet := _BULLET.match(text):
             text = text[bullet.end() :]
+    if text.startswith("[") and (bracketed := _BRACKETED.fullmatch(text)):
+        text = bracketed[1] or bracketed[2]
     return text.lstrip(_QUOTES + "=< ").rstrip(_QUOTES + ">.,; ")
 
 

@@ -8,8 +8,8 @@ from mirror_spider.inputs.json_values import DECODER
 _PREAMBLE = re.compile(r"(?:\s+|(?:#|//|```)[^\n]*\n)*+")
 _HTML = re.compile(r"<(?:!doctype\s+html|html|head|body)\b", re.IGNORECASE)
 _XML = re.compile(r"<[?!]|<[\w.-]+(?::[\w.-]+)?(?:\s|/?>)")
-# Not `[1] arXiv:1904.01631` or `[Reading list]`.
-_JSON = re.compile(r'\{\s*(?:["}/]|$)|\[\s*(?:["{\[\]/]|null|\d+\s*[.,]|$)')
+# Not `[1] arXiv:1904.01631`, `[1904.01631] Title` or `[Reading list]`.
+_JSON = re.compile(r'\{\s*(?:["}/]|$)|\[\s*(?:["{\[\]/]|null|(?![\w.]+\](?: +\w|\())\d+\s*[.,]|$)')
 
 
 class Format(Enum):

@@ -34,7 +34,7 @@ def split_rows(lines: Iterator[Line], separator: str | None) -> Iterator[Row]:
             cells = [text]
         elif '"' not in text:
             cells = text.split(None if separator == " " else separator)
-        elif text.startswith("# "):
+        elif again or text.startswith("# "):  # a line is given back only once, which keeps this linear
             cells = _alone(text, separator)
         else:
             cells = _quoted(text, separator, lines, again)
@@ -50,7 +50,7 @@ def _quoted(first: str, separator: str, lines: Iterator[Line], again: deque[Line
         yield first + "\n"
         size = len(first)
         while size < RECORD_CHARS and len(taken) < QUOTED_LINES:
-            line = again.popleft() if again else next(lines, None)
+            line = next(lines, None)
             if line is None:
                 return
             taken.append(line)
@@ -62,7 +62,7 @@ def _quoted(first: str, separator: str, lines: Iterator[Line], again: deque[Line
     try:
         return next(csv.reader(continued(), delimiter=separator, skipinitialspace=True, strict=True))
     except csv.Error:
-        again.extendleft(reversed(taken))
+        again.extend(taken)
         return _alone(first, separator)
     except Damaged as damage:
         if taken:

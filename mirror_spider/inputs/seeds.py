@@ -89,7 +89,7 @@ def parse_seed(text: str) -> Seed | ShortNumber:
 
 def tidy(text: str) -> str:
     """Undo what word processors and web pages do to an id: odd spaces and dashes, invisible marks."""
-    if not text.isascii():
+    if not text.isascii() and len(text) <= LIMITS.url_length:
         text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
     return text.strip()
 

@@ -27,6 +27,8 @@ OTHER = "2402.99999"
         f"<https://arxiv.org/abs/{A}>\n<https://arxiv.org/abs/{B}>\n",
         f'"{A}",\n\u201c{B}\u201d\n',
         f'\'{A}\n="{B}"\n',
+        f"[{A}] A title\n[{B}] Another\n",
+        f"- [A title](https://arxiv.org/abs/{A})\n- [{B}](https://arxiv.org/abs/{B})\n",
         f"{A}, {B}",
         f"{A},{B}",
         f"{A} {B}",
@@ -115,8 +117,9 @@ def test_a_bad_first_line_is_no_title(first):
 
 
 @pytest.mark.parametrize("header", ["arxiv", "id", "Nummer"])
-def test_a_column_that_lost_all_its_zeros(header):
-    found = entries(f"title,{header}\na,704.001\nb,2401.1\n")
+@pytest.mark.parametrize("cells", [("704.001", "2401.1"), ("2,401.00001", "2.40100001E+03")])
+def test_a_column_that_a_spreadsheet_took_for_numbers(header, cells):
+    found = entries(f'title,{header}\na,"{cells[0]}"\nb,"{cells[1]}"\n')
     assert ["spreadsheet" in entry.message for entry in found] == [True, True]
 
 
@@ -183,3 +186,7 @@ def test_thousands_of_authors_fit_in_a_cell():
 
 def test_a_quote_that_never_closes_swallows_nothing():
     assert read(f'id,title\n{A},"open\n' + f"{B},b\n" * 3000) == [A] + [B] * 3000
+
+
+def test_a_quoted_cell_after_a_stray_quote():
+    assert read(f'id,title\n{A},"open\n{B},b\n{C},"two\n{OTHER}"\n') == [A, B, C]
