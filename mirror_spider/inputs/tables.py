@@ -28,6 +28,7 @@ _EXCEL_HINT = re.compile(r'"?sep=([^\w"])"?[,;\s]*', re.IGNORECASE)
 _COMMENT_MARKS = ("#", "//", "```")
 _ERROR_CELL = re.compile(r"#N/A|#[A-Z/0]+[!?]")
 _RULE = re.compile(r"[-=:+| ]*[-=]{3}[-=:+| ]*")
+_DATE = re.compile(r"20\d\d([-./]?)[01]\d\1[0-3]\d|\d\d?[-./]\d\d?[-./]20\d\d")
 _LEAST_COST = SAMPLE_CHARS // SAMPLE_ROWS
 _ATTEMPTS = {Shape.ID, Shape.BOTCHED}
 
@@ -57,7 +58,7 @@ def read_rows(rows: Iterator[Row], label: str, column: str | None) -> Iterator[E
                 entries_in(cell, where, Trust.MAIN) for cell in cells if cell.strip()
             )
         else:
-            yield from _row_entries(cells, columns, where)
+            yield from _row_entries(cells, columns, header, where)
 
 
 def _line_cost(line: Line) -> int:
@@ -154,7 +155,9 @@ def _is_list_item(cells: list[str], column: str | None) -> bool:
     if not words or _names_in(cells, column):
         return False
     if len(words) == 1:
-        return shape_of(words[0], Trust.MAIN) is Shape.ID or sum(map(str.isdigit, words[0])) > 4
+        return (
+            shape_of(words[0], Trust.MAIN) is Shape.ID or sum(map(str.isdigit, _DATE.sub("", words[0]))) > 4
+        )
     return any(not isinstance(entry, OutOfScope) for entry in islice(entries_in(cells[0], "", Trust.MAIN), 1))
 
 
@@ -193,12 +196,17 @@ def _is_remark(cells: list[str], width: int, columns: list[Column]) -> bool:
     return all(len(cell) < 500 and (not cell or _RULE.fullmatch(cell)) for cell in cells)
 
 
-def _row_entries(cells: list[str], columns: list[Column], where: str) -> Iterable[Entry]:
-    found = read_row(
-        ((column, cells[column.index]) for column in columns if column.index < len(cells)), where
-    )
+def _row_entries(cells: list[str], columns: list[Column], header: list[str], where: str) -> Iterable[Entry]:
+    chosen = ((column, cells[column.index]) for column in columns if column.index < len(cells))
+    found = read_row(chosen, where)
     if not isinstance(found, OutOfScope | Unreadable):
         return found
+    text = shown(" | ".join(cell for cell in cells if cell.strip()))
+    if 0 < len(header) < len(cells) and Shape.ID in map(shape_of, cells):
+        message = (
+            "The row has more cells than the header, so its id is in the wrong column. Check its quotes."
+        )
+        return (Unreadable(text, where, message),)
     if isinstance(found, OutOfScope) and shape_of(found.text) is not Shape.FOREIGN:
-        found = OutOfScope(shown(" | ".join(cell for cell in cells if cell.strip())), where)
+        return (OutOfScope(text, where),)
     return (found,)

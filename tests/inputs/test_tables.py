@@ -19,6 +19,7 @@ OTHER = "2402.99999"
         f"\n\n  {A}  \n\n\t{B}\n\x1a",
         f'# one, "two\n{A}  # see {OTHER}\n# {OTHER}\n#{OTHER}\n// three\n{B}\n',
         f"My reading list, spring 2024\n=====\n\n{A}\n{B}\n",
+        f"2024-01-15\nid\n{A}\n{B}\n",
         f"abstract\n{A}\n{B}\n",
         f"Papers\narXiv ID\n{A}\narXiv ID\n{B}\n",
         f"```text\n{A}\n{B}\n```",
@@ -190,3 +191,7 @@ def test_a_quote_that_never_closes_swallows_nothing():
 
 def test_a_quoted_cell_after_a_stray_quote():
     assert read(f'id,title\n{A},"open\n{B},b\n{C},"two\n{OTHER}"\n') == [A, B, C]
+
+
+def test_an_id_that_an_unquoted_comma_pushed_aside_is_a_failure():
+    assert read(f"title,arxiv\nOne, two and three,{A}\nb,{B}\nc,{C}\n") == [BAD, B, C]
