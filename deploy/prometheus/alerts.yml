@@ -40,7 +40,7 @@ groups:
         expr: mirror_spider_last_run_faults > 0
         labels: {severity: warning}
         annotations:
-          summary: "The audit of {{ $labels.mirror }} reports {{ $value }} faults."
+          summary: "The audit of {{ $labels.mirror }} left {{ $value }} faults."
 
       - alert: PithMirrorCannotKeepUp
         expr: >-
