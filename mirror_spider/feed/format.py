@@ -171,7 +171,7 @@ def read_pack(pack: PackRef, packed: bytes | None) -> list[tuple[Entry, bytes]]:
 
 def _unpack(packed: bytes) -> Iterator[tuple[Entry, bytes]]:
     decompressor = zstandard.ZstdDecompressor(max_window_size=_LARGEST_WINDOW)
-    stream = io.BufferedReader(decompressor.stream_reader(packed, read_across_frames=True))  # type: ignore[type-var]
+    stream = io.BufferedReader(decompressor.stream_reader(packed, read_across_frames=True))
     total = count = 0
     while header := stream.readline(4 * ENTRY_OVERHEAD):
         entry = decode(Entry, header)

@@ -53,6 +53,10 @@ class FeedWriter:
         self._spooled_bytes = 0
         self._spooled: Counter[Kind] = Counter()
 
+    def refuse_newer_format(self) -> None:
+        with suppress(FeedError):
+            read_own_head(self._store)
+
     def open(self, should_stop: Callable[[], bool], *, thorough: bool) -> bool:
         """Bring the ledger into line with the stored head. False if stopped early; the next run goes on."""
         try:
@@ -163,7 +167,10 @@ class FeedWriter:
             yield
             old = self._head
             stored = set() if rewrite or not self._head_is_stored else set(_side_files(old))
-            changes = {"serial": self._serial, "withdrawals": self._announce(withdrawals, stored)}
+            changes: dict[str, object] = {
+                "serial": self._serial,
+                "withdrawals": self._announce(withdrawals, stored),
+            }
             if self._packs_changed or rewrite:
                 changes |= self._list_packs(stored)
             if renew or self._serial > old.serial:

@@ -32,15 +32,22 @@ class Holdings:
         if holding.kind == Kind.BUNDLE:
             paper, version = (holding.arxiv.paper, holding.arxiv.version) if holding.arxiv else (None, None)
             self._db.execute(
-                """INSERT INTO records VALUES (?, ?, ?, ?, ?, '{}', ?, ?)
+                """INSERT INTO records VALUES (?, ?, ?, ?, ?, '{}', ?, ?, NULL)
                    ON CONFLICT DO UPDATE SET hints = excluded.hints""",
                 (holding.name, paper, version, holding.category, "\n".join(holding.hints), now, checked_at),
             )
 
-    def mark_checked(self, number: str, now: float, validators: Validators | None = None) -> None:
+    def mark_checked(
+        self, number: str, now: float, source: str, validators: Validators | None = None
+    ) -> None:
         self._db.execute(
-            "UPDATE records SET checked_at = ?, validators = coalesce(?, validators) WHERE number = ?",
-            (now, None if validators is None else json.dumps(validators, separators=(",", ":")), number),
+            "UPDATE records SET checked_at = ?, source = ?, validators = coalesce(?, validators) WHERE number = ?",
+            (
+                now,
+                source,
+                None if validators is None else json.dumps(validators, separators=(",", ":")),
+                number,
+            ),
         )
 
     def forget(self, kind: Kind, name: str) -> None:
@@ -81,8 +88,8 @@ class Holdings:
         if not numbers:
             return None
         number = numbers[0]
-        paper, version, hints, validators, added_at, checked_at, superseded = self._db.execute(
-            """SELECT paper, paper_version, hints, validators, added_at, checked_at, EXISTS (
+        paper, version, hints, validators, added_at, checked_at, source, superseded = self._db.execute(
+            """SELECT paper, paper_version, hints, validators, added_at, checked_at, source, EXISTS (
                    SELECT 1 FROM records AS later WHERE later.paper = r.paper AND later.paper_version > r.paper_version
                ) FROM records AS r WHERE number = ?""",
             (number,),
@@ -97,6 +104,7 @@ class Holdings:
             json.loads(validators),
             added_at,
             checked_at,
+            source,
             {Kind(kind): Known(*known) for kind, *known in rows},
             not superseded,
         )
@@ -126,9 +134,9 @@ class Holdings:
         ).fetchone()
         return str(row[0]) if row[0] else None
 
-    def everything(self) -> Iterator[tuple[str, str, bytes, int]]:
-        """Each document's name, kind, digest, and whether the feed has it."""
-        return self._db.execute("SELECT name, kind, digest, in_feed FROM documents")
+    def everything(self) -> Iterator[tuple[str, str, bytes, float, int]]:
+        """Each document's name, kind, digest, date, and whether the feed has it."""
+        return self._db.execute("SELECT name, kind, digest, stamp, in_feed FROM documents")
 
     def unpublished(self, kind: Kind, after: str, count: int) -> list[tuple[str, bytes, int, str | None]]:
         """Name, digest, size and arXiv id of the documents that are owed to the feed."""

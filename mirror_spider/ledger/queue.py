@@ -80,6 +80,9 @@ class Queue:
             ),
         )
 
+    def postpone(self, target: str, at: float) -> None:
+        self._db.execute("UPDATE jobs SET at = ?, attempts = attempts + 1 WHERE target = ?", (at, target))
+
     def requeue(self, state: JobState, reason: str | None = None) -> None:
         self._db.execute(
             "UPDATE jobs SET state = 'queued' WHERE state = ? AND coalesce(reason = ?, 1)", (state, reason)

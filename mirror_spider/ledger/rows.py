@@ -74,6 +74,7 @@ class HeldRecord:
     validators: Validators
     added_at: float
     checked_at: float
+    source: str | None
     known: dict[Kind, Known]
     is_latest_version: bool
 
@@ -103,5 +104,5 @@ class HostHealth:
     last_answer: float = 0.0
     last_fault: str = ""
     asked_to_wait: bool = False
-    #: Whether it was reached without the operator's leave, and so is known to be a public address.
+    #: Whether its address was a public one, so that the status page may name it.
     public: bool = False

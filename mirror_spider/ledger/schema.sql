@@ -24,7 +24,8 @@ CREATE TABLE records (
     hints TEXT NOT NULL,
     validators TEXT NOT NULL DEFAULT '{}',
     added_at REAL NOT NULL,
-    checked_at REAL NOT NULL
+    checked_at REAL NOT NULL,
+    source TEXT  -- the named source that last answered for it
 );
 CREATE INDEX records_by_paper ON records (paper, paper_version);
 CREATE INDEX records_by_check ON records (checked_at, number);

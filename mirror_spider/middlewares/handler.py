@@ -7,6 +7,8 @@ import socket
 import ssl
 import urllib.request
 import zlib
+from contextvars import ContextVar
+from functools import partial
 from typing import BinaryIO
 
 import aiohttp
@@ -17,6 +19,7 @@ from scrapy.http import Response
 from yarl import URL
 
 from mirror_spider import __version__
+from mirror_spider.ledger.rows import HostHealth
 from mirror_spider.limits import KIB, LIMITS
 from mirror_spider.middlewares.addresses import is_public
 from mirror_spider.middlewares.fetch import Fetch, FetchError, Stopping, terms
@@ -32,11 +35,14 @@ _ERROR_PAGE_BYTES = 64 * KIB
 _INFLATE_STEP = 1024 * KIB
 _HEADERS_KEPT = ("ETag", "Last-Modified", "Location", "Retry-After", "Content-Type", "Date")
 
+_connecting_to: ContextVar[HostHealth] = ContextVar("connecting_to")
 
-def _public_socket(address: AddrInfoType) -> socket.socket:
+
+def _open_socket(named: bool, address: AddrInfoType) -> socket.socket:
     """Judges the very address that is about to be connected to, so no DNS answer or odd spelling gets round it."""
     family, kind, protocol, _, (ip, *_) = address
-    if not is_public(str(ip)):
+    public = _connecting_to.get().public = is_public(str(ip))
+    if not (public or named):
         raise OSError(f"{ip} {_PRIVATE}")
     return socket.socket(family, kind, protocol)
 
@@ -76,6 +82,7 @@ class GuardedHandler(NetworkComponent):
         headers = {name.decode(): values[0].decode("latin-1") for name, values in request.headers.items()}
         if credentials := self.network.access.credentials.get(origin):
             headers["Authorization"] = "Basic " + base64.b64encode(":".join(credentials).encode()).decode()
+        _connecting_to.set(self.network.host(origin).health)
         async with self._session(named).get(
             url,
             headers=headers,
@@ -84,8 +91,6 @@ class GuardedHandler(NetworkComponent):
             ssl=self._tls_context() if url.scheme == "https" else True,
             proxy=self._proxy(origin) if named else None,
         ) as reply:
-            if not named:
-                self.network.host(origin).health.public = True
             body = io.BytesIO()
             if reply.status != 200:
                 await _discard(reply)
@@ -105,7 +110,7 @@ class GuardedHandler(NetworkComponent):
         # Two pools, so that a connection to a named private host is never reused for anything else.
         if named not in self._sessions:
             self._sessions[named] = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, socket_factory=None if named else _public_socket),
+                connector=aiohttp.TCPConnector(limit=0, socket_factory=partial(_open_socket, named)),
                 headers={"User-Agent": self._user_agent, "Accept-Encoding": "gzip"},
                 cookie_jar=aiohttp.DummyCookieJar(),
                 auto_decompress=False,

@@ -27,7 +27,7 @@ from mirror_spider.pith import (
 from mirror_spider.pith.documents import bundle_sha256_of, state_of
 from mirror_spider.pith.verification import claims_of
 from mirror_spider.store.base import ABSENT, Store, Stored, Write
-from mirror_spider.store.layout import Role, history_key, key_for
+from mirror_spider.store.layout import Role, history_key, history_prefix, key_for
 
 _RACES_LOST_AT_MOST = 8
 
@@ -191,7 +191,7 @@ class Publisher:
 
         results, copies, unsure = {}, [], []
         for key, plan in plans.items():
-            holding = plan.winner and describe(plan.winner, versions[key], with_body=plan.write)
+            holding = describe(plan.winner, versions[key], with_body=plan.write) if plan.winner else None
             results[key] = Published(plan.action, holding, plan.displaced)
             if plan.winner and plan.write:
                 copies += copies_of(plan.winner, self.descriptor.layout)
@@ -209,14 +209,21 @@ class Publisher:
             )
         if stored.body == offered.raw:
             return _Plan(Action.SAME, offered)
+        known = self._in_force(offer.known)
+        altered = known is not None and known.digest != hashlib.sha256(stored.body).digest()
         try:
             held = verify_held(stored.body, self.keys, offered.kind, offered.name)
         except Rejected as rejection:
-            altered = offer.known and offer.known.digest != hashlib.sha256(stored.body).digest()
             if rejection.reason == Reason.UNTRUSTED_KEY and not altered:
                 return self._plan_over_untrusted(offered, stored.body)
             return self._plan_mending(offer, stored.body)
+        if known and altered and held.stamp.timestamp() <= known.stamp:
+            return self._plan_mending(offer, stored.body)  # valid, but put there by someone else
         return self._plan_between(offered, held)
+
+    def _in_force(self, known: Known | None) -> Known | None:
+        """A date under a revoked key holds nothing back."""
+        return None if known and is_revoked(self.keys, known.key_id) else known
 
     def _plan_between(self, offered: Document, held: Document) -> _Plan:
         freshness = compare(offered, held)
@@ -239,14 +246,21 @@ class Publisher:
         return _Plan(Action.UPDATED, offered, write=True, history=history)
 
     def _plan_mending(self, offer: Offer, damaged: bytes | None) -> _Plan:
-        """The deciding copy is lost or damaged. The second copy and the ledger still say how new it was."""
-        offered, known = offer.document, offer.known
-        plan = _Plan(Action.UPDATED, offered)
+        """The deciding copy is lost or damaged. The ledger, the second copy and the history say how new it was."""
+        offered, known = offer.document, self._in_force(offer.known)
+        plan, floor = _Plan(Action.UPDATED, offered), known.stamp if known else float("-inf")
         if offered.kind == Kind.BUNDLE:
             spare = self.store.get(key_for(Role.BUNDLE_COPY, offered.name))
             if held := held_or_none(spare, self.keys, offered.kind, offered.name):
                 plan = self._plan_between(offered, held)
+            floor = max([floor, *(replaced.stamp.timestamp() for replaced in self.history(offered.name))])
         assert plan.winner
-        if known and plan.winner.stamp.timestamp() < known.stamp and not is_revoked(self.keys, known.key_id):
+        if plan.winner.stamp.timestamp() < floor:
             return _Plan(Action.STALE)
         return _Plan(Action.UPDATED, plan.winner, write=True, history=plan.history, displaced=damaged)
+
+    def history(self, number: str) -> list[Document]:
+        """The valid bundles that were replaced, oldest first."""
+        stored = self.store.get_many([item.key for item in self.store.scan(history_prefix(number))])
+        documents = (held_or_none(found, self.keys, Kind.BUNDLE, number) for found in stored)
+        return sorted(filter(None, documents), key=lambda document: document.stamp)

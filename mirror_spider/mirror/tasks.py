@@ -93,8 +93,8 @@ class JobResult:
     cause: Problem | None = None
     number: str | None = None
     holdings: list[Holding] = field(default_factory=list)
-    #: Whether a named source answered for the bundle, which alone counts as a refresh.
-    checked: bool = False
+    #: The named source that answered for the bundle. Only that counts as a refresh.
+    checked_with: str | None = None
     validators: Validators = field(default_factory=dict)
     #: Papers one citation away, and the number of a later version.
     neighbours: list[str] = field(default_factory=list)

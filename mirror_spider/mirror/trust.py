@@ -1,10 +1,13 @@
 """Reading the operator's trust files."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from mirror_spider.errors import UsageError
 from mirror_spider.pith import BadKey, Keyring, Rejected, parse_json
+from mirror_spider.text import timestamp
 
 
 def load_keys(files: Iterable[str]) -> Keyring:
@@ -37,3 +40,21 @@ def load_keys(files: Iterable[str]) -> Keyring:
 def is_revoked(keys: Keyring, key_id: str | None) -> bool:
     key = keys.get(key_id or "")
     return key is not None and key.revoked
+
+
+def describe_keys(keys: Keyring) -> list[dict[str, Any]]:
+    now = datetime.now(UTC)
+    return [
+        {
+            "key_id": key.key_id,
+            "fingerprint": key.fingerprint,
+            "status": "revoked"
+            if key.revoked
+            else "retired"
+            if key.not_after and key.not_after < now
+            else "trusted",
+            "not_after": key.not_after and timestamp(key.not_after.timestamp()),
+            "built_in": Keyring.builtin().get(key.key_id) is not None,
+        }
+        for key in keys
+    ]

@@ -34,6 +34,8 @@ class LocalWithdrawal(Withdrawal):
     paper: Annotated[str, AfterValidator(lambda text: parse_arxiv(text).paper)] | None = None
     #: The id of the upstream that it was taken from.
     via: str | None = None
+    #: False until everything is gone from the store. The next run finishes what a killed one began.
+    complete: bool = False
 
 
 class Withdrawals(BaseModel):

@@ -6,4 +6,4 @@ class BackfillSpider(MirrorSpider):
     """Loads a long list."""
 
     name = "backfill"
-    custom_settings = PROFILE  # type: ignore[assignment]
+    custom_settings = PROFILE

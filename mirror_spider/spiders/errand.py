@@ -172,13 +172,17 @@ class Errand:
             else:
                 if got:
                     self._directory.worked(site, pattern)
-                    self._result.checked |= site.named
+                    self._note_answer(site)
                     return got
         if failed:
             self._fault(site, Kind.BUNDLE, *failed)
         else:
-            self._result.checked |= site.named
+            self._note_answer(site)
         return None
+
+    def _note_answer(self, site: Site) -> None:
+        if site.named and self._result.checked_with is None:
+            self._result.checked_with = site.base
 
     async def _find_companion(self, kind: Kind, name: str) -> Document | None:
         """Records and citation records can be forged, so only named sources are asked for them."""
@@ -295,9 +299,8 @@ class Errand:
             result.cause = self._findings.problem(self._address(), "not_found", detail)
         result.outcome = self._change() or (Outcome.UNCHANGED if kept else Outcome.NOT_FOUND)
 
-        # A mirror's good copy excuses sources that are down. The record is still asked for again.
-        made_good = bool(bundle) and not result.checked
-        faults = faults or (self._faults[Kind.BUNDLE] if made_good else [])
+        # A mirror's good copy excuses sources that are down. What only they have is asked for again later.
+        made_good = bool(bundle) and not result.checked_with
         if faults:
             result.cause = faults[0].problem
             result.retry = (

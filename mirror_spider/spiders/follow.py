@@ -23,7 +23,7 @@ class FollowSpider(MirrorSpider):
     """Reads another mirror's packs, from a URL, a folder or a bucket."""
 
     name = "follow"
-    custom_settings = PROFILE  # type: ignore[assignment]
+    custom_settings = PROFILE
 
     @property
     def upstream(self) -> str:

@@ -6,4 +6,4 @@ class SyncSpider(MirrorSpider):
     """Fetches seeds and their neighbours, and refreshes what is due."""
 
     name = "sync"
-    custom_settings = PROFILE  # type: ignore[assignment]
+    custom_settings = PROFILE

@@ -1,0 +1,27 @@
+"""The note that says which run last wrote to a store, and whether it got to the end.
+
+A ledger that does not end with that same run may lack something that the store has.
+"""
+
+import json
+from dataclasses import asdict, dataclass
+
+from mirror_spider.store.base import Store
+from mirror_spider.store.layout import LAST_WRITER
+
+
+@dataclass(frozen=True)
+class LastWriter:
+    run: str = ""
+    finished: bool = False
+
+    def save(self, store: Store) -> None:
+        store.put(LAST_WRITER, json.dumps(asdict(self)).encode())
+
+
+def read_last_writer(store: Store) -> LastWriter:
+    try:
+        note = json.loads(store.read(LAST_WRITER) or b"")
+        return LastWriter(str(note["run"]), note["finished"] is True)
+    except (ValueError, TypeError, KeyError):
+        return LastWriter()

@@ -1,0 +1,58 @@
+"""Finding the documents in a file or folder. They are known by their content, not their names."""
+
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from mirror_spider.limits import LIMITS
+from mirror_spider.store.layout import DESCRIPTOR, Role, classify
+
+_CLUTTER = (".git", ".DS_Store", "Thumbs.db", "desktop.ini", "__MACOSX")
+
+
+@dataclass(frozen=True)
+class LocalFile:
+    path: Path
+    #: Its role and the name in its key, if it lies in a mirror.
+    place: tuple[Role, str] | None = None
+    #: Set for a folder that could not be listed.
+    error: OSError | None = None
+
+    def read(self) -> bytes:
+        if self.error:
+            raise self.error
+        with self.path.open("rb") as file:
+            return file.read(LIMITS.document_bytes + 1)
+
+
+def find_files(root: Path, roles: Collection[Role]) -> Iterator[LocalFile]:
+    """Every file under `root`, in order. Of what a mirror there has written, only the files with one of `roles`."""
+    if not root.is_dir():
+        yield LocalFile(root)
+        return
+    absolute = root.resolve()
+    mirror = next((folder for folder in absolute.parents if (folder / DESCRIPTOR).is_file()), None)
+    yield from _walk(root, f"{absolute.relative_to(mirror).as_posix()}/" if mirror else None, roles)
+
+
+def _walk(folder: Path, prefix: str | None, roles: Collection[Role]) -> Iterator[LocalFile]:
+    """`prefix` is the folder's key in the mirror that it belongs to."""
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError as error:
+        yield LocalFile(folder, error=error)
+        return
+    if ".well-known" in names and (folder / DESCRIPTOR).is_file():
+        prefix = ""
+    for name in names:
+        path = folder / name
+        if name in _CLUTTER or name.startswith("._"):
+            continue
+        if path.is_dir():
+            if not path.is_symlink():
+                yield from _walk(path, None if prefix is None else f"{prefix}{name}/", roles)
+        elif path.is_file():
+            place = None if prefix is None else classify(prefix + name)
+            if place is None or place[0] in roles:
+                yield LocalFile(path, place)

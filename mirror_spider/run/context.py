@@ -1,0 +1,67 @@
+"""What every command that works on a mirror starts with, and how its end is turned into a report."""
+
+import logging
+import sqlite3
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from mirror_spider.config import Config
+from mirror_spider.errors import MirrorError
+from mirror_spider.run.report import Report
+from mirror_spider.run.stop import Stop
+from mirror_spider.store.connect import normal_address
+
+log = logging.getLogger(__name__)
+
+
+class Progress:
+    """Hears how far a long piece of work has come. This one tells nobody."""
+
+    def update(self, activity: str, done: int, total: int | None, unit: str = "records") -> None:
+        pass
+
+
+@dataclass
+class Context:
+    config: Config
+    report: Report
+    stop: Stop
+    progress: Progress = field(default_factory=Progress)
+
+    @classmethod
+    def begin(cls, command: str, config: Config) -> "Context":
+        return cls(config, Report(command, normal_address(config.to), config.tolerate), Stop(config.max_time))
+
+    def note_stop(self) -> None:
+        self.report.signal = self.stop.signal
+        if self.stop.requested():
+            self.report.stopped_by = "signal" if self.stop.signal else "max_time"
+
+    def carry_out(self, command: Callable[["Context"], None]) -> Report:
+        """Whatever happens, there is a report."""
+        try:
+            command(self)
+        except Exception as error:
+            log.debug("The run ended with an exception.", exc_info=True)
+            self.report.error = explain(error)
+        if self.stop.signal:
+            self.note_stop()
+        return self.report
+
+
+def explain(error: Exception) -> MirrorError:
+    if isinstance(error, MirrorError):
+        return error
+    if isinstance(error, sqlite3.OperationalError):
+        advice = (
+            "Check that the state folder and TMPDIR can be written to and have space. The store is unharmed."
+        )
+        return MirrorError(f"The ledger cannot be used: {error}.", advice)
+    if isinstance(error, OSError) and error.strerror:
+        return MirrorError(
+            f"{error.filename or 'A file'}: {error.strerror}.", "Check its permissions and free space."
+        )
+    return MirrorError(
+        f"Internal error: {type(error).__name__}: {error}.",
+        "Run again with -v for a traceback, and report it.",
+    )

@@ -1,0 +1,215 @@
+"""Handing jobs to workers, and entering each outcome in the ledger."""
+
+import random
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from mirror_spider.ledger.database import scratch_database
+from mirror_spider.ledger.rows import Job, JobState, Origin, arxiv_target
+from mirror_spider.limits import LIMITS
+from mirror_spider.mirror.findings import Alarm
+from mirror_spider.mirror.tasks import FetchRecords, JobResult, Outcome, Retry
+from mirror_spider.run.executors import Crew, Executor
+from mirror_spider.run.pump import pump
+from mirror_spider.run.session import Run
+from mirror_spider.run.status import state_of
+from mirror_spider.run.worker import Delivery
+from mirror_spider.urls import is_http, origin_of
+
+#: Gives up to so many jobs.
+Supply = Callable[[int], list[Job]]
+
+_AT_ONCE_WHEN_PACED = 16
+_AT_ONCE = 128
+_BATCH = 80
+
+
+class Crawl:
+    def __init__(self, run: Run, crew: Crew, seeds: Iterable[str] = ()) -> None:
+        self._run = run
+        self._crew = crew
+        self._queue = run.ledger.queue
+        self._holdings = run.ledger.holdings
+        self._seeds = set(seeds)
+        self._named = set(crew.briefing.sources)
+        # Politeness needs no coordination as long as one process does all the paced fetching.
+        self._spread = crew.is_spread and not run.config.rate
+        self._started = self._finished = self._deferred_in_a_row = 0
+        self._queue_is_blocked = False
+        self._visited = scratch_database(
+            "CREATE TABLE visited (target TEXT PRIMARY KEY, depth) WITHOUT ROWID"
+        )
+        #: Records that are due but not in the queue, for the progress display.
+        self.expected = 0
+
+    @property
+    def can_go_on(self) -> bool:
+        return (
+            not self._run.stop.requested()
+            and self._run.report.stopped_by is None
+            and not self._queue_is_blocked
+        )
+
+    def drain_queue(self) -> None:
+        if not self._queue_is_blocked:
+            self._queue_is_blocked = not self.drain(self._queue.take_queued)
+
+    def drain_waiting(self, state: JobState, before: float) -> None:
+        self.drain(lambda count: self._queue.take_waiting(state, before, count))
+        self.drain_queue()
+
+    def drain(self, supply: Supply, *, conditional: bool = True) -> bool:
+        """Work through a supply of jobs. False if that was given up because no source could be asked."""
+        run, batch = self._run, _BATCH if self._spread else 1
+        self._deferred_in_a_row = 0
+        executor: Executor | None = None
+
+        def start() -> Executor:
+            nonlocal executor
+            executor = self._crew.pool if self._spread else self._crew.local
+            return executor
+
+        def width() -> int:
+            if self._spread:
+                return 2 * executor.processes if executor else 1
+            return _AT_ONCE_WHEN_PACED if run.config.rate else _AT_ONCE
+
+        def tasks(room: int) -> list[FetchRecords]:
+            jobs = [self._prepare(job, conditional) for job in self._take(supply, room * batch)]
+            return [FetchRecords(jobs[start : start + batch]) for start in range(0, len(jobs), batch)]
+
+        run.accounted_for &= pump(start, width, tasks, self._receive, run.stop)
+        if self._deferred_in_a_row < LIMITS.deferrals_before_halt:
+            return True
+        failure = "The sources could not be asked, so the rest of the work stays queued."
+        if failure not in run.report.failures:
+            run.report.failures.append(failure)
+        return False
+
+    def conclude(self) -> None:
+        """Raise the alarm for named sources that refuse us."""
+        report, hosts = self._run.report, self._run.ledger.hosts()
+        for origin in {
+            origin_of(source) for source in self._named if is_http(source)
+        } & report.figures.keys():
+            figures, health = report.figures[origin], hosts.get(origin)
+            if health and health.refusals and (state_of(health) == "refusing" or not figures["answers"]):
+                message = (
+                    f"{origin} refuses us ({health.last_fault}). Ask its operator; a lower --rate and a --contact"
+                    " may help. The work stays queued, and each run asks once whether it has relented."
+                )
+                report.alarm(Alarm(origin, "refused", message))
+
+    def _take(self, supply: Supply, count: int) -> list[Job]:
+        limit = self._run.config.limit
+        if self._deferred_in_a_row >= LIMITS.deferrals_before_halt:
+            return []
+        if limit is not None and self._started >= limit:
+            self._run.report.stopped_by = "limit"
+            return []
+        with self._run.ledger.transaction():
+            jobs = supply(count if limit is None else min(count, limit - self._started))
+        self._started += len(jobs)
+        return jobs
+
+    def _prepare(self, job: Job, conditional: bool) -> Job:
+        if job.source:
+            self._named.add(job.source)
+        held = self._holdings.record(job.target)
+        if held is None:
+            return job
+        return replace(job, held=held if conditional else replace(held, validators={}))
+
+    def _receive(self, deliveries: list[tuple[FetchRecords, Delivery]]) -> None:
+        run = self._run
+        with run.ledger.transaction():
+            for _, delivery in deliveries:
+                run.books.absorb(delivery.findings)
+                for result in delivery.result:
+                    self._settle(result)
+        waiting = run.ledger.tally("jobs").get(JobState.QUEUED, 0)
+        run.context.progress.update("Fetching", self._finished, max(self._started + waiting, self.expected))
+        run.tick()
+
+    def _settle(self, result: JobResult) -> None:
+        run, job, outcome = self._run, result.job, result.outcome
+        self._finished += 1
+        name = result.number or job.target
+        contested = self._spread and run.report.outcome_of(name) is not None
+        for holding in result.holdings:
+            run.books.record(holding, contested=contested)
+        if result.number and result.checked_with and result.retry != Retry.NEXT_RUN:
+            self._holdings.mark_checked(result.number, time.time(), result.checked_with, result.validators)
+        if outcome is None:
+            return
+        if job.origin == Origin.FEED and outcome == Outcome.NOT_FOUND:
+            outcome = Outcome.FAILED  # the upstream's feed says that it exists
+        run.report.count(name, outcome, clears_failure=job.origin == Origin.FEED)
+        self._deferred_in_a_row = (
+            self._deferred_in_a_row + 1 if outcome == Outcome.FAILED and result.retry == Retry.NEXT_RUN else 0
+        )
+        self._reschedule(result, outcome)
+        self._follow_leads(result)
+        if job.target in self._seeds:
+            self._answer_for_seed(result)
+
+    def _reschedule(self, result: JobResult, outcome: Outcome) -> None:
+        job, now = result.job, time.time()
+        cause = (result.cause.reason, result.cause.detail) if result.cause else ("", "")
+        if result.retry == Retry.NEXT_RUN:
+            return  # it stays taken until the run ends, and so keeps its place
+        if job.origin == Origin.FEED:
+            if outcome == Outcome.FAILED:
+                self._queue.postpone(job.target, now)
+            else:
+                self._queue.finish(job.target)
+        elif result.retry == Retry.LATER:
+            wait = min(LIMITS.first_retry * 2 ** min(job.attempts, 20), LIMITS.longest_retry)
+            self._queue.park(job, JobState.FAILED, now + wait * random.uniform(0.8, 1.2), *cause)
+        elif outcome == Outcome.OUT_OF_SCOPE:
+            self._queue.park(job, JobState.OUT_OF_SCOPE, now, "out_of_scope", "outside --category or --since")
+        elif outcome == Outcome.NOT_FOUND and job.origin in (Origin.LIST, Origin.WALK) and not job.held:
+            self._queue.park(job, JobState.MISSING, now, *cause)
+        else:
+            self._queue.finish(job.target)
+
+    def _follow_leads(self, result: JobResult) -> None:
+        job = result.job
+        if result.later_version:
+            self._queue.add([Job(arxiv_target(result.later_version), Origin.LINK)])
+        if not job.depth and job.origin != Origin.LINK:
+            return
+        papers = [arxiv_target(holding.arxiv.paper) for holding in result.holdings if holding.arxiv]
+        if job.held and job.held.arxiv:
+            papers.append(arxiv_target(job.held.arxiv.paper))
+        self._visited.executemany(
+            "INSERT INTO visited VALUES (?, ?) ON CONFLICT DO UPDATE SET depth = max(depth, excluded.depth)",
+            ((target, job.depth) for target in {job.target, *papers}),
+        )
+        leads = (
+            Job(arxiv_target(paper), Origin.LINK, job.depth - 1, job.source) for paper in result.neighbours
+        )
+        self._queue.add([lead for lead in leads if self._is_worth_following(lead)])
+
+    def _is_worth_following(self, lead: Job) -> bool:
+        query = "SELECT 1 FROM visited WHERE target = ? AND depth >= ?"
+        if self._visited.execute(query, (lead.target, lead.depth)).fetchone():
+            return False
+        # A held paper is fetched only to look beyond it. Its own refresh comes when it is due.
+        return lead.depth > 0 or not self._holdings.numbers(lead.target)
+
+    def _answer_for_seed(self, result: JobResult) -> None:
+        report, target = self._run.report, result.job.target
+        if result.outcome == Outcome.NOT_FOUND:
+            report.failures.append(f"No source has {target}. Check the identifier and --source.")
+        elif result.outcome == Outcome.FAILED:
+            report.failures.append(
+                f"{target} failed: {result.cause.detail if result.cause else 'no cause given'}."
+            )
+        elif result.outcome == Outcome.OUT_OF_SCOPE:
+            report.note(f"{target} is outside this mirror's --category or --since, and was not stored.")
+        elif result.outcome == Outcome.WITHDRAWN:
+            report.note(f"{target} is withdrawn from this mirror. `restore` lets it back in.")
+        elif result.cause and result.cause.reason == "not_found":
+            report.note(f"No source has a bundle for {target}; only its other documents were found.")

@@ -1,0 +1,64 @@
+"""`--dry-run` for crawls: what would be fetched, and what that would cost. Nothing is written."""
+
+import time
+
+from mirror_spider.ledger.database import Ledger
+from mirror_spider.ledger.rows import JobState, arxiv_in
+from mirror_spider.mirror.descriptor import Descriptor
+from mirror_spider.mirror.local_files import find_files
+from mirror_spider.pith import Kind
+from mirror_spider.run.context import Context
+from mirror_spider.run.intake import Intake
+from mirror_spider.run.local_seeds import DOCUMENT_ROLES
+from mirror_spider.run.reading import previewing
+from mirror_spider.run.seeds import Seeds, target_of
+from mirror_spider.run.status import refresh_requests
+
+#: The sizes of one real document of each kind, used until the mirror has averages of its own.
+_SAMPLE_BYTES = {Kind.BUNDLE: 13_361, Kind.RECORD: 7_150, Kind.CITATION_RECORD: 67_963}
+#: Shares of a bundle's size that its state has, and of a document's size that it takes up in a pack.
+_STATE_SHARE = 0.35
+_PACKED_SHARE = 0.2
+
+
+def estimate_crawl(context: Context, seeds: Seeds, intake: Intake | None, *, refresh: bool) -> None:
+    config, report = context.config, context.report
+    with previewing(config) as (publisher, ledger):
+        scope = publisher.descriptor.scope
+        targets = {target_of(seed, ledger) for seed in seeds.named}
+        new = sum(not ledger.holdings.numbers(target) for target in targets)
+        fetched, lookups, known_misses = len(targets), sum(bool(arxiv_in(target)) for target in targets), 0
+        if intake:
+            intake.lengthen_short_numbers(ledger)
+            for job in intake.new_jobs(ledger, publisher.withdrawals):
+                standing = ledger.queue.standing(job.target)
+                if standing and standing[0] in (JobState.MISSING, JobState.OUT_OF_SCOPE):
+                    known_misses += 1
+                elif job.target not in targets:
+                    new, fetched, lookups = new + 1, fetched + 1, lookups + bool(arxiv_in(job.target))
+        due = ledger.holdings.count_due(time.time() - config.refresh_after) if refresh else 0
+        requests = (
+            0 if config.offline else fetched * len(scope.kinds) + lookups + due * refresh_requests(scope)
+        )
+        report.details["dry_run"] = {
+            "new": new,
+            "held": report.already_held,
+            "known_misses": known_misses,
+            "due": due,
+            "files": sum(1 for path in seeds.paths for _ in find_files(path, DOCUMENT_ROLES)),
+            "requests": requests,
+            "seconds": requests / config.rate if config.rate else None,
+            "bytes": round(new * _bytes_per_record(publisher.descriptor, ledger)),
+        }
+    if config.depth or config.new or (intake and intake.months):
+        report.note("Papers found through --depth, --new or a whole month cannot be counted beforehand.")
+
+
+def _bytes_per_record(descriptor: Descriptor, ledger: Ledger) -> float:
+    counts, totals = ledger.tally("documents"), ledger.tally("bytes")
+    sizes = {
+        kind: totals[kind] / counts[kind] if kind in counts else _SAMPLE_BYTES[kind]
+        for kind in descriptor.scope.kinds
+    }
+    copies = sizes[Kind.BUNDLE] * (1 + _STATE_SHARE) if descriptor.layout == "full" else 0
+    return sum(sizes.values()) * (1 + _PACKED_SHARE) + copies

@@ -1,0 +1,150 @@
+"""What a run did, and the exit code that follows from it."""
+
+import logging
+import time
+from collections import Counter, defaultdict
+from typing import Any
+
+from mirror_spider.errors import Exit, MirrorError
+from mirror_spider.ledger.database import scratch_database
+from mirror_spider.limits import LIMITS
+from mirror_spider.mirror.findings import Alarm, Findings, Problem
+from mirror_spider.mirror.tasks import Outcome
+from mirror_spider.text import counted, printable, timestamp
+
+log = logging.getLogger(__name__)
+
+COUNTED = (Outcome.STORED, Outcome.UPDATED, Outcome.UNCHANGED, Outcome.NOT_FOUND, Outcome.FAILED)
+FIGURES = ("requests", "bytes", "good_copies", "stale_copies", "bad_copies", "errors", "refusals")
+
+_RANK = {outcome: rank for rank, outcome in enumerate(Outcome)}
+
+
+class Report:
+    def __init__(self, command: str, store: str, tolerate: float = 0) -> None:
+        self.command = command
+        self.store = store
+        self.started = time.time()
+        self.counts: Counter[Outcome] = Counter()
+        #: Entries of a list that were held already.
+        self.already_held = 0
+        self.problems: list[Problem] = []
+        self.problem_count = 0
+        self.alarms: dict[tuple[str, str], Alarm] = {}
+        self.figures: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        #: Causes of exit 1 that no tolerance excuses.
+        self.failures: list[str] = []
+        self.notes: list[str] = []
+        #: The command's own part of the JSON output.
+        self.details: dict[str, Any] = {}
+        #: The state of the mirror afterwards, as `status` gives it.
+        self.status: dict[str, Any] | None = None
+        self.stopped_by: str | None = None
+        self.signal: int | None = None
+        self.error: MirrorError | None = None
+        self._tolerate = tolerate
+        self._outcomes = scratch_database(
+            "CREATE TABLE outcomes (name TEXT PRIMARY KEY, outcome TEXT) WITHOUT ROWID"
+        )
+
+    def outcome_of(self, name: str) -> Outcome | None:
+        row = self._outcomes.execute("SELECT outcome FROM outcomes WHERE name = ?", (name,)).fetchone()
+        return Outcome(row[0]) if row else None
+
+    def count(self, name: str, outcome: Outcome, *, clears_failure: bool = False) -> None:
+        """Each record is counted once, however many ways it is reached, under the weightiest of its outcomes."""
+        earlier = self.outcome_of(name)
+        if (
+            earlier
+            and _RANK[earlier] >= _RANK[outcome]
+            and not (clears_failure and earlier == Outcome.FAILED)
+        ):
+            return
+        if earlier:
+            self.counts[earlier] -= 1
+        self.counts[outcome] += 1
+        self._outcomes.execute("REPLACE INTO outcomes VALUES (?, ?)", (name, outcome))
+
+    def problem(self, problem: Problem) -> None:
+        self.problem_count += 1
+        log.info("%s: %s", problem.url, problem.detail, extra={"url": problem.url, "reason": problem.reason})
+        if len(self.problems) < LIMITS.reported_problems:
+            self.problems.append(Problem(problem.url, problem.reason, problem.detail))
+
+    def alarm(self, alarm: Alarm) -> None:
+        self.alarms.setdefault((alarm.source, alarm.reason), alarm)
+
+    def absorb(self, findings: Findings) -> None:
+        for problem in findings.problems:
+            self.problem(problem)
+        for alarm in findings.alarms:
+            self.alarm(alarm)
+        for source, figures in findings.figures.items():
+            self.figures[source].update(figures)
+
+    def note(self, message: str) -> None:
+        self.notes.append(printable(message))
+        log.warning("%s", message)
+
+    @property
+    def requests(self) -> int:
+        return sum(figures["requests"] for figures in self.figures.values())
+
+    @property
+    def causes_of_failure(self) -> list[str]:
+        failed, total = self.counts[Outcome.FAILED], self.counts.total() + self.already_held
+        if 100 * failed <= self._tolerate * total:
+            return self.failures
+        return [
+            *self.failures,
+            f"{failed:,} of {counted(total, 'record')} failed (--tolerate is {self._tolerate:g}%).",
+        ]
+
+    @property
+    def exit_code(self) -> int:
+        if self.error:
+            return self.error.exit_code
+        if self.signal:
+            return 128 + self.signal
+        if self.alarms:
+            return Exit.NEEDS_PERSON
+        return Exit.FAILURES if self.causes_of_failure else Exit.GOOD
+
+    def summary(self) -> dict[str, Any]:
+        """The part that the ledger keeps."""
+        return {
+            "command": self.command,
+            "store": self.store,
+            "started": timestamp(self.started),
+            "seconds": round(time.time() - self.started, 2),
+            "exit_code": int(self.exit_code),
+            "stopped_by": self.stopped_by,
+            "counts": {str(outcome): self.counts[outcome] for outcome in COUNTED},
+            "skipped": {
+                "held": self.already_held,
+                "out_of_scope": self.counts[Outcome.OUT_OF_SCOPE],
+                "withdrawn": self.counts[Outcome.WITHDRAWN],
+            },
+            "requests": self.requests,
+            "failures": [printable(cause) for cause in self.causes_of_failure[:20]],
+            "alarms": [
+                {"source": alarm.source, "reason": alarm.reason, "message": printable(alarm.message)}
+                for alarm in self.alarms.values()
+            ][:20],
+            "notes": self.notes[:20],
+            "error": self.error and printable(str(self.error)),
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            **self.summary(),
+            "problem_count": self.problem_count,
+            "problems": [
+                {"url": item.url, "reason": item.reason, "detail": item.detail} for item in self.problems
+            ],
+            "sources": {
+                source: {name: figures[name] for name in FIGURES} for source, figures in self.figures.items()
+            },
+            **({"held": self.status["held"], "queued": self.status["queued"]} if self.status else {}),
+            **self.details,
+        }

@@ -1,0 +1,102 @@
+"""The state of a mirror, from running totals and indexes, so that it costs the same at any size."""
+
+import time
+from typing import Any
+
+from mirror_spider.config import Config
+from mirror_spider.ledger.database import Ledger
+from mirror_spider.ledger.rows import HostHealth, JobState
+from mirror_spider.limits import LIMITS
+from mirror_spider.mirror.descriptor import Descriptor, Scope
+from mirror_spider.pith import Kind
+from mirror_spider.text import timestamp
+
+_FAILING_SHOWN = 10
+_RUNS_SHOWN = 5
+
+
+def refresh_requests(scope: Scope) -> int:
+    """One for each document, and one to the resolver for a later version."""
+    return len(scope.kinds) + 1
+
+
+def state_of(health: HostHealth) -> str:
+    if health.refusals >= LIMITS.refusals_before_stop:
+        return "refusing"
+    if health.paused_until > time.time():
+        return "paused"
+    return "failing" if health.failures or health.refusals or not health.last_answer else "ok"
+
+
+def describe_mirror(descriptor: Descriptor, ledger: Ledger, config: Config) -> dict[str, Any]:
+    documents, jobs = ledger.tally("documents"), ledger.tally("jobs")
+    held = documents.get(Kind.BUNDLE, 0)
+    last_good = ledger.get("last_good_run")
+    return {
+        "mirror_id": descriptor.mirror_id,
+        "layout": descriptor.layout,
+        "scope": descriptor.scope.model_dump(mode="json"),
+        "held": held,
+        "documents": {str(kind): documents.get(kind, 0) for kind in Kind},
+        "bytes": sum(ledger.tally("bytes").values()),
+        "queued": jobs.get(JobState.QUEUED, 0) + jobs.get(JobState.ACTIVE, 0),
+        "failing": jobs.get(JobState.FAILED, 0) + jobs.get(JobState.PENDING, 0),
+        "missing": jobs.get(JobState.MISSING, 0),
+        "out_of_scope": jobs.get(JobState.OUT_OF_SCOPE, 0),
+        "refresh": _refresh(descriptor, ledger, config, held),
+        "last_good_run": last_good and timestamp(last_good),
+        "last_good_run_age": last_good and time.time() - last_good,
+        "feed_serial": ledger.get("feed", {}).get("serial", 0),
+        "conditional_writes": ledger.get("conditional_writes", True),
+        "rebuilding": ledger.get("scan") is not None,
+        "sources": {
+            origin: {
+                "state": state_of(health),
+                "last_answer": timestamp(health.last_answer) if health.last_answer else None,
+                "last_fault": health.last_fault or None,
+                "paused_until": timestamp(health.paused_until) if health.paused_until > time.time() else None,
+            }
+            for origin, health in ledger.hosts().items()
+        },
+    }
+
+
+def describe_troubles(ledger: Ledger) -> dict[str, Any]:
+    failing = [
+        {
+            "target": target,
+            "reason": reason,
+            "detail": detail,
+            "attempts": attempts,
+            "next_try": timestamp(at),
+        }
+        for state in (JobState.FAILED, JobState.PENDING)
+        for target, reason, detail, attempts, at in ledger.queue.in_state(state, _FAILING_SHOWN)
+    ]
+    return {
+        "failure_reasons": ledger.queue.failure_reasons(),
+        "failing_records": failing[:_FAILING_SHOWN],
+        "runs": ledger.recent_runs(_RUNS_SHOWN),
+    }
+
+
+def _refresh(descriptor: Descriptor, ledger: Ledger, config: Config, held: int) -> dict[str, Any] | None:
+    """None for a mirror that only follows another: its feed keeps it current, not its own checks."""
+    pace = ledger.get("pace")
+    if pace is None and ledger.get("upstreams"):
+        return None
+    rate, after = (
+        getattr(config, name) if pace is None or name in config.model_fields_set else pace[name]
+        for name in ("rate", "refresh_after")
+    )
+    cutoff = time.time() - after
+    oldest = ledger.holdings.least_recently_checked()
+    overdue = oldest if oldest and oldest[1] < cutoff else None
+    return {
+        "rate": rate,
+        "after_seconds": after,
+        "due": ledger.holdings.count_due(cutoff),
+        "full_seconds": held * refresh_requests(descriptor.scope) / rate if rate else None,
+        "oldest_overdue": overdue
+        and {"number": overdue[0], "checked": timestamp(overdue[1]), "seconds": cutoff - overdue[1]},
+    }

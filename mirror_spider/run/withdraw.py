@@ -1,0 +1,135 @@
+"""Taking records out of a mirror, and letting them back in. Nothing else ever deletes a document."""
+
+import time
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+from mirror_spider.ledger.database import Ledger
+from mirror_spider.ledger.rows import Job, JobState, Origin, arxiv_in, arxiv_target
+from mirror_spider.mirror.publish import held_or_none
+from mirror_spider.mirror.withdrawals import LocalWithdrawal, Withdrawal, Withdrawals
+from mirror_spider.pith import Kind
+from mirror_spider.store.base import Store, Write
+from mirror_spider.store.layout import Role, history_prefix, key_for
+from mirror_spider.text import timestamp
+
+if TYPE_CHECKING:
+    from mirror_spider.run.session import Run
+
+PRIVATE_COPIES = "withdrawn/"
+
+_ROLES = (Role.BUNDLE_COPY, Role.STATE, Role.RECORD, Role.BUNDLE)
+
+
+def every_version(target: str) -> str:
+    arxiv = arxiv_in(target)
+    return arxiv_target(arxiv.paper) if arxiv else target
+
+
+def decide(target: str, reason: str, mirror_id: str) -> Withdrawal:
+    return Withdrawal(target=every_version(target), at=timestamp(time.time()), reason=reason, by=mirror_id)
+
+
+def extent(withdrawal: Withdrawal, ledger: Ledger, via: str | None = None) -> LocalWithdrawal:
+    """What a withdrawal takes out of this mirror."""
+    arxiv, held = arxiv_in(withdrawal.target), ledger.holdings.record(withdrawal.target)
+    numbers = ledger.holdings.numbers(withdrawal.target) if arxiv else [withdrawal.target]
+    paper = arxiv or (held and held.arxiv)
+    # The versions of a paper share one citation record, which goes with the last of them.
+    is_last = paper and set(ledger.holdings.numbers(arxiv_target(paper.paper))) <= set(numbers)
+    return LocalWithdrawal(
+        **withdrawal.model_dump(),
+        numbers=tuple(numbers),
+        paper=paper.paper if paper and is_last else None,
+        via=via,
+    )
+
+
+def stored_keys(store: Store, entry: LocalWithdrawal) -> dict[str, bytes]:
+    keys = [item.key for number in entry.numbers for item in store.scan(history_prefix(number))]
+    keys += [key_for(Role.CITATION_RECORD, entry.paper)] if entry.paper else []
+    keys += [key_for(role, number) for role in _ROLES for number in entry.numbers]
+    return {key: found.body for key, found in zip(keys, store.get_many(keys), strict=True) if found}
+
+
+def withdraw(run: "Run", entries: Sequence[LocalWithdrawal], *, keep_copy: bool) -> list[str]:
+    """Gives the keys that are gone. The decision is stored first, so that a killed run is finished by the next."""
+    store = run.books.publisher.store
+    for entry in entries if keep_copy else ():
+        copies = stored_keys(store, entry)
+        run.state.private.put_many([Write(PRIVATE_COPIES + key, body) for key, body in copies.items()])
+    listed = {entry.target: entry for entry in run.books.publisher.withdrawals.withdrawals}
+    for entry in entries:
+        earlier = listed.get(entry.target, entry)
+        numbers = tuple(dict.fromkeys(earlier.numbers + entry.numbers))
+        update = {"numbers": numbers, "paper": entry.paper or earlier.paper, "complete": False}
+        listed[entry.target] = entry.model_copy(update=update)
+    run.books.set_withdrawals(Withdrawals(withdrawals=tuple(listed.values())))
+    return finish_withdrawals(run)
+
+
+def finish_withdrawals(run: "Run") -> list[str]:
+    books, withdrawals = run.books, run.books.publisher.withdrawals
+    entries = [entry for entry in withdrawals.withdrawals if not entry.complete]
+    if not entries:
+        return []
+    numbers = {number for entry in entries for number in entry.numbers}
+    documents = {(kind, number) for number in numbers for kind in (Kind.BUNDLE, Kind.RECORD)}
+    documents |= {(Kind.CITATION_RECORD, entry.paper) for entry in entries if entry.paper}
+
+    keys = [key for entry in entries for key in stored_keys(books.publisher.store, entry)]
+    books.publisher.store.delete_many(keys)
+    with run.ledger.transaction():
+        for kind, name in documents:
+            run.ledger.holdings.forget(kind, name)
+        for target in numbers | {entry.target for entry in entries}:
+            run.ledger.queue.finish(target)
+        for change in [change for change in books.changes if change[1] in numbers]:
+            books.changes.remove(change)
+        books.save()
+    keys += books.feed.purge(documents, withdrawals)
+    done = tuple(entry.model_copy(update={"complete": True}) for entry in withdrawals.withdrawals)
+    books.set_withdrawals(Withdrawals(withdrawals=done))
+    return keys
+
+
+def restore(run: "Run", entries: Collection[LocalWithdrawal]) -> list[str]:
+    """Gives the numbers that came back from the private copy. What did not is queued for the next crawl."""
+    books, private = run.books, run.state.private
+    remaining = tuple(entry for entry in books.publisher.withdrawals.withdrawals if entry not in entries)
+    with run.ledger.transaction():
+        # Queued first, so that the record comes back even if this run is killed.
+        wanted = [number for entry in entries for number in entry.numbers]
+        run.ledger.queue.add([Job(number, Origin.LINK) for number in wanted], revive=JobState)
+    books.set_withdrawals(Withdrawals(withdrawals=remaining))
+
+    restored = []
+    for entry in entries:
+        names = [(kind, number) for kind in (Kind.BUNDLE, Kind.RECORD) for number in entry.numbers]
+        for kind, name in names + ([(Kind.CITATION_RECORD, entry.paper)] if entry.paper else []):
+            key = PRIVATE_COPIES + key_for(kind, name)
+            document = held_or_none(private.get(key), books.publisher.keys, kind, name)
+            if document is None or not books.publish([document])[0].holding:
+                continue
+            used = [key]
+            if kind == Kind.BUNDLE:
+                used += _restore_history(run, name)
+                used += [PRIVATE_COPIES + key_for(role, name) for role in (Role.BUNDLE_COPY, Role.STATE)]
+                run.ledger.queue.finish(name)
+                restored.append(name)
+            private.delete_many(used)
+    return restored
+
+
+def _restore_history(run: "Run", number: str) -> list[str]:
+    publisher, private = run.books.publisher, run.state.private
+    keys = [item.key for item in private.scan(PRIVATE_COPIES + history_prefix(number))]
+    valid = {
+        key: document
+        for key, found in zip(keys, private.get_many(keys), strict=True)
+        if (document := held_or_none(found, publisher.keys, Kind.BUNDLE, number))
+    }
+    publisher.store.put_many(
+        [Write(key.removeprefix(PRIVATE_COPIES), document.raw) for key, document in valid.items()]
+    )
+    return list(valid)
