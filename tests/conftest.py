@@ -8,7 +8,7 @@ from hypothesis import settings
 ROOT = Path(__file__).parent.parent
 GUARD = ROOT / "tests/support/guard"
 
-pytest_plugins = ["tests.support.s3"]
+pytest_plugins = ["tests.support.cli", "tests.support.s3"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -20,6 +20,7 @@ def escape_log(tmp_path_factory):
     for name in list(os.environ):
         if name.startswith(("AWS_", "MIRROR_SPIDER_")) or name.lower().endswith("_proxy"):
             del os.environ[name]
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile the package again
     log = tmp_path_factory.mktemp("guard") / "escapes"
     log.touch()
     os.environ.update(

@@ -1,0 +1,307 @@
+"""The commands. Each imports its work only when it runs, so that `--help` and `verify` start quickly."""
+
+import io
+import os
+import signal
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from mirror_spider import __version__
+from mirror_spider.cli.options import (
+    CRAWL,
+    LISTS,
+    METRICS,
+    MIRROR,
+    NETWORK,
+    OUTPUT,
+    SCOPE,
+    WRITING,
+    own,
+    taking,
+)
+from mirror_spider.cli.output import log, say, say_json, set_up_logging
+from mirror_spider.cli.running import run_and_report
+from mirror_spider.config import Config
+from mirror_spider.errors import Exit
+from mirror_spider.run.context import explain
+from mirror_spider.text import duration, printable
+
+app = typer.Typer(
+    help="A verifying mirror for Pith. Try `mirror-spider demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_CRAWLING = (MIRROR, WRITING, SCOPE, CRAWL, NETWORK, OUTPUT, METRICS)
+_SEED_HELP = "A Pith Number, an arXiv id or DOI, or a Pith or arXiv URL"
+Seeds = Annotated[list[str], typer.Argument(metavar="SEED...", help=f"{_SEED_HELP}.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        say(f"mirror-spider {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+@taking(own("list", "new"), LISTS, *_CRAWLING)
+def sync(
+    config: Config,
+    seeds: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[SEED]...", help=f"{_SEED_HELP}; or a file or folder of documents."),
+    ] = None,
+) -> int:
+    """Fetch the seeds, held or not; then refresh what is due."""
+    from mirror_spider.run.sync import sync
+
+    return run_and_report("sync", config, lambda context: sync(context, seeds or []))
+
+
+@app.command()
+@taking(LISTS, *_CRAWLING)
+def backfill(
+    config: Config,
+    lists: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="LIST...", help="A file, -, a URL, arxiv:2412.00001..2412.00500 or arxiv:2412."
+        ),
+    ],
+) -> int:
+    """Load a long list, resumably. Skips what is held."""
+    from mirror_spider.run.sync import backfill
+
+    return run_and_report("backfill", config, lambda context: backfill(context, lists))
+
+
+@app.command()
+@taking(
+    own(
+        "max_age",
+        "apply_withdrawals",
+        "max_withdrawals",
+        "from_start",
+        "upstream_endpoint_url",
+        "upstream_profile",
+    ),
+    *_CRAWLING,
+)
+def follow(
+    config: Config,
+    upstream: Annotated[
+        str, typer.Argument(metavar="UPSTREAM", help="A mirror's URL, folder or s3:// address.")
+    ],
+) -> int:
+    """Keep a secondary mirror in step with another mirror."""
+    from mirror_spider.run.follow import follow
+
+    return run_and_report("follow", config, lambda context: follow(context, upstream))
+
+
+@app.command()
+@taking(own("trust"), NETWORK, OUTPUT)
+def verify(
+    config: Config,
+    inputs: Annotated[
+        list[str], typer.Argument(metavar="INPUT...", help="A file, a folder, a URL, or - for stdin.")
+    ],
+) -> int:
+    """Check files, folders or URLs. Stores nothing."""
+    from mirror_spider.cli.views import show_verdict
+    from mirror_spider.run.verdicts import verify_inputs
+
+    set_up_logging(config)
+    total = invalid = 0
+    for verdict in verify_inputs(config, inputs):
+        total, invalid = total + 1, invalid + (verdict.document is None)
+        if config.as_json:
+            say_json(verdict.as_json())
+        elif verdict.document is None or not config.quiet:
+            show_verdict(verdict)
+    if total > 1 and not config.as_json and not config.quiet:
+        say(f"{total - invalid:,} valid, {invalid:,} invalid.")
+    return Exit.FAILURES if invalid else Exit.GOOD
+
+
+@app.command()
+@taking(own("repair", "sample"), MIRROR, WRITING, CRAWL, NETWORK, OUTPUT, METRICS)
+def audit(config: Config) -> int:
+    """Verify everything in the store again."""
+    from mirror_spider.run.repair import audit
+
+    return run_and_report("audit", config, audit)
+
+
+@app.command()
+@taking(own("max_age", "export", "rate", "refresh_after"), MIRROR, OUTPUT)
+def status(config: Config) -> int:
+    """Show what is held, due and failing, the sources' health, and recent runs."""
+    from mirror_spider.cli.views import show_status
+    from mirror_spider.run.inspect import status
+
+    set_up_logging(config)
+    result = status(config)
+    if config.as_json:
+        say_json(result)
+    elif not config.quiet:
+        show_status(result)
+    if result["too_old"]:
+        age = result["last_good_run_age"]
+        log.error(
+            "%s", f"The last good run was {duration(age)} ago." if age else "There has been no good run."
+        )
+    return Exit.FAILURES if result["too_old"] else Exit.GOOD
+
+
+@app.command()
+@taking(MIRROR, OUTPUT)
+def show(config: Config, seed: Annotated[str, typer.Argument(metavar="SEED", help=f"{_SEED_HELP}.")]) -> int:
+    """Show a record's paper, each check and its result, its sources and its history."""
+    from mirror_spider.cli.views import show_record
+    from mirror_spider.run.inspect import show
+
+    set_up_logging(config)
+    record = show(config, seed)
+    sound = record["held"] and all(document["valid"] for document in record["documents"])
+    if config.as_json:
+        say_json(record)
+    elif not (sound and config.quiet):
+        show_record(record)
+    return Exit.GOOD if sound else Exit.FAILURES
+
+
+@app.command()
+@taking(own("reason", "no_copy"), MIRROR, WRITING, OUTPUT)
+def withdraw(config: Config, seeds: Seeds) -> int:
+    """Take a record out of everything served, and keep it out. An arXiv id covers every version."""
+    from mirror_spider.run.withdraw_commands import withdraw
+
+    return run_and_report("withdraw", config, lambda context: withdraw(context, seeds))
+
+
+@app.command()
+@taking(MIRROR, WRITING, OUTPUT)
+def restore(config: Config, seeds: Seeds) -> int:
+    """Undo a withdrawal."""
+    from mirror_spider.run.withdraw_commands import restore
+
+    return run_and_report("restore", config, lambda context: restore(context, seeds))
+
+
+@app.command()
+@taking(MIRROR, OUTPUT)
+def keys(config: Config) -> int:
+    """List the trusted keys."""
+    from mirror_spider.mirror.trust import describe_keys, load_keys
+
+    listed = describe_keys(load_keys(config.trust))
+    if config.as_json:
+        say_json({"keys": listed})
+    for key in () if config.as_json else listed:
+        limit = f", not after {key['not_after']}" if key["not_after"] else ""
+        say(f"{key['key_id']}  {key['fingerprint']}  {key['status']}{limit}{' (built in)' * key['built_in']}")
+    return Exit.GOOD
+
+
+@app.command()
+@taking(own("source", "public_url"), MIRROR, NETWORK, OUTPUT)
+def check(config: Config) -> int:
+    """Try a configuration before cron does."""
+    from mirror_spider.run.check import Check, worst
+
+    set_up_logging(config)
+    findings = []
+    for finding in Check(config).run():
+        findings.append(finding)
+        if not config.as_json and (finding.exit_code or not config.quiet):
+            say(f"{finding.result:<8} {finding.check}: {finding.detail}")
+            if finding.fix:
+                say(f"{'':<8} {finding.fix}")
+    if config.as_json:
+        checks = [
+            {
+                "check": item.check,
+                "result": item.result,
+                "detail": printable(item.detail),
+                "fix": item.fix or None,
+            }
+            for item in findings
+        ]
+        say_json({"exit_code": worst(findings), "checks": checks})
+    return worst(findings)
+
+
+@app.command()
+@taking(own("host", "port"), MIRROR, OUTPUT)
+def serve(config: Config) -> int:
+    """Serve the mirror read-only over HTTP."""
+    from mirror_spider.mirror.descriptor import require_descriptor
+    from mirror_spider.store.connect import open_store
+    from mirror_spider.web.server import serve
+
+    def announce(url: str) -> None:
+        if config.as_json:
+            say_json({"store": store.address, "url": url})
+        elif not config.quiet:
+            say(f"Serving {store.address} at {url} until Ctrl-C.")
+            sys.stdout.flush()
+
+    set_up_logging(config)
+    store = open_store(config.to, endpoint_url=config.endpoint_url)
+    require_descriptor(store)
+    return 128 + serve(store, config.host, config.port, announce)
+
+
+@app.command()
+def demo(
+    to: Annotated[
+        str, typer.Option("--to", metavar="FOLDER", help="Where to put the demo's mirror.")
+    ] = "demo-mirror",
+) -> None:
+    """Crawl a simulated Pith on loopback, meet a forgery, and feed a second mirror."""
+    from mirror_spider.cli.demo import run_demo
+
+    raise typer.Exit(run_demo(to, invoke))
+
+
+def invoke(arguments: list[str]) -> int:
+    """Run a command line, and give its exit code. No error escapes as a traceback."""
+    flags: dict[str, Any] = {}
+    try:
+        app(arguments, prog_name="mirror-spider", obj=flags)
+    except SystemExit as end:
+        return int(end.code or 0)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except Exception as error:
+        failure = explain(error)
+        if not log.hasHandlers():
+            set_up_logging(Config.model_validate({}))
+        log.error("%s", failure, exc_info=bool(flags.get("verbose")))
+        if flags.get("json"):
+            say_json({"exit_code": failure.exit_code, "error": printable(str(failure))})
+        return failure.exit_code
+    return Exit.GOOD
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # cron often runs with an ASCII locale, and a title must not end a run there.
+            stream.reconfigure(errors="backslashreplace", line_buffering=True)
+    sys.exit(invoke(sys.argv[1:]))

@@ -1,0 +1,101 @@
+"""Which command takes which options. The flags are made from `Config`, so that each is described once."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from mirror_spider.config import OPTIONS, Config, is_repeatable, load_config
+
+Group = tuple[str, tuple[str, ...]]
+
+MIRROR: Group = ("Mirror", ("to", "endpoint_url", "state", "trust"))
+WRITING: Group = ("Mirror", ("wait_lock", "public_url", "dry_run"))
+SCOPE: Group = ("What is kept", ("only", "layout", "category", "since"))
+NETWORK: Group = ("Crawling", ("allow_host", "rate", "timeout", "contact", "offline"))
+CRAWL: Group = (
+    "Crawling",
+    (
+        "source",
+        "hints",
+        "depth",
+        "refresh_after",
+        "tolerate",
+        "max_time",
+        "limit",
+        "retry_now",
+        "workers",
+        "cluster",
+    ),
+)
+LISTS: Group = ("Lists", ("column", "miss_run", "export"))
+OUTPUT: Group = ("Output", ("json", "quiet", "verbose", "log_format"))
+METRICS: Group = ("Output", ("metrics_file",))
+
+_SHORT_FLAGS = {"quiet": ["-q"], "verbose": ["-v"]}
+
+
+def own(*names: str) -> Group:
+    return ("Options", names)
+
+
+def config_from(context: Any) -> Config:
+    """The configuration of a parsed command line."""
+    given = {
+        name: value
+        for name, value in context.params.items()
+        if name in OPTIONS and value not in (None, False, (), [])
+    }
+    return load_config(given, context.params.get("config"), OPTIONS.keys() & context.params.keys())
+
+
+def taking(*groups: Group) -> Callable[[Callable[..., int]], Callable[..., None]]:
+    """Give a command these options. It is called with their `Config` and its own arguments, and gives an exit code."""
+
+    def decorate(command: Callable[..., int]) -> Callable[..., None]:
+        arguments = list(inspect.signature(command).parameters.values())[1:]
+
+        def run(context: typer.Context, **values: Any) -> None:
+            context.obj["json"], context.obj["verbose"] = values.get("json"), values.get("verbose")
+            raise typer.Exit(
+                command(config_from(context), *(values[argument.name] for argument in arguments))
+            )
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        file_option = typer.Option(
+            "--config", metavar="FILE", help="A TOML file of options. Default: mirror-spider.toml."
+        )
+        parameters = [
+            inspect.Parameter("context", keyword, annotation=typer.Context),
+            *(argument.replace(kind=keyword) for argument in arguments),
+            *(_parameter(name, panel) for panel, names in groups for name in names),
+            inspect.Parameter("config", keyword, default=None, annotation=Annotated[str | None, file_option]),
+        ]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        run.__name__, run.__doc__ = command.__name__, command.__doc__
+        return run
+
+    return decorate
+
+
+def _parameter(name: str, panel: str) -> inspect.Parameter:
+    field = OPTIONS[name]
+    is_flag = field.annotation is bool
+    option = typer.Option(
+        "--" + name.replace("_", "-"),
+        *_SHORT_FLAGS.get(name, ()),
+        metavar=field.title,
+        help=f"{field.description}" + (f" Default: {field.default}." if field.default else ""),
+        show_default=False,
+        rich_help_panel=panel,
+    )
+    # Values stay text here: `Config` reads them by the same rules as those from a file.
+    kind: Any = bool if is_flag else list[str] | None if is_repeatable(name) else str | None
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=False if is_flag else None,
+        annotation=Annotated[kind, option],
+    )

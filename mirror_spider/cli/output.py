@@ -1,0 +1,121 @@
+"""Results go to standard output; logs and progress go to standard error. Nothing printed can act on a terminal."""
+
+import json
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mirror_spider.config import Config
+from mirror_spider.run.context import Progress
+from mirror_spider.text import duration, printable, timestamp
+
+log = logging.getLogger("mirror_spider")
+
+_PROGRESS_LINE_EVERY = 30.0
+
+
+def say(line: str = "") -> None:
+    print(printable(line))
+
+
+def say_json(value: Any) -> None:
+    print(json.dumps(value), flush=True)
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        message, level = printable(record.getMessage()), record.levelname.lower()
+        trace = self.formatException(record.exc_info).splitlines() if record.exc_info else []
+        if not self._as_json:
+            label = f"{level}: " if record.levelno >= logging.WARNING else ""
+            return "\n".join([label + message, *map(printable, trace)])
+        extras = {name: getattr(record, name) for name in ("url", "reason", "run") if hasattr(record, name)}
+        extras |= {"traceback": "\n".join(map(printable, trace))} if trace else {}
+        return json.dumps({"time": timestamp(record.created), "level": level, "message": message, **extras})
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, because the progress display swaps the stream while it is shown.
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
+def set_up_logging(config: Config) -> None:
+    handler = _StandardError()
+    handler.setFormatter(_Formatter(config.log_format == "json"))
+    # Libraries stay at errors even with -v: botocore's debug lines hold credentials.
+    logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
+    usual = logging.INFO if config.log_format == "json" else logging.WARNING
+    log.setLevel(logging.ERROR if config.quiet else logging.DEBUG if config.verbose else usual)
+    logging.getLogger("mirror_spider.progress").setLevel(logging.ERROR if config.quiet else logging.INFO)
+
+
+class _Meter(Progress):
+    """Works out the rate and the time left, and now and then logs them."""
+
+    _every = _PROGRESS_LINE_EVERY
+
+    def __init__(self) -> None:
+        self._activity = ""
+        self._began = self._shown = time.monotonic()
+        self._done_before = 0
+
+    def update(self, activity: str, done: int, total: int | None, unit: str = "records") -> None:
+        now = time.monotonic()
+        if activity != self._activity:
+            self._activity, self._began, self._done_before = activity, now, done
+        if now - self._shown < self._every:
+            return
+        self._shown = now
+        rate = (done - self._done_before) / max(now - self._began, 1e-3)
+        text = f"{done:,}" + (f" of {total:,}" if total else "") + f" {unit}, {rate:,.1f} a second"
+        self._show(
+            activity,
+            done,
+            total,
+            text + (f", {duration((total - done) / rate)} left" if total and rate else ""),
+        )
+
+    def _show(self, activity: str, done: int, total: int | None, text: str) -> None:
+        logging.getLogger("mirror_spider.progress").info("%s: %s", activity, text)
+
+
+class _Bar(_Meter):
+    _every = 0.1
+
+    def __init__(self) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        super().__init__()
+        columns = (
+            progress.SpinnerColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(16),
+            progress.TextColumn("{task.fields[text]}", markup=False),
+        )
+        console = Console(stderr=True, markup=False, highlight=False)
+        self.display = progress.Progress(*columns, console=console, transient=True, redirect_stdout=False)
+        self._task = self.display.add_task("Starting", total=None, text="")
+
+    def _show(self, activity: str, done: int, total: int | None, text: str) -> None:
+        self.display.update(
+            self._task, description=activity, completed=done if total else 0, total=total, text=text
+        )
+
+
+@contextmanager
+def showing_progress(config: Config) -> Iterator[Progress]:
+    if config.quiet or config.log_format == "json" or not sys.stderr.isatty():
+        yield _Meter()
+        return
+    bar = _Bar()
+    with bar.display:
+        yield bar

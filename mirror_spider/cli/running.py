@@ -1,0 +1,53 @@
+"""Running a command that ends in a report."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from mirror_spider.cli.output import log, say_json, set_up_logging, showing_progress
+from mirror_spider.cli.summaries import summarise
+from mirror_spider.config import Config
+from mirror_spider.errors import Exit, MirrorError
+from mirror_spider.run.context import Context
+from mirror_spider.run.report import Report
+
+_FAILURES_SHOWN = 10
+
+
+def run_and_report(command: str, config: Config, work: Callable[[Context], None]) -> int:
+    set_up_logging(config)
+    context = Context.begin(command, config)
+    context.stop.listen()
+    with showing_progress(config) as context.progress:
+        report = context.carry_out(work)
+    if config.metrics_file and not config.dry_run:
+        _write_metrics(Path(config.metrics_file).expanduser(), report)
+
+    if config.as_json:
+        say_json(report.as_json())
+    elif (report.exit_code or not config.quiet) and (not report.error or report.counts.total()):
+        summarise(report, dry_run=config.dry_run)
+    if config.log_format == "json":
+        level = logging.ERROR if report.exit_code else logging.INFO
+        log.log(level, "The run ended with exit code %d.", report.exit_code, extra={"run": report.summary()})
+    alarms = [alarm.message for alarm in report.alarms.values()]
+    for message in (
+        [str(report.error)] if report.error else report.causes_of_failure[:_FAILURES_SHOWN] + alarms
+    ):
+        log.error("%s", message)
+    return report.exit_code
+
+
+def _write_metrics(path: Path, report: Report) -> None:
+    from mirror_spider.run.metrics import write_metrics  # most runs do not need its library
+
+    try:
+        write_metrics(path, report)
+    except OSError as error:
+        failure = MirrorError(
+            f"Cannot write the metrics to {path}: {error.strerror}.", "Check --metrics-file."
+        )
+        if report.exit_code == Exit.GOOD:
+            report.error = failure
+        else:
+            log.error("%s", failure)

@@ -1,0 +1,120 @@
+"""What the commands that only read print for people."""
+
+from typing import Any
+
+from mirror_spider.cli.output import say
+from mirror_spider.run.verdicts import Verdict
+from mirror_spider.text import counted, duration, size
+
+
+def _row(label: str, value: object) -> None:
+    say(f"{label:<15}{value}")
+
+
+def show_verdict(verdict: Verdict) -> None:
+    document = verdict.document
+    if document is None:
+        say(f"INVALID  {verdict.input}: {verdict.reason}: {verdict.detail}")
+        return
+    say(f"ok       {verdict.input}: {document.kind.replace('_', ' ')} of {document.name}, {document.level}")
+    for note in document.notes:
+        say(f"         note: {note}")
+
+
+def show_status(status: dict[str, Any]) -> None:
+    scope = status["scope"]
+    keeps = ["bundles only"] * (scope["only"] == "bundles") + scope["categories"]
+    keeps += [f"since {scope['since']}"] if scope["since"] else []
+    _row("Mirror", f"{status['store']} (layout {status['layout']}; keeps {', '.join(keeps) or 'everything'})")
+    if not status["has_ledger"]:
+        say(
+            "There is no usable ledger here, so nothing can be counted. Check --state; the next run rebuilds it."
+        )
+        return
+    if status["rebuilding"]:
+        say("The ledger is being compared with the store, so these figures may be too low.")
+    _row("Held", f"{counted(status['held'], 'record')}, {size(status['bytes'])} of documents")
+    age = status["last_good_run_age"]
+    _row("Last good run", f"{status['last_good_run']}, {duration(age)} ago" if age else "none")
+    _show_refresh(status["refresh"])
+    _row(
+        "Queue",
+        f"{status['queued']:,} waiting, {status['missing']:,} missing, {status['out_of_scope']:,} out of scope",
+    )
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in status["failure_reasons"].items())
+    _row("Failing", f"{status['failing']:,}" + (f" ({reasons})" if reasons else ""))
+    for job in status["failing_records"]:
+        say(f"  {job['target']}: {job['detail']}; tried {counted(job['attempts'], 'time')}")
+    if status["withdrawn"]:
+        _row("Withdrawn", f"{len(status['withdrawn']):,}")
+    if not status["conditional_writes"]:
+        _row("Lock", "best effort: the provider refuses or ignores conditional writes")
+    if status["sources"]:
+        say("Sources")
+    for origin, health in status["sources"].items():
+        until = f" until {health['paused_until']}" if health["paused_until"] else ""
+        fault = f" ({health['last_fault']})" if health["state"] != "ok" and health["last_fault"] else ""
+        say(f"  {origin}: {health['state']}{until}{fault}; last answer {health['last_answer'] or 'never'}")
+    say("Recent runs")
+    for run in status["runs"]:
+        counts = ", ".join(
+            f"{count:,} {name.replace('_', ' ')}" for name, count in run["counts"].items() if count
+        )
+        say(
+            f"  {run['started']}  {run['command']:<9}exit {run['exit_code']:<4}{duration(run['seconds']):<8} {counts}"
+        )
+        for message in filter(None, [run["error"], *(alarm["message"] for alarm in run["alarms"])]):
+            say(f"    {message}")
+    if exported := status.get("export"):
+        say(f"Wrote {counted(exported['lines'], 'line')} to {exported['file']}.")
+
+
+def _show_refresh(refresh: dict[str, Any] | None) -> None:
+    if refresh is None:
+        _row("Due", "nothing: this mirror follows another")
+        return
+    oldest = refresh["oldest_overdue"]
+    overdue = f"; the oldest, {oldest['number']}, for {duration(oldest['seconds'])}" if oldest else ""
+    _row("Due", f"{refresh['due']:,} (after {duration(refresh['after_seconds'])}){overdue}")
+    if refresh["full_seconds"] is None:
+        _row("Full refresh", "as fast as the source answers (--rate 0)")
+    else:
+        _row("Full refresh", f"{duration(refresh['full_seconds'])} at {refresh['rate']:g} requests a second")
+
+
+def show_record(record: dict[str, Any]) -> None:
+    if not record["held"]:
+        why = "It is withdrawn." if record["withdrawn"] else "`sync` fetches it."
+        say(f"{record['target']} is not in this mirror. {why}")
+    if paper := record["paper"]:
+        say(paper["title"] or "(no title)")
+        _row("Authors", paper["authors"])
+        _row("Pith Number", paper["pith_number"])
+        _row("arXiv", f"{paper['arxiv']} ({', '.join(paper['categories'])}), submitted {paper['submitted']}")
+    if queue := record["queue"]:
+        _row("Queue", f"{queue['state']} {queue['detail']}")
+    for document in record["documents"]:
+        say()
+        signer = f", key {document['key_id']}" if document["key_id"] else ""
+        say(
+            f"{document['key']}: "
+            + (f"{document['level']}, {document['date']}{signer}" if document["valid"] else "INVALID")
+        )
+        for check in document["passed"]:
+            say(f"  ok      {check}")
+        if not document["valid"]:
+            say(f"  FAILED  {document['reason']}: {document['detail']}")
+        for note in document["notes"]:
+            say(f"  note    {note}")
+    if "history" not in record:
+        return
+    say()
+    _row("First stored", record["first_stored"] or "unknown")
+    answered = record["sources"]["answered"]
+    _row("Last checked", f"{record['last_checked']} with {answered}" if answered else "not known")
+    _row("Hinted sites", ", ".join(record["sources"]["hinted"]) or "none")
+    if record["other_versions"]:
+        _row("Other versions", ", ".join(record["other_versions"]))
+    _row("History", counted(len(record["history"]), "replaced bundle"))
+    for entry in record["history"]:
+        say(f"  {entry['date'] if entry['valid'] else 'INVALID: ' + entry['reason']}  {entry['key']}")
