@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 from mirror_spider.errors import MirrorError
@@ -13,6 +13,7 @@ from mirror_spider.ledger.database import scratch_database
 from mirror_spider.pith import ArxivId, Kind
 from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.store.base import Store
+from mirror_spider.web.threads import DaemonThreads
 
 _SCHEMA = """
 CREATE TABLE versions (
@@ -35,8 +36,8 @@ class ArxivTable:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._closing = threading.Event()
-        self._thread = ThreadPoolExecutor(1, "resolver")
-        self._db = self._thread.submit(scratch_database, _SCHEMA).result()
+        self._thread = DaemonThreads(1)
+        self._db = self._thread.submit(lambda: scratch_database(_SCHEMA)).result()
         self._session: str | None = None
         self._serial = -1
         #: Indexes entered past `_serial`, so that one damaged index does not have them all read again.
@@ -47,12 +48,12 @@ class ArxivTable:
 
     def look_up(self, arxiv: ArxivId, as_of: float) -> Future[Found]:
         """By a head that was read no earlier than `as_of`, on the monotonic clock."""
-        return self._thread.submit(self._look_up, arxiv, as_of)
+        return self._thread.submit(lambda: self._look_up(arxiv, as_of))
 
     def close(self) -> None:
         self._closing.set()
         self._thread.submit(self._db.close)
-        self._thread.shutdown(wait=False)
+        self._thread.close()
 
     def _look_up(self, arxiv: ArxivId, as_of: float) -> Found:
         if self._as_of < as_of:

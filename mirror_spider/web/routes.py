@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
@@ -23,6 +22,7 @@ from mirror_spider.store.layout import Role
 from mirror_spider.text import printable
 from mirror_spider.web import replies
 from mirror_spider.web.arxiv_table import ArxivTable
+from mirror_spider.web.threads import DaemonThreads
 
 log = logging.getLogger(__name__)
 
@@ -36,12 +36,12 @@ _TABLE_SECONDS = 1.0
 class Routes:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._readers = ThreadPoolExecutor(_READERS, "store")
+        self._readers = DaemonThreads(_READERS)
         self._table = ArxivTable(store)
 
     def close(self) -> None:
         self._table.close()
-        self._readers.shutdown(wait=False, cancel_futures=True)
+        self._readers.close()
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[_every_request])
