@@ -119,10 +119,10 @@ class Queue:
         ).fetchone()
         return str(row[0]) if row else None
 
-    def requeue_misses_in(self, month: str, before: float) -> None:
+    def requeue_in(self, month: str, state: JobState, before: float = float("inf")) -> None:
         self._db.execute(
-            "UPDATE jobs SET state = 'queued' WHERE target > ? AND target < ? AND +state = 'missing' AND at < ?",
-            (*_month_range(month), before),
+            "UPDATE jobs SET state = 'queued' WHERE target > ? AND target < ? AND +state = ? AND at < ?",
+            (*_month_range(month), state, before),
         )
 
     def drop_walked_misses(self, month: str, after: str) -> None:

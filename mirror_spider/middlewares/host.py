@@ -78,6 +78,7 @@ class Host:
         health = self.health
         if status in (429, 503):
             self._slow_down(sent_at)
+        if status == 403 or is_passing_status(status):
             now = time.time()
             if (seconds := retry_after_seconds(retry_after, now)) and now + seconds > health.paused_until:
                 health.paused_until, health.asked_to_wait = now + seconds, True
@@ -107,8 +108,9 @@ class Host:
 
     def _slow_down(self, sent_at: float) -> None:
         if sent_at >= self._slowed_at:  # requests that were already on their way tell nothing new
-            slowest = max(LIMITS.slowest_pace, 4 * self._spacing)
-            self._slowdown = min(max(self._slowdown * 1.5, self._spacing * 2, _FIRST_SLOWDOWN), slowest)
+            usual = max(self._spacing, self.crawl_delay)
+            slowest = max(LIMITS.slowest_pace, 4 * usual)
+            self._slowdown = min(max(self._slowdown * 1.5, 2 * usual, _FIRST_SLOWDOWN), slowest)
             self._slowed_at = time.monotonic()
 
     def _delay(self) -> float:
@@ -150,5 +152,6 @@ class Host:
             )
             until = timestamp(health.paused_until)
             detail = f"{self.origin} is paused until {until} {why}; --retry-now clears the pause"
-            return FetchError("host_paused", detail, deferred=True)
+            # A record that failed itself backs off. Left at the head of the queue, it would bring on the next pause.
+            return FetchError("host_paused", detail, deferred=health.asked_to_wait or fetch.tries == 1)
         return None

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import time
 from dataclasses import dataclass
 
@@ -17,6 +18,19 @@ PRODUCT = "mirror-spider"
 
 #: These mean that there is no robots.txt to be had, rather than that the host is in trouble.
 _NO_RULES = ("redirect_loop", "bad_url", "insecure_redirect")
+_AGENT_LINE = re.compile(r"^[ \t]*user-agent[ \t]*:[ \t]*([\w-]+).*", re.IGNORECASE | re.MULTILINE)
+
+
+def parse_rules(body: bytes) -> Protego:
+    lines = body.decode("utf-8-sig", errors="replace").splitlines()
+    if len(body) >= LIMITS.robots_bytes:
+        lines.pop()  # cut short, `Allow: /public` could read `Allow: /`
+
+    # A group is ours only if it names our whole token. Protego would also take `mirror` for it.
+    def agent(match: re.Match[str]) -> str:
+        return f"User-agent: {PRODUCT if match[1].lower() == PRODUCT else 'another'}"
+
+    return Protego.parse(_AGENT_LINE.sub(agent, "\n".join(lines)))
 
 
 @dataclass(frozen=True)
@@ -62,7 +76,7 @@ class RobotsMiddleware(NetworkComponent):
             return _Answer(time.monotonic() + LIMITS.first_pause, fault=error)
         if not 200 <= response.status < 300:
             return _Answer(time.monotonic() + DAY)
-        rules = Protego.parse(response.body.decode("utf-8-sig", errors="replace"))
+        rules = parse_rules(response.body)
         delay = rules.crawl_delay(PRODUCT) or 0.0
         self.network.host(origin).crawl_delay = delay if math.isfinite(delay) else 0.0
         return _Answer(time.monotonic() + DAY, rules)

@@ -28,14 +28,23 @@ def estimate_crawl(context: Context, seeds: Seeds, intake: Intake | None, *, ref
         targets = {target_of(seed, ledger) for seed in seeds.named}
         new = sum(not ledger.holdings.numbers(target) for target in targets)
         fetched, lookups, known_misses = len(targets), sum(bool(arxiv_in(target)) for target in targets), 0
+        jobs = ledger.tally("jobs")
+        queued = jobs.get(JobState.QUEUED, 0) + jobs.get(JobState.ACTIVE, 0)
+        settled = [JobState.MISSING]
+        if ledger.get("scope") == scope.model_dump(mode="json"):  # another scope judges them again
+            settled.append(JobState.OUT_OF_SCOPE)
         if intake:
             intake.lengthen_short_numbers(ledger)
             for job in intake.new_jobs(ledger, publisher.withdrawals):
                 standing = ledger.queue.standing(job.target)
-                if standing and standing[0] in (JobState.MISSING, JobState.OUT_OF_SCOPE):
+                if standing and standing[0] in (JobState.QUEUED, JobState.ACTIVE):
+                    queued -= 1
+                if standing and standing[0] in settled:
                     known_misses += 1
                 elif job.target not in targets:
                     new, fetched, lookups = new + 1, fetched + 1, lookups + bool(arxiv_in(job.target))
+        # What earlier runs left in the queue is fetched too. It may well need the resolver.
+        new, fetched, lookups = new + queued, fetched + queued, lookups + queued
         due = ledger.holdings.count_due(time.time() - config.refresh_after) if refresh else 0
         requests = (
             0 if config.offline else fetched * len(scope.kinds) + lookups + due * refresh_requests(scope)

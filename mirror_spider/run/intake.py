@@ -1,12 +1,14 @@
 """Reading lists into a scratch table, before the mirror is touched, so that a bad list changes nothing."""
 
+import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
 from mirror_spider.errors import MirrorError, UsageError
+from mirror_spider.inputs.cells import Shape, shape_of
 from mirror_spider.inputs.export import export_line
 from mirror_spider.inputs.lists import Entry, Month, OutOfScope, Unreadable, read_list
 from mirror_spider.inputs.seeds import Seed, ShortNumber
@@ -21,6 +23,7 @@ from mirror_spider.run.context import Context
 from mirror_spider.run.executors import Crew
 from mirror_spider.run.pump import perform
 from mirror_spider.run.seeds import lengthen
+from mirror_spider.run.stop import Stopped
 from mirror_spider.store.disk import replacing
 from mirror_spider.text import redact
 from mirror_spider.urls import is_http, origin_of, site_of, split_credentials
@@ -29,7 +32,7 @@ _SHORT = "short:"
 _PROGRESS_EVERY = 2000
 _SCHEMA = """
 CREATE TABLE listed (target TEXT UNIQUE, source TEXT, place TEXT);
-CREATE TABLE leftovers (text TEXT, comment TEXT);
+CREATE TABLE leftovers (text TEXT, comment TEXT, id TEXT UNIQUE);
 """
 
 
@@ -39,22 +42,32 @@ class Intake:
         self._db = scratch_database(_SCHEMA)
         self.months: dict[str, None] = {}
         self.rows = 0
+        #: False if the run was stopped part of the way through, so that no count of the lists can be given.
+        self.is_whole = True
 
     def read(self, locations: Sequence[str]) -> None:
         config = self._context.config
         crew = Crew(config, brief(config, named_urls=locations), None, lambda: 0)
         try:
             for location in locations:
-                entries = read_list(
-                    location, column=config.column, download=lambda *url: self._download(crew, *url)
-                )
-                self._db.executemany(
-                    "INSERT OR IGNORE INTO listed VALUES (?, ?, ?)", self._rows(entries, location)
-                )
-        except _Stopped:
-            self._context.report.note("The run was stopped before the list was read to its end.")
+                may_block = not (is_http(location) or os.path.isfile(location))
+                with self._context.stop.at_once() if may_block else nullcontext():
+                    entries = read_list(
+                        location, column=config.column, download=lambda *url: self._download(crew, *url)
+                    )
+                    self._db.executemany(
+                        "INSERT OR IGNORE INTO listed VALUES (?, ?, ?)", self._rows(entries, location)
+                    )
+        except Stopped:
+            self._break_off()
         finally:
             crew.close()
+
+    def _break_off(self) -> None:
+        if self.is_whole:
+            self._context.report.note("The run was stopped before the list was read to its end.")
+        self.is_whole = False
+        self._context.note_stop()
 
     def _rows(self, entries: Iterable[Entry], location: str) -> Iterator[tuple[str, str | None, str | None]]:
         for entry in entries:
@@ -62,14 +75,11 @@ class Intake:
             if self.rows % _PROGRESS_EVERY == 0:
                 self._context.progress.update("Reading the list", self.rows, None, "rows")
                 if self._context.stop.requested():
-                    raise _Stopped
+                    raise Stopped
             if isinstance(entry, Month):
                 self.months[entry.month] = None
             elif isinstance(entry, OutOfScope):
-                self._context.report.counts[Outcome.OUT_OF_SCOPE] += 1
-                self._db.execute(
-                    "INSERT INTO leftovers VALUES (?, ?)", (entry.text, f"out of scope ({entry.where})")
-                )
+                self._leave_over(entry.text, Outcome.OUT_OF_SCOPE, f"out of scope ({entry.where})")
             elif isinstance(entry, Unreadable):
                 self._unreadable(entry)
             elif isinstance(entry.seed, ShortNumber):
@@ -88,12 +98,15 @@ class Intake:
         return site if not is_http(location) or origin_of(site) == origin_of(location) else None
 
     def _unreadable(self, entry: Unreadable) -> None:
-        report = self._context.report
-        report.counts[Outcome.FAILED] += 1
-        report.problem(Findings().problem(entry.where, "unreadable_id", entry.message))
-        self._db.execute(
-            "INSERT INTO leftovers VALUES (?, ?)", (entry.text, f"{entry.where}: {entry.message}")
-        )
+        self._context.report.problem(Findings().problem(entry.where, "unreadable_id", entry.message))
+        self._leave_over(entry.text, Outcome.FAILED, f"{entry.where}: {entry.message}")
+
+    def _leave_over(self, text: str, outcome: Outcome, comment: str) -> None:
+        """A repeated id counts once. Rows with no id cannot be told apart, so each counts."""
+        text, comment = (part.encode(errors="replace").decode() for part in (text, comment))
+        key = text.lower() if shape_of(text) in (Shape.FOREIGN, Shape.BOTCHED) else None
+        added = self._db.execute("INSERT OR IGNORE INTO leftovers VALUES (?, ?, ?)", (text, comment, key))
+        self._context.report.counts[outcome] += added.rowcount
 
     @contextmanager
     def _download(self, crew: Crew, url: str, parent: str | None) -> Iterator[BinaryIO]:
@@ -106,7 +119,7 @@ class Intake:
             )
             delivery = perform(crew.local, task, self._context.stop)
             if delivery is None:
-                raise _Stopped
+                raise Stopped
             for origin, figures in delivery.findings.figures.items():
                 self._context.report.figures[origin].update(figures)
             if fault := delivery.result.fault:
@@ -131,7 +144,13 @@ class Intake:
     def new_jobs(self, ledger: Ledger, withdrawals: Withdrawals) -> Iterator[Job]:
         """The entries that are not held, in the order of the list. The others are counted."""
         report, depth = self._context.report, self._context.config.depth
-        for target, source in self._db.execute("SELECT target, source FROM listed ORDER BY rowid"):
+        rows = self._db.execute("SELECT target, source FROM listed ORDER BY rowid")
+        for done, (target, source) in enumerate(rows, 1):
+            if done % _PROGRESS_EVERY == 0:
+                self._context.progress.update("Comparing the list with the mirror", done, self.rows, "rows")
+                if self._context.stop.requested():
+                    self._break_off()
+                    return
             if withdrawals.cover_target(target):
                 report.counts[Outcome.WITHDRAWN] += 1
             elif ledger.holdings.numbers(target):
@@ -155,10 +174,6 @@ class Intake:
         yield from self._db.execute("SELECT text, comment FROM leftovers")
 
 
-class _Stopped(Exception):
-    pass
-
-
 def leftovers_in(ledger: Ledger, months: Iterable[str] | None = None) -> Iterator[tuple[str, str]]:
     """What the ledger has tried without success, in all or in some arXiv months."""
     prefixes = ("",) if months is None else tuple(f"arxiv:{month}." for month in months)
@@ -170,9 +185,19 @@ def leftovers_in(ledger: Ledger, months: Iterable[str] | None = None) -> Iterato
                 yield target, _comment(state, reason, detail)
 
 
+def export_path(path: str) -> Path:
+    """Checked before a run too, so that days of work do not end in a typing error."""
+    place = Path(os.path.realpath(os.path.expanduser(path)))
+    if path == "-" or (place.exists() and not place.is_file()):
+        raise UsageError(f"Cannot export to {path}: it is not a regular file.", "Give --export a file name.")
+    if not (place.parent.is_dir() and os.access(place.parent, os.W_OK)):
+        raise UsageError(f"Cannot export to {path}: its folder is missing or read-only.", "Check --export.")
+    return place
+
+
 def export(path: str, leftovers: Iterable[tuple[str, str]]) -> int:
     count = 0
-    with replacing(Path(path).expanduser()) as file:
+    with replacing(export_path(path)) as file:
         for text, comment in leftovers:
             file.write(f"{export_line(text, comment)}\n".encode(errors="replace"))
             count += 1

@@ -1,5 +1,6 @@
 """Prometheus text for node_exporter's textfile collector."""
 
+import errno
 import os
 import time
 from collections.abc import Iterator
@@ -22,6 +23,9 @@ _Sample = tuple[str, str, float, dict[str, str]]
 
 
 def write_metrics(path: Path, report: Report) -> None:
+    path = Path(os.path.realpath(path))
+    if path.exists() and not path.is_file():  # renaming into place would replace a pipe or a device
+        raise OSError(errno.EINVAL, "it is not a regular file")
     registry, gauges = CollectorRegistry(), {}
     for name, description, value, own_labels in _samples(path, report):
         labels = {"mirror": report.store, "command": report.command, **own_labels}
@@ -74,9 +78,12 @@ def _samples(path: Path, report: Report) -> Iterator[_Sample]:
 
 def _earlier_good_run(path: Path, report: Report) -> float:
     """A run that could not even open the ledger still finds this in the file that it replaces."""
+    age = report.status and report.command != "audit" and report.status["last_good_run_age"]
+    times = [time.time() - age if age else 0.0]
+    # The file may last have been written for another mirror or command, whose good run is not ours.
+    ours = {"mirror": printable(report.store), "command": report.command}
     with suppress(OSError, ValueError):
         for family in text_string_to_metric_families(path.read_text()):
-            if family.name == _PREFIX + _LAST_GOOD and family.samples:
-                return float(family.samples[0].value)
-    age = report.status and report.command != "audit" and report.status["last_good_run_age"]
-    return time.time() - age if age else 0.0
+            if family.name == _PREFIX + _LAST_GOOD:
+                times += [float(sample.value) for sample in family.samples if sample.labels == ours]
+    return max(times)

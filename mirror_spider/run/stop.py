@@ -4,11 +4,17 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 from mirror_spider.limits import LIMITS
 
 _LONGEST_WRAP_UP = 15.0
+
+
+class Stopped(BaseException):
+    """Breaks off work that has written nothing. Like KeyboardInterrupt, it passes handlers of errors."""
 
 
 class Stop:
@@ -17,9 +23,21 @@ class Stop:
         # A part of the time is kept for publishing the feed and saving the ledger.
         working_time = float("inf") if max_time is None else max_time - min(max_time / 10, _LONGEST_WRAP_UP)
         self._deadline = time.monotonic() + working_time
+        self._at_once = False
 
     def requested(self) -> bool:
         return self.signal is not None or time.monotonic() >= self._deadline
+
+    @contextmanager
+    def at_once(self) -> Iterator[None]:
+        """Let a signal raise `Stopped`, for work that may block where it cannot ask, as on a silent pipe."""
+        self._at_once = True
+        try:
+            if self.signal:
+                raise Stopped
+            yield
+        finally:
+            self._at_once = False
 
     def listen(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -33,3 +51,6 @@ class Stop:
         last_resort = threading.Timer(LIMITS.exit_seconds, os._exit, [128 + self.signal])
         last_resort.daemon = True
         last_resort.start()
+        if self._at_once:
+            self._at_once = False
+            raise Stopped

@@ -10,12 +10,12 @@ from mirror_spider.mirror.descriptor import read_descriptor
 from mirror_spider.run.context import Context
 from mirror_spider.run.crawl import Crawl, Supply
 from mirror_spider.run.estimate import estimate_crawl
-from mirror_spider.run.intake import Intake, export
+from mirror_spider.run.intake import Intake, export, export_path, leftovers_in
 from mirror_spider.run.local_seeds import store_local_files
 from mirror_spider.run.seeds import Seeds, target_of
 from mirror_spider.run.session import Run, write_to_mirror
 from mirror_spider.run.state import State
-from mirror_spider.run.status import describe_mirror
+from mirror_spider.run.status import describe_mirror, state_of
 from mirror_spider.run.walk import find_new_papers, walk_month
 from mirror_spider.store.connect import open_store
 from mirror_spider.text import counted, duration
@@ -51,6 +51,7 @@ def sync(context: Context, arguments: Sequence[str]) -> None:
             return
         run.ledger.set("pace", {"rate": config.rate, "refresh_after": config.refresh_after})
         _enqueue(run, intake, revive=())
+        refusing = _refusing_hosts(run)
         with run.crew("sync", named_urls=seeds.urls) as crew:
             crawl = Crawl(run, crew, (job.target for job in jobs))
             _fetch_what_is_wanted(run, crawl, intake)
@@ -60,6 +61,9 @@ def sync(context: Context, arguments: Sequence[str]) -> None:
             due_before = run.report.started - config.refresh_after
             crawl.expected += run.ledger.holdings.count_due(due_before)
             crawl.drain(_due_records(run, due_before))
+            if refusing - _refusing_hosts(run):  # those records were not to blame, so they need not wait
+                for reason in ("http_401", "http_403", "refused"):
+                    run.ledger.queue.requeue(JobState.FAILED, reason)
             crawl.drain_queue()
             crawl.drain_waiting(JobState.MISSING, due_before)
             crawl.conclude()
@@ -79,6 +83,8 @@ def backfill(context: Context, lists: Sequence[str]) -> None:
     def work(run: Run) -> None:
         # Whoever runs a backfill again wants what failed to be tried now. Misses still wait their turn.
         _enqueue(run, intake, revive=(JobState.FAILED, JobState.PENDING))
+        for month in intake.months if intake else ():
+            run.ledger.queue.requeue_in(month, JobState.FAILED)
         with run.crew("backfill", named_urls=lists) as crew:
             crawl = Crawl(run, crew)
             _fetch_what_is_wanted(run, crawl, intake)
@@ -107,6 +113,8 @@ def _require_something_held(context: Context, seeds: Seeds) -> None:
 
 
 def _read_lists(context: Context, lists: Sequence[str]) -> Intake | None:
+    if context.config.export:
+        export_path(context.config.export)
     if not lists:
         return None
     intake = Intake(context)
@@ -119,7 +127,7 @@ def _enqueue(run: Run, intake: Intake | None, revive: Sequence[JobState]) -> Non
         return
     intake.lengthen_short_numbers(run.ledger)
     jobs = intake.new_jobs(run.ledger, run.books.publisher.withdrawals)
-    while not run.stop.signal and (chunk := list(islice(jobs, _ENQUEUED_AT_ONCE))):
+    while chunk := list(islice(jobs, _ENQUEUED_AT_ONCE)):
         with run.ledger.transaction():
             run.ledger.queue.add(chunk, revive=revive)
 
@@ -128,6 +136,10 @@ def _fetch_what_is_wanted(run: Run, crawl: Crawl, intake: Intake | None) -> None
     crawl.drain_queue()
     for month in intake.months if intake else ():
         walk_month(run, crawl, month)
+
+
+def _refusing_hosts(run: Run) -> set[str]:
+    return {origin for origin, health in run.ledger.hosts().items() if state_of(health) == "refusing"}
 
 
 def _due_records(run: Run, before: float) -> Supply:
@@ -148,12 +160,14 @@ def _due_records(run: Run, before: float) -> Supply:
 
 
 def _report_on_lists(run: Run, intake: Intake | None) -> None:
-    if intake is None or run.stop.signal:
+    if run.stop.signal or (intake and not intake.is_whole):
         return
     run.ledger.queue.release_active()
-    run.report.details["list"] = intake.coverage(run.ledger)
+    if intake:
+        run.report.details["list"] = intake.coverage(run.ledger)
     if run.config.export:
-        count = export(run.config.export, intake.leftovers(run.ledger))
+        leftovers = intake.leftovers(run.ledger) if intake else leftovers_in(run.ledger)
+        count = export(run.config.export, leftovers)
         run.report.details["export"] = {"file": run.config.export, "lines": count}
 
 

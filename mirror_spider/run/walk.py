@@ -3,7 +3,7 @@
 import time
 from datetime import UTC, datetime, timedelta
 
-from mirror_spider.ledger.rows import Job, Origin, arxiv_target
+from mirror_spider.ledger.rows import Job, JobState, Origin, arxiv_target
 from mirror_spider.limits import LIMITS
 from mirror_spider.pith.ids import serial_width
 from mirror_spider.run.crawl import Crawl
@@ -15,7 +15,7 @@ def find_new_papers(run: Run, crawl: Crawl) -> None:
     for day in (today.replace(day=1) - timedelta(days=1), today):
         month = day.strftime("%y%m")
         # A paper may reach Pith some days after later ones have.
-        run.ledger.queue.requeue_misses_in(month, time.time() - LIMITS.recent_miss_retry)
+        run.ledger.queue.requeue_in(month, JobState.MISSING, time.time() - LIMITS.recent_miss_retry)
         walk_month(run, crawl, month)
 
 
@@ -30,6 +30,8 @@ def walk_month(run: Run, crawl: Crawl, month: str) -> None:
         found = (ledger.holdings.last_paper_of(month), ledger.queue.last_out_of_scope_in(month))
         return max((int(paper.partition(".")[2][:width]) for paper in found if paper), default=0)
 
+    # What failed last time may be where the month goes on, so it comes before the walk.
+    ledger.queue.requeue_in(month, JobState.FAILED, run.report.started)
     queued_to = ledger.get(f"walked {month}", 0)
     # Misses beyond the last paper found are not gaps. They are numbers that may not have been given out yet.
     ledger.queue.drop_walked_misses(month, target(frontier()))
