@@ -1,8 +1,6 @@
 """The commands. Each imports its work only when it runs, so that `--help` and `verify` start quickly."""
 
 import io
-import os
-import signal
 import sys
 from typing import Annotated, Any
 
@@ -38,7 +36,7 @@ app = typer.Typer(
 
 _CRAWLING = (MIRROR, WRITING, SCOPE, CRAWL, NETWORK, OUTPUT, METRICS)
 _SEED_HELP = "A Pith Number, an arXiv id or DOI, or a Pith or arXiv URL"
-Seeds = Annotated[list[str], typer.Argument(metavar="SEED...", help=f"{_SEED_HELP}.")]
+Seeds = Annotated[list[str], typer.Argument(metavar="SEED", help=f"{_SEED_HELP}.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -50,7 +48,7 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _root(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+        bool, typer.Option("--version", metavar="", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
     pass
@@ -62,7 +60,7 @@ def sync(
     config: Config,
     seeds: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[SEED]...", help=f"{_SEED_HELP}; or a file or folder of documents."),
+        typer.Argument(metavar="SEED", help=f"{_SEED_HELP}; or a file or folder of documents."),
     ] = None,
 ) -> int:
     """Fetch the seeds, held or not; then refresh what is due."""
@@ -77,9 +75,7 @@ def backfill(
     config: Config,
     lists: Annotated[
         list[str],
-        typer.Argument(
-            metavar="LIST...", help="A file, -, a URL, arxiv:2412.00001..2412.00500 or arxiv:2412."
-        ),
+        typer.Argument(metavar="LIST", help="A file, -, a URL, arxiv:2412.00001..2412.00500 or arxiv:2412."),
     ],
 ) -> int:
     """Load a long list, resumably. Skips what is held."""
@@ -117,7 +113,7 @@ def follow(
 def verify(
     config: Config,
     inputs: Annotated[
-        list[str], typer.Argument(metavar="INPUT...", help="A file, a folder, a URL, or - for stdin.")
+        list[str], typer.Argument(metavar="INPUT", help="A file, a folder, a URL, or - for stdin.")
     ],
 ) -> int:
     """Check files, folders or URLs. Stores nothing."""
@@ -285,13 +281,11 @@ def invoke(arguments: list[str]) -> int:
         app(arguments, prog_name="mirror-spider", obj=flags)
     except SystemExit as end:
         return int(end.code or 0)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
     except Exception as error:
         failure = explain(error)
-        if not log.hasHandlers():
-            set_up_logging(Config.model_validate({}))
+        set_up_logging(
+            Config.model_validate({"log_format": "json"} if flags.get("log_format") == "json" else {})
+        )
         log.error("%s", failure, exc_info=bool(flags.get("verbose")))
         if flags.get("json"):
             say_json({"exit_code": failure.exit_code, "error": printable(str(failure))})

@@ -12,15 +12,21 @@ from mirror_spider.cli.output import say
 from mirror_spider.config import ENV_PREFIX
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.simulator import Registry, Site, faults
-from mirror_spider.store.folder import FolderStore
-from mirror_spider.store.layout import classify
+from mirror_spider.store.layout import PRIVATE, Role, classify
 
 _MARKER = "SIMULATED.txt"
+_KEY = "simulator-key.json"
+_OWN_FILES = (_MARKER, _KEY, "primary.toml", "primary-state", "secondary.toml", "secondary-state")
+_SIGNED = (Role.BUNDLE, Role.BUNDLE_COPY, Role.HISTORY, Role.RECORD)
 
 
 def run_demo(to: str, invoke: Callable[[list[str]], int]) -> int:
     primary = Path(to)
-    if primary.resolve() == Path("mirror").resolve() or "://" in to:
+    if (
+        primary.name in ("", "..")
+        or primary.resolve().is_relative_to(Path("mirror").resolve())
+        or "://" in to
+    ):
         raise UsageError("The demo's data is simulated, and needs a folder of its own.", "Leave out --to.")
     secondary, files = (primary.with_name(f"{primary.name}-{suffix}") for suffix in ("secondary", "files"))
     _start_afresh(files, primary, secondary)
@@ -29,7 +35,7 @@ def run_demo(to: str, invoke: Callable[[list[str]], int]) -> int:
         del os.environ[name]
 
     registry = Registry(papers=40, citations=4)
-    registry.key.write_trust_file(files / "simulator-key.json")
+    registry.key.write_trust_file(files / _KEY)
     first, second = (
         _write_config(files, name, store) for name, store in (("primary", primary), ("secondary", secondary))
     )
@@ -67,46 +73,66 @@ def run_demo(to: str, invoke: Callable[[list[str]], int]) -> int:
     step("4. Audit the first mirror.", "audit", "--config", first)
     step("5. Audit the second.", "audit", "--config", second)
 
-    program = (
-        "mirror-spider" if shutil.which("mirror-spider") else sys.argv[0].removeprefix(f"{os.getcwd()}/")
-    )
+    program = _program()
     say()
     say(f"The simulated mirror is in {primary}; open {primary}/index.html in a browser. Try next:")
     for arguments in (["show", seed.number], ["status"], ["serve"]):
-        say(f"  {shlex.join([program, *arguments, '--config', first])}")
+        say(f"  {program} {shlex.join([*arguments, '--config', first])}")
     say("For the real thing, which contacts pith.science:")
     say(f"  {program} sync DSN7CWMLJYUVK2HBKYVACSSFO5")
     return 0
 
 
+def _program() -> str:
+    """How the user can run this command again."""
+    if shutil.which("mirror-spider"):
+        return "mirror-spider"
+    words = [sys.executable, "-m", "mirror_spider"] if sys.argv[0].endswith(".py") else sys.argv[:1]
+    return shlex.join(word.removeprefix(f"{os.getcwd()}/") for word in words)
+
+
 def _start_afresh(files: Path, *stores: Path) -> None:
     """Clear away an earlier demo, and nothing else."""
-    marker = files / _MARKER
     for folder in (*stores, files):
-        in_use = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
-        if in_use and not (
-            marker.exists() and (folder == files or _holds_only_simulated_data(folder, files))
-        ):
+        if folder.is_symlink() or (folder.exists() and not _is_disposable(folder, files)):
             raise UsageError(
-                f"{folder} exists, and is not an earlier demo's.", "Move it, or give the demo --to FOLDER."
+                f"{folder} exists, and is not just an earlier demo's.",
+                "Move it, or give the demo --to FOLDER.",
             )
     for folder in (*stores, files):
-        shutil.rmtree(folder, ignore_errors=True)
+        if folder.exists():
+            shutil.rmtree(folder)
     files.mkdir(parents=True)
-    marker.write_text("The settings, key and ledgers of mirror-spider's demo. The next demo deletes them.\n")
+    (files / _MARKER).write_text(
+        "The settings, key and ledgers of mirror-spider's demo. The next demo deletes them.\n"
+    )
 
 
-def _holds_only_simulated_data(store: Path, files: Path) -> bool:
-    key_id = json.loads((files / "simulator-key.json").read_text())["key_id"].encode()
-    keys = [item.key for item in FolderStore(store).scan()]
-    return all(classify(key) for key in keys) and all(
-        key_id in (store / key).read_bytes() for key in keys if key.endswith("bundle.json")
+def _is_disposable(folder: Path, files: Path) -> bool:
+    if not folder.is_dir():
+        return False
+    if not any(folder.iterdir()):
+        return True
+    if not (files / _MARKER).exists():
+        return False
+    if folder == files:
+        return all(path.name in _OWN_FILES for path in files.iterdir())
+    try:
+        key_id = json.loads((files / _KEY).read_bytes())["key_id"].encode()
+    except (OSError, ValueError, KeyError):
+        return False
+    # Only a mirror, in which the earlier demo's key signed everything that is signed.
+    return (folder / PRIVATE).is_dir() and all(
+        (found := classify(path.relative_to(folder).as_posix()))
+        and (found[0] not in _SIGNED or key_id in path.read_bytes())
+        for path in folder.rglob("*")
+        if not path.is_dir()
     )
 
 
 def _write_config(files: Path, name: str, store: Path) -> str:
     path = files / f"{name}.toml"
-    settings = {"to": f"../{store.name}", "state": f"{name}-state", "trust": "simulator-key.json"}
+    settings = {"to": f"../{store.name}", "state": f"{name}-state", "trust": _KEY}
     path.write_text(
         "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items())
     )

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from mirror_spider.cli.output import reader_left
 from mirror_spider.config import OPTIONS, Config, is_repeatable, load_config
 
 Group = tuple[str, tuple[str, ...]]
@@ -57,10 +58,15 @@ def taking(*groups: Group) -> Callable[[Callable[..., int]], Callable[..., None]
         arguments = list(inspect.signature(command).parameters.values())[1:]
 
         def run(context: typer.Context, **values: Any) -> None:
-            context.obj["json"], context.obj["verbose"] = values.get("json"), values.get("verbose")
-            raise typer.Exit(
-                command(config_from(context), *(values[argument.name] for argument in arguments))
-            )
+            # How to print an error: by the flags alone until the configuration has been read.
+            context.obj.update({name: values.get(name) for name in ("json", "verbose", "log_format")})
+            config = config_from(context)
+            context.obj.update(json=config.as_json, verbose=config.verbose, log_format=config.log_format)
+            try:
+                code = command(config, *(values[argument.name] for argument in arguments))
+            except BrokenPipeError:  # Typer would exit 1, which here means a failed check
+                code = reader_left()
+            raise typer.Exit(code)
 
         keyword = inspect.Parameter.KEYWORD_ONLY
         file_option = typer.Option(
@@ -86,7 +92,7 @@ def _parameter(name: str, panel: str) -> inspect.Parameter:
     option = typer.Option(
         "--" + name.replace("_", "-"),
         *_SHORT_FLAGS.get(name, ()),
-        metavar=field.title,
+        metavar=field.title or "",  # a flag takes no value
         help=f"{field.description}" + (f" Default: {field.default}." if field.default else ""),
         show_default=False,
         rich_help_panel=panel,

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import os
+import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -23,6 +25,12 @@ def say(line: str = "") -> None:
 
 def say_json(value: Any) -> None:
     print(json.dumps(value), flush=True)
+
+
+def reader_left() -> int:
+    """The exit code for a closed pipe, as after `| head`. Python's last flush must not complain of it."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 128 + signal.SIGPIPE
 
 
 class _Formatter(logging.Formatter):

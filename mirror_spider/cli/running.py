@@ -30,12 +30,22 @@ def run_and_report(command: str, config: Config, work: Callable[[Context], None]
     if config.log_format == "json":
         level = logging.ERROR if report.exit_code else logging.INFO
         log.log(level, "The run ended with exit code %d.", report.exit_code, extra={"run": report.summary()})
-    alarms = [alarm.message for alarm in report.alarms.values()]
-    for message in (
-        [str(report.error)] if report.error else report.causes_of_failure[:_FAILURES_SHOWN] + alarms
-    ):
+    for message in _errors(report):
         log.error("%s", message)
     return report.exit_code
+
+
+def _errors(report: Report) -> list[str]:
+    if report.error:
+        return [str(report.error)]
+    causes = report.causes_of_failure
+    if len(causes) > _FAILURES_SHOWN:  # the last one may be the total
+        causes = [
+            *causes[: _FAILURES_SHOWN - 2],
+            f"({len(causes) - _FAILURES_SHOWN + 1:,} more.)",
+            causes[-1],
+        ]
+    return causes + [alarm.message for alarm in report.alarms.values()]
 
 
 def _write_metrics(path: Path, report: Report) -> None:

@@ -33,7 +33,11 @@ def find_files(root: Path, roles: Collection[Role]) -> Iterator[LocalFile]:
         return
     absolute = root.resolve()
     mirror = next((folder for folder in absolute.parents if (folder / DESCRIPTOR).is_file()), None)
-    yield from _walk(root, f"{absolute.relative_to(mirror).as_posix()}/" if mirror else None, roles)
+    if mirror is None:
+        yield from _walk(root, None, roles)
+    else:  # a part of a mirror, whose copies may be the only bundles in it
+        prefix = f"{absolute.relative_to(mirror).as_posix()}/"
+        yield from _walk(root, prefix, {*roles, Role.BUNDLE_COPY, Role.HISTORY})
 
 
 def _walk(folder: Path, prefix: str | None, roles: Collection[Role]) -> Iterator[LocalFile]:

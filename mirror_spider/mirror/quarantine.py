@@ -19,6 +19,7 @@ class Quarantine:
     def keep(self, problem: Problem) -> None:
         """Write NAME.body, and NAME.json with the URL and the reason."""
         assert problem.evidence is not None
+        self.folder.mkdir(parents=True, exist_ok=True)  # each time: it may be cleared away during a long run
         sizes = self._load()
         name = hashlib.sha256(problem.url.encode() + problem.evidence).hexdigest()[:32]
         facts = {"url": problem.url, "reason": problem.reason, "detail": problem.detail}
@@ -37,7 +38,6 @@ class Quarantine:
 
     def _load(self) -> dict[str, int]:
         if self._sizes is None:
-            self.folder.mkdir(parents=True, exist_ok=True)
             self._sizes = {}
             for path in sorted(self.folder.iterdir(), key=lambda path: path.stat().st_mtime):
                 self._sizes[path.stem] = self._sizes.get(path.stem, 0) + path.stat().st_size

@@ -69,7 +69,9 @@ def show(config: Config, argument: str) -> dict[str, Any]:
 def _examine(publisher: Publisher, kind: Kind, name: str) -> Verdict | None:
     key = key_for(kind, name)
     raw = publisher.store.read(key)
-    return None if raw is None else judge(key, raw, publisher.keys, expected(kind, name), held=True)
+    if raw is None:
+        return None
+    return judge(key, raw, publisher.keys, expected(kind, name), kind=kind, held=True)
 
 
 def _paper(document: Document) -> dict[str, Any]:
@@ -106,9 +108,8 @@ def _provenance(publisher: Publisher, ledger: Ledger | None, document: Document)
     held = ledger.holdings.record(document.name) if ledger else None
     history = []
     for item in publisher.store.scan(history_prefix(document.name)):
-        verdict = judge(
-            item.key, publisher.store.read(item.key) or b"", publisher.keys, document.name, held=True
-        )
+        raw = publisher.store.read(item.key) or b""
+        verdict = judge(item.key, raw, publisher.keys, document.name, kind=Kind.BUNDLE, held=True)
         history.append({key: _document(verdict)[key] for key in ("key", "date", "valid", "reason")})
     versions = ledger.holdings.numbers(f"arxiv:{document.arxiv.paper}") if ledger and document.arxiv else []
     return {

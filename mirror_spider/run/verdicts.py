@@ -55,13 +55,13 @@ def judge(
     keys: Keyring,
     expect: str | ArxivId | None = None,
     *,
+    kind: Kind | None = None,
     held: bool = False,
     from_network: bool = False,
 ) -> Verdict:
+    now = None if held else datetime.now(UTC)
     try:
-        document = verify(
-            raw, keys, now=None if held else datetime.now(UTC), expect=expect, from_network=from_network
-        )
+        document = verify(raw, keys, now=now, kind=kind, expect=expect, from_network=from_network)
     except Rejected as rejection:
         return Verdict(label, None, rejection.kind, rejection.reason, rejection.detail, rejection.checks)
     return Verdict(label, document, document.kind, checks=document.checks)
@@ -115,26 +115,23 @@ def _verify_file(label: str, file: LocalFile, keys: Keyring) -> Verdict:
     if file.place is None:
         return judge(label, raw, keys)
     role, name = file.place
-    return judge(
-        label,
-        raw,
-        keys,
-        expected(Kind(role) if role == Role.CITATION_RECORD else Kind.BUNDLE, name),
-        held=True,
-    )
+    kind = Kind.BUNDLE if role in (Role.BUNDLE_COPY, Role.HISTORY) else Kind(role)
+    return judge(label, raw, keys, expected(kind, name), kind=kind, held=True)
 
 
 def _verify_url(worker: Worker, text: str, keys: Keyring, config: Config) -> Verdict:
-    url, expect = split_credentials(text)[0], None
+    url, expect, kind = split_credentials(text)[0], None, None
     with suppress(BadIdentifier):
         seed = parse_seed(url)
         if isinstance(seed, Seed) and seed.source:
             expect = arxiv_in(seed.target) or seed.target
             if url.rstrip("/").upper().endswith(seed.target):  # a record's page stands for its bundle
                 url = f"{seed.source}/{key_for(Role.BUNDLE_COPY, seed.target)}"
+            # A record is only partly signed, and must not pass for the bundle that was asked for.
+            kind = Kind(seed.kind or Kind.BUNDLE)
     result = worker.fetch_file(FetchFile(url, LIMITS.document_bytes, config.timeout))
     if result.fault:
         return Verdict(redact(text), reason=result.fault.reason, detail=result.fault.detail)
     if result.body is None:
         return Verdict(redact(text), reason="not_found", detail="the server has no such document")
-    return judge(redact(text), result.body, keys, expect, from_network=True)
+    return judge(redact(text), result.body, keys, expect, kind=kind, from_network=True)

@@ -166,7 +166,9 @@ class Errand:
             try:
                 got = await self._ask(site, url, Kind.BUNDLE, number, paper, optional=optional)
             except (FetchError, Rejected) as error:
-                failed = (url, error)
+                # A host that has since been paused does not undo this record's own fault on the first path.
+                if not (failed and isinstance(error, FetchError) and error.deferred):
+                    failed = (url, error)
                 if error.reason not in _PERHAPS_WRONG_PATH:
                     break
             else:
