@@ -1,0 +1,52 @@
+"""Files and folders as seeds."""
+
+import json
+
+from mirror_spider.simulator import forge
+from mirror_spider.store.layout import Role
+from tests.support.cli import Mirror
+
+
+def test_documents_are_known_by_content_and_stored_as_utf8(mirror, registry, origin, tmp_path):
+    first, second, third = registry.papers[:3]
+    raw = registry.bundle(first)
+    files = {
+        "deep/er/download (1).txt": raw.decode().encode("utf-16"),
+        "a-record": registry.record(first),
+        "bundle.json": b"\xef\xbb\xbf" + registry.citation_record(first),
+        "z.json": registry.bundle(second),
+        "forged.json": forge(registry.bundle(third)),
+        "cut.json": raw[:500],
+        "README.md": b"# My papers",
+        "package.json": b"{}",
+    }
+    for name, content in files.items():
+        (tmp_path / "files" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "files" / name).write_bytes(content)
+
+    result = mirror.run("sync", "--offline", "files", code=1)
+    assert (result.counts, result.reasons) == ({"stored": 2, "failed": 2}, ["bad_signature", "not_json"])
+    assert "Passed over 2 files" in result.err
+    assert mirror.bundle(first) == raw
+    assert json.loads(mirror.store.read(f"paper/{first.arxiv}/citation-record.json"))
+    assert origin.connections == 0
+
+    # A mirror is a folder of documents too, and so is any part of one.
+    copy = Mirror(tmp_path / "copy", registry, origin)
+    result = copy.run("sync", "--offline", mirror.folder)
+    assert (result.counts, result.json["notes"]) == ({"stored": 2}, [])
+    part = Mirror(tmp_path / "part", registry, origin)
+    assert part.run("sync", "--offline", mirror.folder / "pith" / second.number).counts == {"stored": 1}
+
+
+def test_without_offline_a_file_leads_on_like_any_seed(mirror, registry, tmp_path):
+    paper, cited = registry.papers[:2]
+    registry.cite(paper, cited)
+    (tmp_path / "saved.json").write_bytes(registry.bundle(paper))
+    assert mirror.run("sync", "saved.json", "--depth", "1").counts == {"stored": 2}
+    assert mirror.held(Role.RECORD) == {paper.number, cited.number}
+
+
+def test_a_list_given_as_a_seed_is_pointed_to_the_right_option(mirror, registry, tmp_path):
+    (tmp_path / "ids.txt").write_text(registry.papers[0].arxiv)
+    assert "--list" in mirror.run("sync", "ids.txt", code=1).err
