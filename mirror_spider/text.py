@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 
 from mirror_spider.limits import DAY, HOUR, MINUTE
 
-_USERINFO = re.compile(r"(?<=://)[^/\s]*@")
+# The first form is a password with a bare slash in it, which is told from a port by not being a number.
+_USERINFO = re.compile(r"(?<=://)(?:[^/\s:@\[]{0,200}:(?!\d{0,5}(?![\w+=%-]))[^\s@]{0,300}@)?(?:[^/\s]*@)?")
 _SECRET_PARAMETER = re.compile(
-    r"([?&][\w-]{0,40}?(?:sig|signature|token|key|keyid|credential|password|secret)=)[^&\s'\"]+",
+    r"([?&][\w-]{0,40}?(?:sig|signature|token|key|keyid|credential|password|passwd|secret|auth)=)[^&\s'\"]+",
     re.IGNORECASE,
 )
 

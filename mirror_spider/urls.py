@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from mirror_spider.limits import LIMITS
 
@@ -14,13 +14,23 @@ def is_http(text: str) -> bool:
     return text[:8].lower().startswith(("http://", "https://"))
 
 
+def _split(url: str) -> SplitResult:
+    """The library's own errors quote what they could not read, which may be part of a password."""
+    try:
+        parts = urlsplit(url)
+        _ = parts.port
+    except ValueError:
+        raise ValueError("the URL has no valid host and port (a password must be percent-encoded)") from None
+    return parts
+
+
 def check_url(url: str) -> None:
     """Raise ValueError, with the cause, for a URL that must not be requested."""
     if len(url) > LIMITS.url_length:
         raise ValueError("the URL is too long")
     if not url.isprintable() or "\\" in url:
         raise ValueError("the URL has control characters or backslashes")
-    parts = urlsplit(url)
+    parts = _split(url)
     if parts.scheme not in _DEFAULT_PORTS:
         raise ValueError("only http and https URLs are fetched")
     if not parts.hostname or " " in parts.netloc or parts.port == 0:
@@ -52,7 +62,7 @@ def host_and_port(url: str) -> tuple[str, int]:
 
 def split_credentials(url: str) -> tuple[str, tuple[str, str] | None]:
     """An operator's URL without its user and password, and those two."""
-    parts = urlsplit(url)
+    parts = _split(url)
     if parts.username is None:
         return url, None
     bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()

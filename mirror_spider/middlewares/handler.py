@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 _PRIVATE = "is a private address"
 _ERROR_PAGE_BYTES = 64 * KIB
 _INFLATE_STEP = 1024 * KIB
+_GZIP_START = b"\x1f"
 _HEADERS_KEPT = ("ETag", "Last-Modified", "Location", "Retry-After", "Content-Type", "Date")
 
 _connecting_to: ContextVar[HostHealth] = ContextVar("connecting_to")
@@ -67,8 +68,10 @@ class GuardedHandler(NetworkComponent):
         except (aiohttp.ClientError, OSError, ValueError, zlib.error) as error:
             if self.network.stopping:
                 raise Stopping from None
-            log.debug("GET %s: %r", request.url, error)
-            raise _explain(error, request.url, fetch) from None
+            # The error itself is not logged: aiohttp's hold the request's headers, credentials included.
+            failure = _explain(error, request.url, fetch)
+            log.debug("GET %s: %s (%s)", request.url, failure.detail, type(error).__name__)
+            raise failure from None
         log.debug("GET %s: %d", request.url, response.status)
         return response
 
@@ -155,8 +158,12 @@ async def _receive(reply: aiohttp.ClientResponse, out: BinaryIO, fetch: Fetch) -
     async for chunk in reply.content.iter_any():
         received += len(chunk)
         while chunk:
+            if inflater and inflater.eof:
+                if not chunk.startswith(_GZIP_START):
+                    return  # padding, which gzip itself ignores too
+                inflater = zlib.decompressobj(wbits=31)  # a body may be several members in a row
             piece = inflater.decompress(chunk, _INFLATE_STEP) if inflater else chunk
-            chunk = inflater.unconsumed_tail if inflater else b""
+            chunk = (inflater.unused_data or inflater.unconsumed_tail) if inflater else b""
             out.write(piece[: fetch.limit - written])
             written += len(piece)
             if max(received, written) > fetch.limit:

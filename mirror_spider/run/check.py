@@ -134,14 +134,23 @@ class Check:
             FetchFile(url, LIMITS.document_bytes, self._config.timeout, is_resolver=is_resolver)
         )
 
+    def _fetch_bundle(self, worker: Worker, source: str, number: str) -> FileResult:
+        """As in a crawl, a site may have only one of its paths, and answer anything for the other."""
+        results = []
+        for pattern in Site.source(source).patterns:
+            result = self._fetch(worker, pattern.replace(SUFFIX, number))
+            if result.body is not None and judge(source, result.body, self._keys, number).kind:
+                return result
+            results.append(result)
+            if result.fault and result.fault.reason not in _REFUSALS:
+                break
+        return next((result for result in results if result.fault or result.body is not None), result)
+
     def _check_source(
         self, worker: Worker, source: str, number: str, arxiv: ArxivId | None
     ) -> Iterator[Finding]:
         name = f"source {source}"
-        for pattern in Site.source(source).patterns:
-            result = self._fetch(worker, pattern.replace(SUFFIX, number))
-            if result.body is not None or result.fault:
-                break
+        result = self._fetch_bundle(worker, source, number)
         if result.fault:
             yield _unreachable(name, result)
             return
@@ -175,9 +184,13 @@ class Check:
             return _unreachable(name, result)
         if result.body is None:
             return Finding(name, f"There is none, or it does not know {arxiv}.", fix)
-        if number := read_reply(result.body, result.headers["Location"]):
-            return Finding(name, f"It gives {number} for {arxiv}.")
-        return Finding(name, "It answers in a form we cannot read.", fix, Exit.NEEDS_PERSON)
+        if not (number := read_reply(result.body, result.headers["Location"])):
+            return Finding(name, "It answers in a form we cannot read.", fix, Exit.NEEDS_PERSON)
+        bundle = self._fetch_bundle(worker, source, number).body
+        document = judge(name, bundle, self._keys, number).document if bundle else None
+        if document and document.arxiv and not arxiv.covers(document.arxiv):
+            return Finding(name, f"It gives the number of {document.arxiv} for {arxiv}.", fix, Exit.FAILURES)
+        return Finding(name, f"It gives {number} for {arxiv}.")
 
     def _check_public_url(self, worker: Worker, base: str) -> Iterator[Finding]:
         name = f"public URL {base}"

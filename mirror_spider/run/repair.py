@@ -11,6 +11,7 @@ from mirror_spider.feed.format import Entry, FeedError, PackRef, read_pack
 from mirror_spider.ledger.rows import Job, Origin, arxiv_target
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.audit import Fault, subject_of
+from mirror_spider.mirror.findings import Findings
 from mirror_spider.mirror.publish import held_or_none, verify_held
 from mirror_spider.pith import Document, Kind, Rejected
 from mirror_spider.pith.documents import bundle_sha256_of
@@ -31,10 +32,11 @@ def audit(context: Context) -> None:
     found = remaining = result.faults
     if config.repair and not config.dry_run and not context.stop.requested():
         write_to_mirror(context, lambda run: _Repair(run).mend(found))
-        remaining = look_again(context, found).faults if found and not context.stop.requested() else found
+        if found and not context.stop.requested():
+            after = look_again(context, found)
+            remaining = after.faults
+            result.revoked_history = sorted({*result.revoked_history, *after.revoked_history})
     context.note_stop()
-    if not report.stopped_by and not config.dry_run:
-        advance()
 
     still_faulty = {fault.key for fault in remaining}
     repaired = [fault for fault in found if fault.key not in still_faulty]
@@ -52,6 +54,8 @@ def audit(context: Context) -> None:
             "docs/operations.md says what to do about each." if config.repair else "Try `audit --repair`."
         )
         report.failures.append(f"{counted(len(remaining), 'fault')} found and not mended. {advice}")
+    if not report.stopped_by and not config.dry_run:
+        advance()
 
 
 def _listed(faults: list[Fault]) -> list[dict[str, Any]]:
@@ -103,6 +107,11 @@ class _Repair:
                 matching = [copy for copy in packed if history_key(name, bundle_sha256_of(copy)) == fault.key]
                 if matching:
                     store.put(fault.key, matching[0].raw)
+        if kind != Kind.BUNDLE and packed and any(fault.reason == "altered" for fault in faults):
+            # Its date is unsigned, so a later one does not make it newer than what was published.
+            self._set_aside(key_for(kind, name))
+            store.put(key_for(kind, name), packed[-1].raw)
+            return self._books.adopt([(kind, name)]) == 0
 
         roles = (kind, Role.BUNDLE_COPY) if kind == Kind.BUNDLE else (kind,)
         stored = store.get_many([key_for(role, name) for role in roles])
@@ -116,9 +125,18 @@ class _Repair:
         if not copies:
             return False
         best = max(copies, key=lambda copy: copy.stamp)
+        if stored[0] and stored[0].body != best.raw:
+            self._set_aside(key_for(kind, name))
         if self._books.publish([best])[0].holding is None:
             return False
         return self._books.adopt([(kind, name)]) == 0
+
+    def _set_aside(self, key: str) -> None:
+        """Keep the bytes that are about to be replaced in the quarantine, as evidence."""
+        findings = Findings()
+        body = self._books.publisher.store.read(key)
+        findings.problem(key, "replaced_damaged", "the stored copy was damaged", body)
+        self._books.absorb(findings)
 
     def _packed_copies(self, kind: Kind, name: str) -> list[Document]:
         """The valid copies in this mirror's own packs, oldest first."""
