@@ -9,7 +9,7 @@ import zstandard
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.withdrawals import Withdrawal
+from mirror_spider.mirror.withdrawals import Announcement
 from mirror_spider.pith import BadIdentifier, Kind, parse_arxiv, parse_number
 from mirror_spider.store.layout import BUNDLES
 
@@ -95,7 +95,7 @@ class Index(_Model):
 
 
 class WithdrawalList(_Model):
-    withdrawals: tuple[Withdrawal, ...]
+    withdrawals: tuple[Announcement, ...]
 
 
 ModelT = TypeVar("ModelT", bound=_Model)

@@ -8,19 +8,20 @@ import hashlib
 import logging
 import time
 import uuid
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from mirror_spider.feed import format as feed
+from mirror_spider.feed.catalogue import divide
 from mirror_spider.feed.compaction import LivePack, fullness, plan_compaction
-from mirror_spider.feed.format import Entry, FeedError, FileRef, Head, PackRef, PageRef
+from mirror_spider.feed.format import Entry, FeedError, FileRef, Head, PackRef
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import Holding
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.descriptor import refuse_newer_format
-from mirror_spider.mirror.withdrawals import Withdrawal, Withdrawals
+from mirror_spider.mirror.withdrawals import Announcement, Withdrawals
 from mirror_spider.pith import Kind, Rejected, parse_json
 from mirror_spider.store.base import Store, Write
 from mirror_spider.store.layout import BUNDLES, FEED_FILES, FEED_HEAD, classify, key_for
@@ -126,21 +127,24 @@ class FeedWriter:
     def publish(self, withdrawals: Withdrawals, *, renew: bool, should_stop: Callable[[], bool]) -> None:
         """Pack what is owed, compact, and write the head if anything changed or `renew` is set."""
         with self._changing(withdrawals, renew=renew):
-            # Bundles go first, so that a follower never meets a record before its bundle.
-            for kind in Kind:
-                for contents in self._owed(kind):
-                    self._write_pack(kind, contents)
-                    if should_stop() and not self._spool:
-                        return
+            self._pack_owed(should_stop)
             for kind in Kind if self._packs_changed else ():
                 for group in plan_compaction([pack for pack in self.packs() if pack.reference.kind == kind]):
-                    if should_stop():
-                        return
                     self._rewrite(group)
+                    if should_stop():  # only now, or runs that always end by --max-time would never compact
+                        break
         self._spool.clear()
         self._spooled.clear()
         self._spooled_bytes = 0
         self._delete_retired(time.time() - LIMITS.feed_grace)
+
+    def _pack_owed(self, should_stop: Callable[[], bool]) -> None:
+        # Bundles go first, so that a follower never meets a record before its bundle.
+        for kind in Kind:
+            for contents in self._owed(kind):
+                self._write_pack(kind, contents)
+                if should_stop() and not self._spool:
+                    return
 
     def purge(self, documents: Collection[tuple[Kind, str]], withdrawals: Withdrawals) -> list[str]:
         """Take every copy of some documents out of the feed, with no grace period. Gives the deleted keys."""
@@ -167,14 +171,15 @@ class FeedWriter:
             yield
             old = self._head
             stored = set() if rewrite or not self._head_is_stored else set(_side_files(old))
-            changes: dict[str, object] = {
-                "serial": self._serial,
-                "withdrawals": self._announce(withdrawals, stored),
-            }
+            changes: dict[str, object] = {"withdrawals": self._announce(withdrawals, stored)}
             if self._packs_changed or rewrite:
                 changes |= self._list_packs(stored)
             if renew or self._serial > old.serial:
                 changes["time"] = datetime.now(UTC)
+            if changes["withdrawals"] != old.withdrawals:
+                # Or a cached head from before a withdrawal would look like one that lifts it.
+                self._serial += 1
+            changes["serial"] = self._serial
             head = old.model_copy(update=changes)
             if head != old or not self._head_is_stored:
                 self._store.put(FEED_HEAD, head.encode())
@@ -188,7 +193,7 @@ class FeedWriter:
     def _announce(self, withdrawals: Withdrawals, stored: Collection[FileRef]) -> FileRef | None:
         if not withdrawals.withdrawals:
             return None
-        public = tuple(Withdrawal.model_validate(entry.model_dump()) for entry in withdrawals.withdrawals)
+        public = tuple(Announcement.model_validate(entry.model_dump()) for entry in withdrawals.withdrawals)
         body = feed.WithdrawalList(withdrawals=public).encode()
         reference = feed.pin(body)
         if reference not in stored:
@@ -196,25 +201,9 @@ class FeedWriter:
         return reference
 
     def _list_packs(self, stored: Collection[FileRef]) -> dict[str, object]:
-        """The newest packs for the head, and the older ones on catalogue pages that change only when they do."""
-        packs = sorted((pack.reference for pack in self.packs()), key=lambda pack: pack.last_serial)
-        boundary = max((page.last_serial for page in self._head.catalogue), default=-1)
-        if sum(pack.last_serial > boundary for pack in packs) > LIMITS.packs_in_head:
-            boundary = packs[-LIMITS.packs_in_head // 2].last_serial
-        pages = defaultdict(list)
-        for pack in packs:
-            if pack.last_serial <= boundary:
-                pages[pack.last_serial // LIMITS.serials_per_catalogue_page].append(pack)
-        catalogue = []
-        for listed in pages.values():
-            body = feed.Page(packs=tuple(listed)).encode()
-            catalogue.append(PageRef(**feed.pin(body).model_dump(), last_serial=listed[-1].last_serial))
-            if catalogue[-1] not in stored:
-                self._store.put(catalogue[-1].key, body)
-        return {
-            "packs": tuple(pack for pack in packs if pack.last_serial > boundary),
-            "catalogue": tuple(catalogue),
-        }
+        newest, pages = divide((pack.reference for pack in self.packs()), self._head.catalogue)
+        self._store.put_many([Write(page.key, body) for page, body in pages.items() if page not in stored])
+        return {"packs": newest, "catalogue": tuple(pages)}
 
     def _owed(self, kind: Kind) -> Iterator[list[tuple[Entry, bytes]]]:
         """The documents that the feed lacks, a pack at a time."""

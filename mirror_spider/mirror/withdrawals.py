@@ -28,9 +28,15 @@ class Withdrawal(BaseModel):
     by: str = Field(max_length=64)
 
 
-class LocalWithdrawal(Withdrawal):
-    #: What it took out here: the records, and the paper whose citation record went with them.
+class Announcement(Withdrawal):
+    """A withdrawal as the feed gives it."""
+
+    #: The records that it took out of this mirror.
     numbers: tuple[Annotated[str, AfterValidator(parse_number)], ...] = ()
+
+
+class LocalWithdrawal(Announcement):
+    #: The paper whose citation record went with them.
     paper: Annotated[str, AfterValidator(lambda text: parse_arxiv(text).paper)] | None = None
     #: The id of the upstream that it was taken from.
     via: str | None = None

@@ -1,32 +1,25 @@
 """The work of `follow`: keeping in step with another mirror's feed."""
 
 import time
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.feed import format as feed
-from mirror_spider.feed.format import Entry, FeedError, Head, PackRef
+from mirror_spider.feed.format import FeedError, Head, PackRef
 from mirror_spider.feed.position import Position
-from mirror_spider.feed.tasks import PackResult, TakePack
 from mirror_spider.ledger.rows import Job, JobState, Origin
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.findings import Findings, Problem, untrusted_key_alarm
-from mirror_spider.mirror.tasks import Outcome
-from mirror_spider.pith import Kind, Reason
+from mirror_spider.pith import Kind
 from mirror_spider.run.briefing import brief
 from mirror_spider.run.context import Context
 from mirror_spider.run.crawl import Crawl
 from mirror_spider.run.executors import Crew
+from mirror_spider.run.follow_packs import Bookmark, PackReader
 from mirror_spider.run.follow_withdrawals import heed_withdrawals
-from mirror_spider.run.outcomes import count_document, record_of
-from mirror_spider.run.pump import pump
 from mirror_spider.run.reading import previewing
 from mirror_spider.run.session import Run, write_to_mirror
 from mirror_spider.run.upstream import Unavailable, Upstream, upstream_address
-from mirror_spider.run.worker import Delivery
-from mirror_spider.text import counted, duration
+from mirror_spider.text import duration
 
 _ROUNDS = 3
 
@@ -52,7 +45,9 @@ def _preview(context: Context, address: str) -> None:
         try:
             upstream = Upstream(context, crew, context.report.absorb)
             head, scope = upstream.head(), publisher.descriptor.scope
-            position = Position.load(ledger.get("upstreams", {}).get(upstream.base)).meet(head, scope)[0]
+            position = Position() if context.config.from_start else Bookmark(ledger, upstream.base).position
+            if not position.is_ahead_of(head):
+                position = position.meet(head, scope)[0]
             listed = feed.packs_after(head, position.serial, upstream.read)
             packs = [pack for pack in listed if position.needs(pack, scope)]
         except FeedError as error:
@@ -72,21 +67,21 @@ class _Follower:
         self._crew = crew
         self._upstream = Upstream(run.context, crew, run.books.absorb)
         self._scope = run.books.publisher.descriptor.scope
-        self._position = Position.load(run.ledger.get("upstreams", {}).get(self._upstream.base))
-        self._first_copy = not run.ledger.tally("documents")
-        self._untrusted = False
-        self._documents_read = 0
-        self._last_request = 0.0
+        self._bookmark = Bookmark(run.ledger, self._upstream.base)
+        self._packs = PackReader(run, crew, self._upstream, self._bookmark)
+
+    @property
+    def _position(self) -> Position:
+        return self._bookmark.position
 
     def follow(self) -> None:
         run = self._run
         if run.config.from_start:
-            self._position = Position()
-            run.ledger.queue.drop(JobState.PENDING)
+            self._bookmark.start_again(Position())
         with suppress(Unavailable):
             self._read_feed()
         crawl = Crawl(run, self._crew)
-        if not self._untrusted and self._upstream.is_reachable:
+        if not self._packs.untrusted and self._upstream.is_reachable:
             rows = run.ledger.queue.in_state(JobState.PENDING, LIMITS.pending_per_run)
             jobs = [Job(target, Origin.FEED, attempts=attempts) for target, _, _, attempts, _ in rows]
             crawl.drain(lambda count: [jobs.pop(0) for _ in range(min(count, len(jobs)))])
@@ -94,7 +89,7 @@ class _Follower:
 
     def _read_feed(self) -> None:
         head = self._upstream.head()
-        if self._position.is_ahead_of(head):
+        if self._position.is_ahead_of(head) or self._is_stale(head.time.timestamp()):
             head = self._upstream.head(fresh=True)
         if self._position.is_ahead_of(head):
             self._run.report.note(
@@ -117,170 +112,65 @@ class _Follower:
         self._check_age(head.time.timestamp())
 
     def _read_up_to(self, head: Head, *, may_renew: bool) -> Head | None:
-        """Gives a newer head to go on with, if a file of this one is gone: it may only have been compacted away."""
+        """Gives a newer head to go on with, if a file of this one is gone: it may only have been replaced."""
+        failures = self._run.report.failures
 
         def renewed() -> Head | None:
             newer = self._upstream.head(fresh=True) if may_renew else head
-            return None if (newer.packs, newer.catalogue) == (head.packs, head.catalogue) else newer
+            is_same = newer.model_copy(update={"time": head.time}) == head
+            return None if is_same or self._position.is_ahead_of(newer) else newer
 
         self._meet(head)
+        try:
+            self._heed_withdrawals(head)
+        except FeedError as error:
+            if newer := renewed():
+                return newer
+            failures.append(f"The upstream's list of withdrawals cannot be used: {error}.")
         try:
             packs = feed.packs_after(head, self._position.serial, self._upstream.read)
         except FeedError as error:
             if newer := renewed():
                 return newer
-            self._run.report.failures.append(
-                f"The upstream's catalogue is damaged: {error}. Ask its operator."
-            )
+            failures.append(f"The upstream's catalogue is damaged: {error}. Ask its operator.")
             return None
         # Bundles go first, since they decide which records and citation records are kept.
         for kinds in ({Kind.BUNDLE}, {Kind.RECORD, Kind.CITATION_RECORD}):
-            stage = [pack for pack in packs if pack.kind in kinds and self._position.needs(pack, self._scope)]
-            damaged = self._take_packs(stage)
+            stage = [pack for pack in packs if pack.kind in kinds and self._needs(pack)]
+            damaged = self._packs.take(stage)
             if damaged and (newer := renewed()):
                 return newer
             for pack in damaged:
-                self._make_up_for(pack)
-            if any(self._position.needs(pack, self._scope) for pack in stage):
+                self._packs.make_up_for(pack)
+            if any(map(self._needs, stage)):
                 return None
-        self._move_to(self._position.caught_up(head))
+        self._bookmark.move_to(self._position.caught_up(head))
         return None
+
+    def _needs(self, pack: PackRef) -> bool:
+        return self._position.needs(pack, self._scope)
 
     def _meet(self, head: Head) -> None:
         position, why_start_again = self._position.meet(head, self._scope)
         if why_start_again:
             self._run.report.note(f"{why_start_again}, so its feed is read from the start.")
-            self._run.ledger.queue.drop(JobState.PENDING)
-        self._move_to(position)
+            self._bookmark.start_again(position)
+        else:
+            self._bookmark.move_to(position)
+
+    def _heed_withdrawals(self, head: Head) -> None:
         withdrawals = self._run.books.publisher.withdrawals
         heed_withdrawals(self._run, self._upstream, head)
         if self._run.books.publisher.withdrawals != withdrawals:
             self._crew.rebrief(self._run.books.publisher.withdrawals)
 
-    def _move_to(self, position: Position) -> None:
-        self._position = position
-        upstreams = self._run.ledger.get("upstreams", {})
-        self._run.ledger.set("upstreams", {**upstreams, self._upstream.base: position.dump()})
+    def _is_stale(self, renewed_at: float) -> bool:
+        limit = self._run.config.max_age
+        return limit is not None and time.time() - renewed_at > limit
 
     def _check_age(self, renewed_at: float) -> None:
-        age, limit = time.time() - renewed_at, self._run.config.max_age
-        if limit is not None and age > limit:
+        if self._is_stale(renewed_at):
+            age = duration(time.time() - renewed_at)
             self._run.report.failures.append(
-                f"The upstream has gone stale: its last good run was {duration(age)} ago. Ask its operator."
+                f"The upstream has gone stale: its last good run was {age} ago. Ask its operator."
             )
-
-    def _take_packs(self, packs: Sequence[PackRef]) -> list[PackRef]:
-        """Gives those that are damaged."""
-        if not packs:
-            return []
-        run, waiting, damaged = self._run, list(reversed(packs)), []
-        total = self._documents_read + sum(pack.documents for pack in packs)
-        executor = self._crew.pool if len(packs) > 1 else self._crew.local
-
-        def supply(room: int) -> list[TakePack]:
-            return (
-                [] if self._untrusted else [self._task(waiting.pop()) for _ in range(min(room, len(waiting)))]
-            )
-
-        def receive(deliveries: list[tuple[TakePack, Delivery]]) -> None:
-            for task, delivery in deliveries:
-                with run.ledger.transaction():
-                    run.books.absorb(delivery.findings)
-                    self._settle(task.pack, delivery.result)
-                if delivery.result.damaged:
-                    damaged.append(task.pack)
-            run.context.progress.update("Reading packs", self._documents_read, total, "documents")
-            run.tick()
-
-        run.accounted_for &= pump(lambda: executor, lambda: executor.processes + 1, supply, receive, run.stop)
-        return damaged
-
-    def _task(self, pack: PackRef) -> TakePack:
-        run = self._run
-        if self._crew.is_spread and run.config.rate:
-            # Each process paces only itself, so the packs are handed out no faster than one may ask.
-            time.sleep(max(0, self._last_request + 1 / run.config.rate - time.monotonic()))
-            self._last_request = time.monotonic()
-        task = TakePack(pack, self._position.serial, probably_new=self._first_copy)
-        selective = self._scope.is_partial or (
-            pack.kind != Kind.BUNDLE and JobState.PENDING in run.ledger.tally("jobs")
-        )
-        entries = (
-            self._index(pack) if selective and (pack.kind != Kind.BUNDLE or not self._first_copy) else None
-        )
-        if entries is None:
-            return task
-        known = {
-            entry.name: found
-            for entry in entries
-            if (found := run.ledger.holdings.known(pack.kind, entry.name))
-        }
-        if pack.kind == Kind.BUNDLE:
-            return replace(task, known=known)
-        # A record whose bundle is out of scope or was rejected gets none of its other documents either.
-        wanted = frozenset(entry.name for entry in entries if record_of(run, pack.kind, entry.name))
-        return replace(task, known=known, wanted=wanted)
-
-    def _index(self, pack: PackRef) -> Sequence[Entry] | None:
-        try:
-            return feed.read_index(pack, self._upstream.read)
-        except FeedError as error:
-            url = f"{self._upstream.base}/{pack.index.key}"
-            self._run.report.problem(Findings().problem(url, "damaged_pack", str(error)))
-            return None
-
-    def _settle(self, pack: PackRef, result: PackResult) -> None:
-        run, now = self._run, time.time()
-        for name, action, holding in result.taken:
-            if holding:
-                run.books.record(
-                    holding, contested=self._crew.is_spread and run.report.outcome_of(name) is not None
-                )
-            if holding and pack.kind == Kind.BUNDLE:
-                run.ledger.holdings.mark_checked(name, now, self._upstream.base)
-            count_document(run, pack.kind, name, action)
-        self._documents_read += pack.documents
-
-        untrusted = [problem for _, problem in result.rejected if problem.reason == Reason.UNTRUSTED_KEY]
-        if untrusted:
-            run.report.alarm(untrusted_key_alarm(self._upstream.base, untrusted[0].detail))
-        if len(untrusted) >= LIMITS.unreadable_before_stop:
-            self._untrusted = True  # the pack is read again once the key is trusted
-            run.report.counts[Outcome.FAILED] += len(result.rejected)
-            return
-        for name, problem in result.rejected:
-            self._leave_pending(pack.kind, name, problem)
-        if result.complete:
-            self._move_to(self._position.having_read(pack))
-        elif result.fault and not result.damaged:
-            self._fail(pack, result.fault.detail)
-
-    def _make_up_for(self, pack: PackRef) -> None:
-        """A damaged pack's index says which records to fetch singly."""
-        entries = self._index(pack)
-        if entries is None:
-            self._fail(pack, "it is damaged, and so is its index")
-            return
-        problem = Problem(pack.key, "damaged_pack", f"the pack {pack.path} is damaged")
-        with self._run.ledger.transaction():
-            for entry in entries:
-                known = self._run.ledger.holdings.known(pack.kind, entry.name)
-                if entry.serial > self._position.serial and not (
-                    known and known.digest.hex() == entry.sha256
-                ):
-                    self._leave_pending(pack.kind, entry.name, problem)
-            self._move_to(self._position.having_read(pack))
-
-    def _leave_pending(self, kind: Kind, name: str, problem: Problem) -> None:
-        number = name if kind == Kind.BUNDLE else record_of(self._run, kind, name)
-        if number:
-            self._run.ledger.queue.park(
-                Job(number, Origin.FEED), JobState.PENDING, 0, problem.reason, problem.detail
-            )
-            self._run.report.count(number, Outcome.FAILED)
-
-    def _fail(self, pack: PackRef, why: str) -> None:
-        self._run.report.failures.append(
-            f"The pack {pack.path}, of {counted(pack.documents, 'document')}, was not read: {why}."
-            " The next run tries it again."
-        )

@@ -1,24 +1,21 @@
 """What a follower does about its upstream's withdrawals. They are unsigned, so it deletes only when told it may."""
 
 from mirror_spider.feed import format as feed
-from mirror_spider.feed.format import FeedError, Head, WithdrawalList
+from mirror_spider.feed.format import Head, WithdrawalList
 from mirror_spider.ledger.rows import JobState
 from mirror_spider.mirror.findings import Alarm
-from mirror_spider.mirror.withdrawals import Withdrawal
+from mirror_spider.mirror.withdrawals import Announcement
 from mirror_spider.run.session import Run
 from mirror_spider.run.upstream import Upstream
-from mirror_spider.run.withdraw import extent, restore, withdraw
+from mirror_spider.run.withdraw import extents, restore, withdraw
 from mirror_spider.text import counted, printable
 
 _NAMED_IN_A_NOTE = 5
 
 
 def heed_withdrawals(run: Run, upstream: Upstream, head: Head) -> None:
-    try:
-        announced = _announced(run, upstream, head)
-    except FeedError as error:
-        run.report.failures.append(f"The upstream's list of withdrawals cannot be used: {error}.")
-        return
+    """Raises `FeedError` if the list that the head names cannot be used."""
+    announced = _announced(run, upstream, head)
     publisher, config = run.books.publisher, run.config
     local = publisher.withdrawals.withdrawals
     settled, own_id = {entry.target for entry in local}, publisher.descriptor.mirror_id
@@ -29,9 +26,9 @@ def heed_withdrawals(run: Run, upstream: Upstream, head: Head) -> None:
         if item.target not in settled and (item.by != own_id or head.mirror_id == own_id)
     ]
     waiting = [item for item in new if run.ledger.holdings.numbers(item.target)]
-    for item in new:
-        if (standing := run.ledger.queue.standing(item.target)) and standing[0] == JobState.PENDING:
-            run.ledger.queue.finish(item.target)
+    for number in {number for item in announced for number in (item.target, *item.numbers)}:
+        if (standing := run.ledger.queue.standing(number)) and standing[0] == JobState.PENDING:
+            run.ledger.queue.finish(number)  # the upstream will never have it
 
     named = ", ".join(item.target for item in waiting[:_NAMED_IN_A_NOTE])
     summary = (
@@ -48,7 +45,7 @@ def heed_withdrawals(run: Run, upstream: Upstream, head: Head) -> None:
                 f"The upstream has lifted {counted(len(lifted), 'withdrawal')}, and so has this mirror."
             )
         if new:
-            withdraw(run, [extent(item, run.ledger, via=head.mirror_id) for item in new], keep_copy=True)
+            withdraw(run, extents(new, run.ledger, via=head.mirror_id), keep_copy=True)
         if waiting:
             run.report.note(
                 f"{summary} They are gone from it too; private copies are in {run.state.private.address}."
@@ -66,7 +63,7 @@ def heed_withdrawals(run: Run, upstream: Upstream, head: Head) -> None:
         ]
 
 
-def _announced(run: Run, upstream: Upstream, head: Head) -> tuple[Withdrawal, ...]:
+def _announced(run: Run, upstream: Upstream, head: Head) -> tuple[Announcement, ...]:
     """The list is kept in the ledger, so that an unchanged one costs no request."""
     if head.withdrawals is None:
         return ()

@@ -21,6 +21,16 @@ from mirror_spider.web.page import Change, PageFacts, SourceLine, is_our_page, r
 log = logging.getLogger(__name__)
 
 _SOURCES_SHOWN = 12
+_PRIVATE_DOMAINS = (
+    ".localhost",
+    ".local",
+    ".localdomain",
+    ".internal",
+    ".lan",
+    ".corp",
+    ".home",
+    ".home.arpa",
+)
 
 
 def publish_site(books: Books, config: Config) -> None:
@@ -95,8 +105,8 @@ def _facts(books: Books, config: Config) -> PageFacts:
 
 
 def _is_plainly_private(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
+    host = (urlsplit(url).hostname or "").rstrip(".")
     try:
         return not is_public(str(ip_address(host)))
     except ValueError:
-        return "." not in host
+        return "." not in host or host.endswith(_PRIVATE_DOMAINS)

@@ -78,8 +78,8 @@ class Upstream:
             message = f"The feed's head at {self.base} is in a form we cannot read. It is in the quarantine."
             raise self._alarm("unreadable_feed", message) from None
 
-    def read(self, key: str) -> bytes | None:
-        return self._fetch(key, LIMITS.feed_file_bytes, LIMITS.pack_seconds, fresh=False)
+    def read(self, key: str, limit: int = LIMITS.feed_file_bytes) -> bytes | None:
+        return self._fetch(key, limit, LIMITS.pack_seconds, fresh=False)
 
     def _fetch(self, key: str, limit: int, timeout: float, *, fresh: bool) -> bytes | None:
         task = FetchFile(f"{self.base}/{key}", limit, timeout, fresh=fresh)

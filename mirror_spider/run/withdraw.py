@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from mirror_spider.run.session import Run
 
 PRIVATE_COPIES = "withdrawn/"
+_PASSED_OVER = "passed_over"
 
 _ROLES = (Role.BUNDLE_COPY, Role.STATE, Role.RECORD, Role.BUNDLE)
 
@@ -27,22 +28,29 @@ def every_version(target: str) -> str:
 
 
 def decide(target: str, reason: str, mirror_id: str) -> Withdrawal:
-    return Withdrawal(target=every_version(target), at=timestamp(time.time()), reason=reason, by=mirror_id)
+    return Withdrawal(target=target, at=timestamp(time.time()), reason=reason, by=mirror_id)
 
 
-def extent(withdrawal: Withdrawal, ledger: Ledger, via: str | None = None) -> LocalWithdrawal:
-    """What a withdrawal takes out of this mirror."""
-    arxiv, held = arxiv_in(withdrawal.target), ledger.holdings.record(withdrawal.target)
-    numbers = ledger.holdings.numbers(withdrawal.target) if arxiv else [withdrawal.target]
-    paper = arxiv or (held and held.arxiv)
-    # The versions of a paper share one citation record, which goes with the last of them.
-    is_last = paper and set(ledger.holdings.numbers(arxiv_target(paper.paper))) <= set(numbers)
-    return LocalWithdrawal(
-        **withdrawal.model_dump(),
-        numbers=tuple(numbers),
-        paper=paper.paper if paper and is_last else None,
-        via=via,
-    )
+def extents(
+    withdrawals: Sequence[Withdrawal], ledger: Ledger, via: str | None = None
+) -> list[LocalWithdrawal]:
+    """What each of some withdrawals takes out of this mirror."""
+    going = {number for withdrawal in withdrawals for number in ledger.holdings.numbers(withdrawal.target)}
+
+    def extent(withdrawal: Withdrawal) -> LocalWithdrawal:
+        arxiv, held = arxiv_in(withdrawal.target), ledger.holdings.record(withdrawal.target)
+        numbers = ledger.holdings.numbers(withdrawal.target) if arxiv else [withdrawal.target]
+        paper = arxiv or (held and held.arxiv)
+        # The versions of a paper share one citation record, which goes with the last of them.
+        is_last = paper and going.issuperset(ledger.holdings.numbers(arxiv_target(paper.paper)))
+        return LocalWithdrawal(
+            **withdrawal.model_dump(exclude={"numbers"}),
+            numbers=tuple(numbers),
+            paper=paper.paper if paper and is_last else None,
+            via=via,
+        )
+
+    return list(map(extent, withdrawals))
 
 
 def stored_keys(store: Store, entry: LocalWithdrawal) -> dict[str, bytes]:
@@ -70,7 +78,12 @@ def withdraw(run: "Run", entries: Sequence[LocalWithdrawal], *, keep_copy: bool)
 
 def finish_withdrawals(run: "Run") -> list[str]:
     books, withdrawals = run.books, run.books.publisher.withdrawals
-    entries = [entry for entry in withdrawals.withdrawals if not entry.complete]
+    # A ledger that still has a withdrawn record is older than the withdrawal, which another machine made.
+    entries = [
+        entry
+        for entry in withdrawals.withdrawals
+        if not entry.complete or any(map(run.ledger.holdings.numbers, entry.numbers))
+    ]
     if not entries:
         return []
     numbers = {number for entry in entries for number in entry.numbers}
@@ -96,7 +109,15 @@ def finish_withdrawals(run: "Run") -> list[str]:
 def restore(run: "Run", entries: Collection[LocalWithdrawal]) -> list[str]:
     """Gives the numbers that came back from the private copy. What did not is queued for the next crawl."""
     books, private = run.books, run.state.private
-    remaining = tuple(entry for entry in books.publisher.withdrawals.withdrawals if entry not in entries)
+    papers = {entry: entry.paper or _paper_of_copy(run, entry) for entry in entries}
+    # A version that comes back needs its paper's citation record, whichever version that went with.
+    remaining = tuple(
+        entry.model_copy(update={"paper": None})
+        if entry.paper in papers.values() and not arxiv_in(entry.target)
+        else entry
+        for entry in books.publisher.withdrawals.withdrawals
+        if entry not in entries
+    )
     with run.ledger.transaction():
         # Queued first, so that the record comes back even if this run is killed.
         wanted = [number for entry in entries for number in entry.numbers]
@@ -104,9 +125,9 @@ def restore(run: "Run", entries: Collection[LocalWithdrawal]) -> list[str]:
     books.set_withdrawals(Withdrawals(withdrawals=remaining))
 
     restored = []
-    for entry in entries:
+    for entry, paper in papers.items():
         names = [(kind, number) for kind in (Kind.BUNDLE, Kind.RECORD) for number in entry.numbers]
-        for kind, name in names + ([(Kind.CITATION_RECORD, entry.paper)] if entry.paper else []):
+        for kind, name in names + ([(Kind.CITATION_RECORD, paper)] if paper else []):
             key = PRIVATE_COPIES + key_for(kind, name)
             document = held_or_none(private.get(key), books.publisher.keys, kind, name)
             if document is None or not books.publish([document])[0].holding:
@@ -118,7 +139,41 @@ def restore(run: "Run", entries: Collection[LocalWithdrawal]) -> list[str]:
                 run.ledger.queue.finish(name)
                 restored.append(name)
             private.delete_many(used)
+    _ask_again(run, entries, restored)
     return restored
+
+
+def _paper_of_copy(run: "Run", entry: LocalWithdrawal) -> str | None:
+    for number in entry.numbers:
+        copy = run.state.private.get(PRIVATE_COPIES + key_for(Kind.BUNDLE, number))
+        if (bundle := held_or_none(copy, run.books.publisher.keys, Kind.BUNDLE, number)) and bundle.arxiv:
+            return bundle.arxiv.paper
+    return None
+
+
+def note_passed_over(ledger: Ledger, numbers: Collection[str]) -> None:
+    """A feed offers a document only once, so a follower remembers what it refused as withdrawn."""
+    if numbers:
+        ledger.set(_PASSED_OVER, sorted({*ledger.get(_PASSED_OVER, ()), *numbers}))
+
+
+def _ask_again(run: "Run", entries: Collection[LocalWithdrawal], restored: Collection[str]) -> None:
+    ledger, withdrawals = run.ledger, run.books.publisher.withdrawals
+    passed_over = ledger.get(_PASSED_OVER, ())
+    missed = [number for number in passed_over if not withdrawals.cover_target(number)]
+    with ledger.transaction():
+        ledger.set(_PASSED_OVER, [number for number in passed_over if not ledger.holdings.numbers(number)])
+        if ledger.get("pace") is not None or not ledger.get("upstreams"):
+            ledger.queue.add([Job(number, Origin.LINK) for number in missed])
+            return
+        # This mirror only follows, and `follow` fetches what is pending, not what is queued.
+        for entry in entries:
+            for number in set(entry.numbers).difference(restored):
+                ledger.queue.finish(number)
+                if entry.via is None:  # an upstream that lifts a withdrawal publishes the record again
+                    missed.append(number)
+        for number in missed:
+            ledger.queue.park(Job(number, Origin.FEED), JobState.PENDING, 0, "restored", "it was withdrawn")
 
 
 def _restore_history(run: "Run", number: str) -> list[str]:

@@ -21,17 +21,18 @@ def withdraw(context: Context, arguments: Sequence[str]) -> None:
     seeds = [read_seed(argument) for argument in arguments]
 
     def entries(ledger: Ledger, mirror_id: str) -> list[LocalWithdrawal]:
-        decisions = (
-            withdrawing.decide(held_target(seed, ledger), config.reason, mirror_id) for seed in seeds
-        )
-        found = [withdrawing.extent(decision, ledger) for decision in decisions]
+        targets = dict.fromkeys(withdrawing.every_version(held_target(seed, ledger)) for seed in seeds)
+        decisions = [withdrawing.decide(target, config.reason, mirror_id) for target in targets]
+        found = withdrawing.extents(decisions, ledger)
         details["withdrawn"] = [entry.target for entry in found]
-        details["records"] = [number for entry in found for number in ledger.holdings.numbers(entry.target)]
+        held = (number for entry in found for number in ledger.holdings.numbers(entry.target))
+        details["records"] = list(dict.fromkeys(held))
         return found
 
     def list_urls(keys: Sequence[str], ledger: Ledger) -> None:
         base = site_of(config.public_url) if config.public_url else ledger.get("public_url", "")
-        details["purge"] = [f"{base}/{key}" for key in [*keys, FEED_HEAD, STATUS_PAGE]] if keys else []
+        changed = dict.fromkeys([*keys, FEED_HEAD, STATUS_PAGE])
+        details["purge"] = [f"{base}/{key}" for key in changed] if keys else []
 
     def work(run: Run) -> None:
         found = entries(run.ledger, run.books.publisher.descriptor.mirror_id)
