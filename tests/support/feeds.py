@@ -1,0 +1,106 @@
+"""An upstream that lives in the test's own process, and publishes whatever it is given without verifying it."""
+
+import hashlib
+import json
+import uuid
+from datetime import datetime
+
+import pytest
+
+from mirror_spider.feed import format as feed
+from mirror_spider.feed.writer import FeedWriter, read_own_head
+from mirror_spider.ledger.database import Ledger
+from mirror_spider.ledger.rows import Holding, Known
+from mirror_spider.mirror.withdrawals import Withdrawals
+from mirror_spider.pith import Kind
+from mirror_spider.simulator import Site
+from mirror_spider.store.base import Write
+from mirror_spider.store.folder import FolderStore
+from mirror_spider.store.layout import FEED_HEAD, key_for
+from tests.support.cli import Mirror
+
+
+class FeedSource:
+    def __init__(self, store, registry=None):
+        self.store, self.registry = store, registry
+        self.ledger = Ledger(None)
+        self.mirror_id = uuid.uuid4().hex
+        self.withdrawals = Withdrawals()
+
+    def put(self, documents):
+        """Store and enter documents, given as kind, name and bytes."""
+        self.store.put_many([Write(key_for(kind, name), body) for kind, name, body in documents])
+        for kind, name, body in documents:
+            known = Known(hashlib.sha256(body).digest(), 0, None)
+            self.ledger.holdings.note(Holding(kind, name, known, "", len(body), None, "", "", ()), 0, 0)
+
+    def writer(self, thorough=False):
+        writer = FeedWriter(self.store, self.ledger, self.mirror_id)
+        assert writer.open(lambda: False, thorough=thorough)
+        return writer
+
+    def publish(self, documents=(), *, thorough=False, stopping=False):
+        """One good run. Gives its head."""
+        self.put(documents)
+        self.writer(thorough).publish(self.withdrawals, renew=True, should_stop=lambda: stopping)
+        return self.head
+
+    def offer(self, papers, kinds=tuple(Kind)):
+        return self.publish(self.documents(papers, kinds))
+
+    def documents(self, papers, kinds=tuple(Kind)):
+        return [
+            (
+                kind,
+                paper.arxiv if kind == Kind.CITATION_RECORD else paper.number,
+                getattr(self.registry, kind)(paper),
+            )
+            for kind in kinds
+            for paper in papers
+        ]
+
+    @property
+    def head(self):
+        return read_own_head(self.store)
+
+    def packs(self, kind=None, after=-1):
+        packs = feed.packs_after(self.head, after, self.store.read)
+        return [pack for pack in packs if kind in (None, pack.kind)]
+
+    def edit_head(self, **changes):
+        head = json.loads(self.store.read(FEED_HEAD)) | changes
+        self.store.put(FEED_HEAD, json.dumps(head, default=datetime.isoformat).encode())
+
+
+def feed_contents(store):
+    """The latest bytes of each document in a store's feed, by kind and name."""
+    contents = [
+        (entry.serial, pack.kind, entry.name, body)
+        for pack in feed.packs_after(read_own_head(store), -1, store.read)
+        for entry, body in feed.read_pack(pack, store.read(pack.key))
+    ]
+    return {(kind, name): body for _, kind, name, body in sorted(contents)}
+
+
+def asked(site):
+    """The paths that a site was asked for since the last call, apart from robots.txt."""
+    paths = [request.path for request in site.log if request.path != "/robots.txt"]
+    site.clear_log()
+    return paths
+
+
+@pytest.fixture
+def upstream(tmp_path, registry):
+    return FeedSource(FolderStore(tmp_path / "upstream"), registry)
+
+
+@pytest.fixture
+def served(tmp_path):
+    """The upstream behind a plain static server."""
+    with Site.static(tmp_path / "upstream") as site:
+        yield site
+
+
+@pytest.fixture
+def follower(tmp_path, registry):
+    return Mirror(tmp_path / "follower", registry)
