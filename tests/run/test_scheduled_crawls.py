@@ -1,0 +1,125 @@
+"""`sync` from a scheduler: what is due, lists that are kept current, and new papers."""
+
+from datetime import UTC, datetime, timedelta
+
+from mirror_spider.limits import DAY
+from mirror_spider.simulator import faults
+from tests.support.crawls import bundles_asked, let_time_pass, numbers, write_list
+
+BUNDLES = ("--only", "bundles")
+
+
+def test_what_is_due_is_refreshed_oldest_first_and_the_next_run_goes_on(mirror, origin, registry):
+    older, newer = registry.papers[5:], registry.papers[:5]
+    mirror.run("sync", *numbers(older), *BUNDLES)
+    let_time_pass(mirror, 40 * DAY)
+    mirror.run("backfill", write_list(mirror, newer))
+    let_time_pass(mirror, 31 * DAY)
+
+    refresh = mirror.run("status", "--rate", "4").json["refresh"]
+    assert (refresh["due"], refresh["full_seconds"]) == (8, 4)
+    assert refresh["oldest_overdue"]["number"] in numbers(older)
+
+    origin.clear_log()
+    result = mirror.run("sync", "--limit", "2")
+    first = set(bundles_asked(origin))
+    assert len(first) == 2 and first < numbers(older)
+    assert result.json["stopped_by"] == "limit" and "cannot keep up" in result.err
+
+    origin.clear_log()
+    registry.update(newer[0])
+    result = mirror.run("sync")
+    assert result.counts == {"updated": 1, "unchanged": 5} and not result.err
+    assert sorted(bundles_asked(origin)) == sorted(numbers(registry.papers) - first)
+
+    origin.clear_log()
+    assert mirror.run("sync").counts == {}
+    assert not origin.log
+
+
+def test_a_rate_too_low_for_the_mirror_is_warned_of(mirror, registry):
+    mirror.run("sync", *numbers(registry.papers))
+    result = mirror.run("sync", "--rate", "0.0001", "--refresh-after", "1d")
+    assert "cannot keep up: a full refresh takes" in result.err
+
+
+def test_validators_are_sent_only_for_bytes_that_were_stored(mirror, origin, registry):
+    origin.validators = True
+    kept, changed = registry.papers[:2]
+    mirror.run("sync", kept.number, changed.number)
+    before = mirror.bundle(changed)
+    registry.update(changed)
+    origin.fail(f"{changed.number}/bundle.json", faults.forged())
+    origin.clear_log()
+    mirror.run("sync", "--refresh-after", "0s", code=1)
+    assert [request.status for request in origin.requests(kept.number)] == [304, 304]
+    assert mirror.bundle(changed) == before
+
+    origin.heal()
+    assert mirror.run("sync", "--retry-now").counts == {"updated": 1}
+    assert mirror.bundle(changed) != before
+
+
+def test_max_time_ends_a_run_well_and_the_next_goes_on(mirror, origin, registry):
+    origin.fail(registry.papers[0].number, faults.hang())
+    listed = write_list(mirror, registry.papers)
+    result = mirror.run("sync", "--list", listed, "--max-time", "3s", "--timeout", "10m")
+    assert result.json["stopped_by"] == "max_time" and registry.papers[0].number not in mirror.held()
+    origin.heal()
+    mirror.run("sync", "--list", listed)
+    assert mirror.held() == numbers(registry.papers)
+
+
+def test_repeated_runs_with_depth_do_not_creep(mirror, registry):
+    chain = registry.papers
+    for citing, cited in zip(chain[1:], chain, strict=False):
+        registry.cite(citing, cited)
+    for seeds in ([chain[3].number], [chain[3].number], []):
+        mirror.run("sync", *seeds, "--depth", "1", "--refresh-after", "0s")
+        assert mirror.held() == numbers(chain[2:5])
+
+
+def test_a_list_is_kept_current(mirror, origin, registry):
+    lines = [paper.arxiv for paper in registry.papers[:3]] + ["2401.00099"]
+    result = mirror.run("sync", "--list", write_list(mirror, lines), *BUNDLES, text=True)
+    assert "3 of 4 held" in result.out
+
+    registry.add("2401.00099")
+    listed = write_list(mirror, [*lines, registry.papers[3].arxiv])
+    origin.clear_log()
+    assert mirror.run("sync", "--list", listed).json["list"] == {"held": 4, "listed": 5}
+    assert bundles_asked(origin) == [registry.papers[3].number] and not origin.requests("2401.00099")
+
+    let_time_pass(mirror, 31 * DAY)
+    result = mirror.run("sync", "--list", listed)
+    assert result.counts == {"stored": 1, "unchanged": 4}
+    assert result.json["list"] == {"held": 5, "listed": 5}
+
+
+def test_a_refresh_finds_a_new_version_and_keeps_the_old(mirror, registry):
+    old = registry.papers[0]
+    mirror.run("sync", old.arxiv)
+    new = registry.new_version(old)
+    assert mirror.run("sync", "--refresh-after", "0s").counts["stored"] == 1
+    assert mirror.held() == {old.number, new.number}
+
+
+def test_new_papers_are_found_from_where_the_last_walk_stopped(mirror, origin, registry):
+    today = datetime.now(UTC)
+    this, last = (day.strftime("%y%m") for day in (today, today.replace(day=1) - timedelta(days=1)))
+    found = [registry.add(f"{last}.00001"), *(registry.add(f"{this}.{n:05}") for n in (1, 2, 5, 9))]
+
+    def walk():
+        origin.clear_log()
+        mirror.run("sync", "--new", "--miss-run", "4", *BUNDLES)
+        assert mirror.held() == numbers(found)
+        asked = origin.requests(f"arxiv={this}.")
+        return sorted(int(request.path.partition(f"{this}.")[2][:5]) for request in asked)
+
+    assert walk() == list(range(1, 14))
+    found.append(registry.add(f"{this}.00011"))
+    late = registry.add(f"{this}.00003")
+    assert walk() == list(range(10, 16))
+    let_time_pass(mirror, 2 * DAY)
+    found.append(late)
+    assert walk() == [3, 4, 6, 7, 8, 10, 12, 13, 14, 15]
