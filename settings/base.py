@@ -41,7 +41,4 @@ ITEM_PIPELINES = {
     "mirror_spider.pipelines.publish.PublishPipeline": 200,
 }
 
-# The politeness middleware limits each host. A second limit here would let one slow host hold up the others.
-CONCURRENT_REQUESTS = 0
-CONCURRENT_REQUESTS_PER_DOMAIN = 1024
 STATS_DUMP = False

@@ -146,9 +146,10 @@ class Crawl:
         if job.origin == Origin.FEED and outcome == Outcome.NOT_FOUND:
             outcome = Outcome.FAILED  # the upstream's feed says that it exists
         run.report.count(name, outcome, clears_failure=job.origin == Origin.FEED)
-        self._deferred_in_a_row = (
-            self._deferred_in_a_row + 1 if outcome == Outcome.FAILED and result.retry == Retry.NEXT_RUN else 0
-        )
+        # A record with a site of its own says nothing about the sources that the rest of the queue needs.
+        if job.source in (None, *self._crew.briefing.sources):
+            deferred = outcome == Outcome.FAILED and result.retry == Retry.NEXT_RUN
+            self._deferred_in_a_row = self._deferred_in_a_row + 1 if deferred else 0
         self._reschedule(result, outcome)
         self._follow_leads(result)
         if job.target in self._seeds:

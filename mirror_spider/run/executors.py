@@ -22,7 +22,7 @@ from mirror_spider.store.base import Store
 log = logging.getLogger(__name__)
 
 _RENEW_EVERY = 5.0
-_CLUSTER_PATIENCE = 15.0
+_WAIT_FOR_WORKERS = 120.0
 
 
 class Executor(ABC):
@@ -99,12 +99,12 @@ class Cluster(_Pool):
                 "--cluster needs Dask.", "Install mirror-spider with its `cluster` extra."
             ) from None
         try:
-            self._client = Client(address, timeout=_CLUSTER_PATIENCE, set_as_default=False)  # type: ignore[no-untyped-call]
+            self._client = Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
         except (OSError, ValueError) as error:
             advice = "Start one with `dask scheduler`, and check --cluster."
             raise MirrorError(f"Cannot reach a Dask scheduler at {address} ({error}).", advice) from None
         try:
-            self._client.wait_for_workers(1, timeout=4 * _CLUSTER_PATIENCE)
+            self._client.wait_for_workers(1, timeout=_WAIT_FOR_WORKERS)
         except TimeoutError:
             self._client.close()  # type: ignore[no-untyped-call]
             raise MirrorError(f"The cluster at {address} has no workers.", "Start `dask worker`.") from None

@@ -107,7 +107,7 @@ class MirrorSpider(Spider):
             request = Request(url, headers=headers, meta={"fetch": fetch})
         except ValueError as error:
             raise FetchError("bad_url", str(error)) from None
-        response = await self.crawler.engine.download_async(request)
+        response = await self.download(request)
         status = response.status
         if status in _ABSENT:
             return None
@@ -117,8 +117,21 @@ class MirrorSpider(Spider):
             if any(name.startswith("If-") for name in headers or ()):
                 return response
             raise FetchError("unexpected_304", "the server says 'not modified' of a copy that we do not have")
-        host = self.network.host_for(response.request or request)
-        raise FetchError(f"http_{status}", f"the server answers HTTP {status}", deferred=host.is_refusing)
+        raise FetchError(f"http_{status}", f"the server answers HTTP {status}")
+
+    async def download(self, request: Request) -> Response:
+        """Through the downloader middlewares and the handler, again for each retry and redirect.
+
+        `engine.download_async` does the same by way of Scrapy's slots and Deferreds, which add nothing here.
+        """
+        downloader = self.crawler.engine.downloader
+        while True:
+            result = await downloader.middleware.download_async(
+                downloader.handlers.download_request_async, request
+            )
+            if isinstance(result, Response):
+                return result
+            request = result
 
     async def take(self, copy: Copy) -> Copy:
         """Verify and publish. Raises `Rejected`."""
