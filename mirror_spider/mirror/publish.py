@@ -153,15 +153,21 @@ class Publisher:
 
     def complete(self, documents: Sequence[Document]) -> None:
         """Bring the copies of stored documents into line with them."""
-        wanted = [copy for document in documents for copy in copies_of(document, self.descriptor.layout)]
-        found = self.store.get_many([copy.key for copy in wanted])
-        self.store.put_many(
-            [
-                copy
-                for copy, stored in zip(wanted, found, strict=True)
-                if not stored or stored.body != copy.body
+        wanted = [(document, copies_of(document, self.descriptor.layout)) for document in documents]
+        keys = [copy.key for _, copies in wanted for copy in copies]
+        found = dict(zip(keys, self.store.get_many(keys), strict=True))
+        writes = []
+        for document, copies in wanted:
+            wrong = [
+                copy for copy in copies if (stored := found[copy.key]) is None or stored.body != copy.body
             ]
-        )
+            # A newer second copy means that someone rolled the first back. It is what a repair needs.
+            spare = (
+                held_or_none(found[copies[0].key], self.keys, document.kind, document.name) if wrong else None
+            )
+            if not (spare and spare.stamp > document.stamp):
+                writes += wrong
+        self.store.put_many(writes)
 
     def _refusal(self, offer: Offer) -> Action | None:
         document = offer.document

@@ -39,6 +39,7 @@ def parse_json(raw: bytes) -> Any:
     """Parse strictly, or raise `Rejected`."""
     require(len(raw) <= MAX_BYTES, Reason.TOO_LARGE, "the document is larger than 16 MiB")
     raw = to_utf8(raw)
+    require(raw, Reason.NOT_JSON, "it is empty")
     require(_depth(raw) <= MAX_DEPTH, Reason.TOO_DEEP, f"the document is nested over {MAX_DEPTH} deep")
     try:
         value = _DECODER.decode(raw.decode())

@@ -88,3 +88,16 @@ def test_a_newer_format_is_refused_unchanged(part, mirror, registry):
     for command in (["sync", registry.papers[1].number], ["audit", "--repair"]):
         assert "Upgrade mirror-spider" in mirror.run(*command, code=2).err
         assert state() == before
+
+
+def test_a_rebuild_keeps_the_second_copy_of_a_bundle_that_was_rolled_back_by_hand(mirror, registry):
+    paper = registry.papers[0]
+    older = registry.bundle(paper)
+    registry.update(paper)
+    mirror.run("sync", paper.number)
+    newer = mirror.bundle(paper)
+    (mirror.folder / f".well-known/pith/{paper.number}/bundle.json").write_bytes(older)
+    lose_ledger(mirror)
+    mirror.run("sync", "--limit", "0")
+    mirror.run("audit", "--repair", "--offline")
+    assert mirror.bundle(paper) == newer
