@@ -159,8 +159,8 @@ def test_months_of_hourly_runs_with_small_packs(monkeypatch, clock):
 
 
 @pytest.mark.slow
-def test_two_years_of_hourly_runs(clock):
-    live_through(2 * 365 * 24, 20_000, 8, clock)
+def test_a_year_of_hourly_runs(clock):
+    live_through(365 * 24, 40_000, 8, clock)
 
 
 def test_one_change_never_rewrites_a_full_pack(source):
