@@ -60,7 +60,10 @@ def fingerprints(mirror, known=None):
 
 
 def wait_out(process):
-    process.wait()  # a full-size run may take longer than `finish` allows
+    try:
+        process.communicate()  # a full-size run may take longer than `finish` allows
+    finally:
+        process.kill()
     return finish(process)
 
 
