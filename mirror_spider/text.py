@@ -22,6 +22,8 @@ def printable(text: str, limit: int = 2000) -> str:
     """One line with no credentials, in which control characters are spelt out instead of acting."""
     text = redact(text)
     text = text if len(text) <= limit else text[:limit] + "…"
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

@@ -23,6 +23,7 @@ from mirror_spider.cli.output import log, say, say_json, set_up_logging
 from mirror_spider.cli.running import run_and_report
 from mirror_spider.config import Config
 from mirror_spider.errors import Exit
+from mirror_spider.garbage import collect_garbage_less_often
 from mirror_spider.run.context import explain
 from mirror_spider.text import duration, printable
 
@@ -294,6 +295,7 @@ def invoke(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    collect_garbage_less_often()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # cron often runs with an ASCII locale, and a title must not end a run there.

@@ -8,6 +8,9 @@ from scrapy.crawler import Crawler
 from mirror_spider.mirror.publish import Offer, Published, Publisher
 from mirror_spider.pipelines.item import Copy
 
+_FULL_BATCH = 96
+_LULL = 0.005
+
 
 class PublishPipeline:
     """Whatever arrives while one batch is being written forms the next.
@@ -34,9 +37,17 @@ class PublishPipeline:
         item.published = await done
         return item
 
+    async def _gather_a_batch(self) -> None:
+        """Making a batch durable costs about the same whatever its size, so wait while items keep coming."""
+        seen = 0
+        while seen < len(self._waiting) < _FULL_BATCH:
+            seen = len(self._waiting)
+            await asyncio.sleep(_LULL)
+
     async def _write(self) -> None:
         publisher: Publisher = self._crawler.spider.publisher  # type: ignore[union-attr]
         while self._waiting:
+            await self._gather_a_batch()
             batch, self._waiting = self._waiting, []
             try:
                 # A store that has failed is not made to fail again, slowly, for each batch behind it.

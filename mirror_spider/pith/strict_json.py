@@ -1,6 +1,5 @@
 """JSON that has only one reading, and the canonical form that Pith hashes."""
 
-import codecs
 import hashlib
 import json
 import math
@@ -19,6 +18,7 @@ MAX_DEPTH = 64
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STRING = re.compile(rb'"[^"]*"?')
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_EXPONENT = re.compile(rb"e[-+]?[0-9]+[,}\]]")
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
@@ -30,7 +30,7 @@ def to_utf8(raw: bytes) -> bytes:
     """The same text as plain UTF-8, for files saved with a byte order mark or as UTF-16."""
     try:
         encoding = json.detect_encoding(raw)
-        return raw if encoding == "utf-8" else raw.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
+        return raw if encoding == "utf-8" else raw.decode(encoding).encode()
     except UnicodeError as error:
         raise Rejected(Reason.NOT_JSON, f"the text is not valid Unicode ({error})") from None
 
@@ -41,6 +41,8 @@ def parse_json(raw: bytes) -> Any:
     raw = to_utf8(raw)
     require(raw, Reason.NOT_JSON, "it is empty")
     require(_depth(raw) <= MAX_DEPTH, Reason.TOO_DEEP, f"the document is nested over {MAX_DEPTH} deep")
+    if (value := _parse_plain(raw)) is not None:
+        return value
     try:
         value = _DECODER.decode(raw.decode())
         if _SURROGATE_ESCAPE.search(raw):
@@ -73,6 +75,20 @@ def digest(value: Any) -> bytes:
 
 def without(mapping: Mapping[str, Any], *keys: str) -> dict[str, Any]:
     return {key: value for key, value in mapping.items() if key not in keys}
+
+
+def _parse_plain(raw: bytes) -> dict[str, Any] | None:
+    """The quick way, for compact JSON as Pith serves it. None leaves the decision to the strict parser.
+
+    A text that orjson writes back byte for byte has no key twice and no number that lost digits. What remains
+    is a float that it spells differently from Python, and so would hash differently.
+    """
+    try:
+        value = orjson.loads(raw)
+    except ValueError:
+        return None
+    same = isinstance(value, dict) and orjson.dumps(value) == raw.rstrip(b"\n")
+    return value if same and b"0.0000" not in raw and not _EXPONENT.search(raw) else None
 
 
 def _depth(raw: bytes) -> int:

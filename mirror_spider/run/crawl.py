@@ -22,7 +22,7 @@ Supply = Callable[[int], list[Job]]
 
 _AT_ONCE_WHEN_PACED = 16
 _AT_ONCE = 128
-_BATCH = 80
+_BATCH = 128
 
 
 class Crawl:

@@ -11,6 +11,7 @@ from typing import Any
 from mirror_spider import __version__
 from mirror_spider.errors import LockedError, UsageError
 from mirror_spider.limits import MINUTE
+from mirror_spider.garbage import collect_garbage_less_often
 from mirror_spider.mirror.tasks import Briefing
 from mirror_spider.run.worker import Delivery, Task, Worker, open_destination
 
@@ -75,6 +76,7 @@ def start_local_process(run: str, orders: Any) -> None:
     # A terminal or a service manager signals the whole group. The coordinator decides how the run ends.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    collect_garbage_less_often()
     threading.Thread(target=_obey, args=(run, orders), daemon=True).start()
 
 

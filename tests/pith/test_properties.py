@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from datetime import UTC, datetime
 
+import orjson
 import pytest
 from hypothesis import assume, example, given
 from hypothesis import strategies as st
@@ -196,3 +197,24 @@ def test_the_fast_canonical_form_is_the_standard_librarys(value):
 def test_depth_counts_brackets_outside_strings_only(depth, text):
     raw = (f"[{json.dumps(text)}," * depth + "0" + "]" * depth).encode()
     assert verdict(raw) == ("too_deep" if depth > 64 else "unknown_document")
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False) | st.integers(), max_size=4))
+@example([1e-5])
+@example([1e-7])
+@example([-1.5e-9, 1e16, 1e22, 1e-4, 9.999e15, -0.0, 2**64 - 1])
+def test_numbers_hash_alike_however_a_compact_document_spells_them(numbers):
+    for number in numbers:
+        texts = [json.dumps({"n": number}, separators=(",", ":")).encode()]
+        if isinstance(number, float):
+            texts.append(orjson.dumps({"n": number}))
+        for text in texts:
+            assert canonical_parsed(pith.parse_json(text)) == pith.canonical_json({"n": number})
+
+
+@pytest.mark.parametrize(
+    "raw", [b'{"a":1,"a":1}', b'{"a":"\\ud800"}', b'{"a":1e999}', b"\xef\xbb\xbf" * 2 + b"66"]
+)
+def test_compact_documents_are_read_as_strictly_as_others(raw):
+    with pytest.raises(pith.Rejected):
+        pith.parse_json(raw)
