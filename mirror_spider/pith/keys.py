@@ -63,7 +63,7 @@ class Key:
 
     def signed(self, digest: bytes, signature_b64: str) -> bool:
         try:
-            Ed25519PublicKey.from_public_bytes(self.raw).verify(_from_base64(signature_b64), digest)
+            _public_key(self.raw).verify(_from_base64(signature_b64), digest)
         except (InvalidSignature, ValueError):
             return False
         return True
@@ -105,6 +105,11 @@ class Keyring:
 
     def __iter__(self) -> Iterator[Key]:
         return iter(self._keys.values())
+
+
+@lru_cache(maxsize=256)
+def _public_key(raw: bytes) -> Ed25519PublicKey:
+    return Ed25519PublicKey.from_public_bytes(raw)
 
 
 def _key_id(entry: Any) -> str:

@@ -93,7 +93,9 @@ def _parse_plain(raw: bytes) -> dict[str, Any] | None:
 
 def _depth(raw: bytes) -> int:
     # Measured on the bytes, because the parser would recurse before anyone could count.
-    structure = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    if b"\\" in raw:
+        raw = raw.replace(b"\\\\", b"").replace(b'\\"', b"")
+    structure = raw.translate(None, _NOT_STRUCTURE)
     brackets = _STRING.sub(b"", structure.replace(b'""', b""))
     return max(accumulate(memoryview(brackets.translate(_DEPTH_STEPS)).cast("b")), default=0)
 

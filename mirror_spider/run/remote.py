@@ -10,8 +10,8 @@ from typing import Any
 
 from mirror_spider import __version__
 from mirror_spider.errors import LockedError, UsageError
-from mirror_spider.limits import MINUTE
 from mirror_spider.garbage import collect_garbage_less_often
+from mirror_spider.limits import MINUTE
 from mirror_spider.mirror.tasks import Briefing
 from mirror_spider.run.worker import Delivery, Task, Worker, open_destination
 
