@@ -38,6 +38,13 @@ class Queue:
             ((job.target, job.origin, _priority(job), job.depth, job.source) for job in jobs),
         )
 
+    def deepen(self, jobs: Iterable[Job]) -> None:
+        """A shorter path to a paper counts even if its job is under way or waiting."""
+        self._db.executemany(
+            "UPDATE jobs SET depth = ?1 WHERE target = ?2 AND depth < ?1",
+            ((job.depth, job.target) for job in jobs),
+        )
+
     def take_queued(self, count: int) -> list[Job]:
         return self._take(
             "INDEXED BY jobs_queued WHERE state = 'queued' ORDER BY priority, id LIMIT ?", count
@@ -58,6 +65,12 @@ class Queue:
 
     def finish(self, target: str) -> None:
         self._db.execute("DELETE FROM jobs WHERE target = ?", (target,))
+
+    def complete(self, job: Job) -> None:
+        """Finish a job, or queue it again if it has been deepened since it was taken."""
+        again = "UPDATE jobs SET state = 'queued' WHERE target = ? AND depth > ?"
+        if not self._db.execute(again, (job.target, job.depth)).rowcount:
+            self.finish(job.target)
 
     def park(self, job: Job, state: JobState, at: float, reason: str = "", detail: str = "") -> None:
         """Keep a job that was tried and did not end with its record stored."""

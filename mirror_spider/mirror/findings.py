@@ -9,6 +9,9 @@ from mirror_spider.mirror.publish import Action, Published
 from mirror_spider.text import printable
 from mirror_spider.urls import is_http, origin_of
 
+#: The reasons that mean that a site does not want to be asked.
+REFUSALS = ("robots", "refused", "http_401", "http_403")
+
 
 @dataclass(frozen=True, slots=True)
 class Problem:

@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from mirror_spider.errors import StoreError
@@ -151,23 +151,28 @@ class Publisher:
                     )
         return [results[position] for position in range(len(offers))]
 
-    def complete(self, documents: Sequence[Document]) -> None:
-        """Bring the copies of stored documents into line with them."""
+    def complete(self, documents: Sequence[Document]) -> list[Document]:
+        """Bring the copies of stored documents into line with them.
+
+        A second copy that is newer means that the first was lost or rolled back. Those are kept, and given back.
+        """
         wanted = [(document, copies_of(document, self.descriptor.layout)) for document in documents]
         keys = [copy.key for _, copies in wanted for copy in copies]
         found = dict(zip(keys, self.store.get_many(keys), strict=True))
-        writes = []
+        writes, newer = [], []
         for document, copies in wanted:
             wrong = [
                 copy for copy in copies if (stored := found[copy.key]) is None or stored.body != copy.body
             ]
-            # A newer second copy means that someone rolled the first back. It is what a repair needs.
             spare = (
                 held_or_none(found[copies[0].key], self.keys, document.kind, document.name) if wrong else None
             )
-            if not (spare and spare.stamp > document.stamp):
+            if spare and spare.stamp > document.stamp:
+                newer.append(spare)
+            else:
                 writes += wrong
         self.store.put_many(writes)
+        return newer
 
     def _refusal(self, offer: Offer) -> Action | None:
         document = offer.document
@@ -195,17 +200,44 @@ class Publisher:
             else:
                 versions[write.key] = version
 
-        results, copies, unsure = {}, [], []
-        for key, plan in plans.items():
-            holding = describe(plan.winner, versions[key], with_body=plan.write) if plan.winner else None
-            results[key] = Published(plan.action, holding, plan.displaced)
-            if plan.winner and plan.write:
-                copies += copies_of(plan.winner, self.descriptor.layout)
-            elif plan.winner and holding and holding.known != offers[key].known:
-                unsure.append(plan.winner)  # an earlier run may have been killed before its copies
-        self.store.put_many(copies)
-        self.complete(unsure)
+        results = {
+            key: Published(
+                plan.action,
+                describe(plan.winner, versions[key], with_body=plan.write) if plan.winner else None,
+                plan.displaced,
+            )
+            for key, plan in plans.items()
+        }
+        # An earlier run may have been killed before the copies of what the ledger does not know.
+        unsure = [
+            plan.winner
+            for key, plan in plans.items()
+            if plan.winner
+            and not plan.write
+            and (held := results[key].holding)
+            and held.known != offers[key].known
+        ]
+        unsure += self._write_copies([plan for plan in plans.values() if plan.write])
+        for newer in self.complete(unsure):
+            key = key_for(newer.kind, newer.name)
+            (restored,) = self.publish([Offer(newer, offers[key].known)])
+            results[key] = Published(Action.STALE, restored.holding)
         return results
+
+    def _write_copies(self, plans: Sequence[_Plan]) -> list[Document]:
+        """Gives the bundles that seemed new but have a second copy already, which is then left as it is."""
+        writes, owners = [], []
+        for plan in plans:
+            assert plan.winner
+            for position, copy in enumerate(copies_of(plan.winner, self.descriptor.layout)):
+                must_be_new = plan.action == Action.STORED and position == 0
+                writes.append(replace(copy, expect=ABSENT) if must_be_new else copy)
+                owners.append(plan.winner)
+        return [
+            owner
+            for owner, version in zip(owners, self.store.put_many(writes), strict=True)
+            if version is None
+        ]
 
     def _plan(self, offer: Offer, stored: Stored | None) -> _Plan:
         offered = offer.document

@@ -47,7 +47,7 @@ def _check_fields(tree: Json) -> None:
     objects(tree, "events")
     state = field(tree, "state", dict)
     field(state, "state_sha256", str)
-    if tree.get("merge_version") == MERGE_VERSION or "applied_event_ids" in state:
+    if tree.get("merge_version") == MERGE_VERSION:
         applied = field(state, "applied_event_ids", list)
         require(all(isinstance(item, str) for item in applied), Reason.MALFORMED, "an event id is no string")
 
@@ -121,7 +121,10 @@ def _check_events(inspection: Inspection, number: str, canonical_digest: bytes) 
 
 def _applied_events(inspection: Inspection) -> list[tuple[str, Json]]:
     listed = inspection.tree["state"].get("applied_event_ids")
-    applied = None if listed is None else set(listed)
+    # Under an unknown merge it may be absent, or have another shape. Every event is then checked.
+    applied = (
+        set(listed) if isinstance(listed, list) and all(isinstance(item, str) for item in listed) else None
+    )
     events = []
     for position, event in enumerate(inspection.tree["events"], 1):
         label = f"event {position} ({text_at(event, 'event_type')[:40]})"

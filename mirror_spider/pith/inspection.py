@@ -44,7 +44,7 @@ class Inspection:
         key = self.keys.get(key_id) or self._listed_key(key_id)
         if not value:
             self.notes.append(f"{what} has no signature of its own")
-        elif text_at(signature, "algorithm").lower() != "ed25519":
+        elif text_at(signature, "algorithm").lower() not in ("", "ed25519"):
             self.notes.append(f"{what} is signed with an unknown algorithm, which was not checked")
         elif key is None or any(known.revoked and known.raw == key.raw for known in self.keys):
             self.notes.append(f"{what} is signed with the unknown or revoked key {key_id[:80]!r}")

@@ -69,7 +69,9 @@ def look_again(context: Context, faults: Collection[Fault]) -> AuditResult:
     names = {subject[1] for fault in faults if (subject := subject_of(fault.key))}
     names |= {fault.key for fault in faults}
     with reading(context.config) as (publisher, ledger):
-        return _Audit(context, publisher, ledger, names.__contains__).run()
+        result = _Audit(context, publisher, ledger, names.__contains__).run()
+    # A look that was cut short clears nothing.
+    return AuditResult(faults=list(faults)) if context.stop.requested() else result
 
 
 class _Audit:

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from mirror_spider.feed.writer import FeedWriter
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.ledger.rows import Holding
+from mirror_spider.ledger.rows import Holding, Known
 from mirror_spider.mirror.findings import Findings
 from mirror_spider.mirror.publish import Offer, Published, Publisher, describe, held_or_none
 from mirror_spider.mirror.quarantine import Quarantine
 from mirror_spider.mirror.sources import patterns_of, sites_of
+from mirror_spider.mirror.trust import is_revoked
 from mirror_spider.mirror.withdrawals import Withdrawals
 from mirror_spider.pith import Document, Kind
 from mirror_spider.run.report import Report
@@ -58,7 +59,7 @@ class Books:
         known = self.ledger.holdings.known(holding.kind, holding.name)
         if known and known != holding.known and (contested or holding.known.stamp <= known.stamp):
             # Results arrive in any order. Where two disagree, the store decides.
-            self.adopt([(holding.kind, holding.name)])
+            self._enter_as_stored(holding, known)
         else:
             self._enter(holding)
             self.feed.spool(holding)
@@ -67,6 +68,18 @@ class Books:
             self.changes.append(
                 [time.time(), holding.name, "updated" if known else "stored", holding.title, arxiv]
             )
+
+    def _enter_as_stored(self, holding: Holding, known: Known) -> None:
+        publisher, kind, name = self.publisher, holding.kind, holding.name
+        stored = held_or_none(publisher.store.get(key_for(kind, name)), publisher.keys, kind, name)
+        if stored and stored.stamp.timestamp() < known.stamp and not is_revoked(publisher.keys, known.key_id):
+            # Every newer copy had been deleted. The ledger keeps its date, so that the feed does not go back.
+            self._report.failures.append(
+                f"{key_for(kind, name)} had gone from the store, and an older copy took its place."
+                " `audit --repair` brings back the newer one."
+            )
+        else:
+            self.adopt([(kind, name)])
 
     def adopt(self, names: Sequence[tuple[Kind, str]]) -> int:
         """Read documents from the store, finish their copies and enter them. Gives the number that are invalid."""

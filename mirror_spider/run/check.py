@@ -13,6 +13,7 @@ from mirror_spider.config import Config
 from mirror_spider.errors import Exit, StoreError
 from mirror_spider.limits import LIMITS, MINUTE
 from mirror_spider.mirror.descriptor import Descriptor, read_descriptor
+from mirror_spider.mirror.findings import REFUSALS
 from mirror_spider.mirror.resolver import read_reply, resolver_url
 from mirror_spider.mirror.sources import Site
 from mirror_spider.mirror.tasks import FetchFile, FileResult
@@ -33,7 +34,6 @@ from mirror_spider.urls import site_of
 #: A record that Pith is known to have, for a mirror that holds none yet.
 _KNOWN_RECORD = ("DSN7CWMLJYUVK2HBKYVACSSFO5", ArxivId("1904.01631"))
 _CLOCK_TOLERANCE = MINUTE
-_REFUSALS = ("robots", "refused", "http_401", "http_403")
 _WORST_FIRST = (Exit.BROKEN, Exit.USAGE, Exit.NEEDS_PERSON, Exit.FAILURES, Exit.GOOD)
 
 
@@ -142,7 +142,7 @@ class Check:
             if result.body is not None and judge(source, result.body, self._keys, number).kind:
                 return result
             results.append(result)
-            if result.fault and result.fault.reason not in _REFUSALS:
+            if result.fault and result.fault.reason not in REFUSALS:
                 break
         return next((result for result in results if result.fault or result.body is not None), result)
 
@@ -227,7 +227,7 @@ def _can_create(name: str, folder: Path, parent: Path) -> Finding:
 
 def _unreachable(name: str, result: FileResult) -> Finding:
     assert result.fault
-    if result.fault.reason in _REFUSALS:
+    if result.fault.reason in REFUSALS:
         fix = "Ask its operator; a --contact helps them to tell who you are."
         return Finding(name, f"It refuses us: {result.fault.detail}.", fix, Exit.NEEDS_PERSON)
     return Finding(

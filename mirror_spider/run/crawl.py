@@ -173,7 +173,7 @@ class Crawl:
         elif outcome == Outcome.NOT_FOUND and job.origin in (Origin.LIST, Origin.WALK) and not job.held:
             self._queue.park(job, JobState.MISSING, now, *cause)
         else:
-            self._queue.finish(job.target)
+            self._queue.complete(job)
 
     def _follow_leads(self, result: JobResult) -> None:
         job = result.job
@@ -191,7 +191,9 @@ class Crawl:
         leads = (
             Job(arxiv_target(paper), Origin.LINK, job.depth - 1, job.source) for paper in result.neighbours
         )
-        self._queue.add([lead for lead in leads if self._is_worth_following(lead)])
+        worthwhile = [lead for lead in leads if self._is_worth_following(lead)]
+        self._queue.add(worthwhile)
+        self._queue.deepen(worthwhile)
 
     def _is_worth_following(self, lead: Job) -> bool:
         query = "SELECT 1 FROM visited WHERE target = ? AND depth >= ?"

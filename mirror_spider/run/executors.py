@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from multiprocessing.process import BaseProcess
 
 from mirror_spider import __version__
 from mirror_spider.config import Config
@@ -85,12 +86,20 @@ class Processes(_Pool):
 
     def _direct(self) -> None:
         self._orders[:] = [self._valid_until(), self._interrupted]
+        # A pool that has lost a process waits for the others to end at SIGTERM, which ours ignore.
+        if not all(process.is_alive() for process in self._processes()):
+            self._kill()
+
+    def _processes(self) -> list[BaseProcess]:
+        return list((self._pool._processes or {}).values())
+
+    def _kill(self) -> None:
+        for process in self._processes():
+            process.kill()
 
     def close(self) -> None:
         self._closed.set()
-        # They hold nothing that matters, and must be gone before the lock is.
-        for process in list((self._pool._processes or {}).values()):
-            process.kill()
+        self._kill()  # they hold nothing that matters, and must be gone before the lock is
         self._pool.shutdown(cancel_futures=True)
 
 

@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from mirror_spider import __version__
@@ -24,6 +24,13 @@ class _Posting:
 
     deadline: float = 0.0
     worker: Worker | None = None
+    heard_at: float = field(default_factory=time.time)
+    dismissed: bool = False
+
+    def end(self) -> None:
+        worker, self.worker, self.deadline, self.dismissed = self.worker, None, 0.0, True
+        if worker:
+            worker.close()
 
     def fence(self) -> None:
         if time.time() >= self.deadline:
@@ -45,30 +52,31 @@ def perform(briefing: Briefing, task: Task, deadline: float, version: str = __ve
         )
     with _guard:
         posting = _postings.setdefault(briefing.id, _Posting())
-        posting.deadline = max(posting.deadline, deadline)
+        if posting.dismissed:
+            raise LockedError("The run that this batch belongs to has ended.")
+        posting.deadline, posting.heard_at = max(posting.deadline, deadline), time.time()
         if posting.worker is None:
             assert briefing.destination
             posting.worker = Worker(briefing, open_destination(briefing.destination, posting.fence))
-        worker = posting.worker
+        future = posting.worker.submit(task)
         # A cluster outlives its runs, and a killed coordinator never says goodbye.
-        for run in [run for run, other in _postings.items() if other.deadline < time.time() - _FORGET_AFTER]:
-            if run != briefing.id:
-                dismiss(run)
-    return worker.submit(task).result()
+        for run in [run for run, other in _postings.items() if other.heard_at < time.time() - _FORGET_AFTER]:
+            _postings.pop(run).end()
+    return future.result()
 
 
 def direct(run: str, deadline: float, interrupt: bool) -> None:
     """The coordinator's word to a busy worker: its lock has been renewed, or the run is ending."""
-    if posting := _postings.get(run):
-        posting.deadline = deadline
-        if interrupt and posting.worker:
-            posting.worker.interrupt()
+    if (posting := _postings.get(run)) and not posting.dismissed:
+        posting.deadline, posting.heard_at = deadline, time.time()
+        if interrupt and (worker := posting.worker):
+            worker.interrupt()
 
 
 def dismiss(run: str) -> None:
-    if (posting := _postings.pop(run, None)) and posting.worker:
-        posting.deadline = 0.0
-        posting.worker.close()
+    """The posting is kept for a while, so that a batch that was already on its way is turned down."""
+    with _guard:
+        _postings.setdefault(run, _Posting()).end()
 
 
 def start_local_process(run: str, orders: Any) -> None:

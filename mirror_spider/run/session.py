@@ -87,7 +87,8 @@ class Run:
         self._saved_at = time.monotonic()
 
 
-def write_to_mirror(context: Context, work: Callable[[Run], None]) -> None:
+def write_to_mirror(context: Context, work: Callable[[Run], None], *, if_skipped: str | None = None) -> None:
+    """`if_skipped` is the failure to report if `--max-time` ends the run before the work can begin."""
     config = context.config
     keys = load_keys(config.trust)
     store = open_store(config.to, endpoint_url=config.endpoint_url)
@@ -104,13 +105,13 @@ def write_to_mirror(context: Context, work: Callable[[Run], None]) -> None:
         store.fence = lock.check
         state.fetch_ledger()
         try:
-            _Session(context, store, keys, state, lock).conduct(read(store), work)
+            _Session(context, store, keys, state, lock).conduct(read(store), work, if_skipped)
         except sqlite3.DatabaseError as error:
             if not is_corruption(error):
                 raise
             context.report.note(f"The ledger is corrupt ({error}). It is kept as {state.set_ledger_aside()}.")
             context.report.error = None
-            _Session(context, store, keys, state, lock).conduct(read(store), work)
+            _Session(context, store, keys, state, lock).conduct(read(store), work, if_skipped)
 
 
 def _wait_for(context: Context, take: Callable[[], Lock]) -> Lock | None:
@@ -135,7 +136,9 @@ class _Session:
         self._lock = lock
         self._token = uuid.uuid4().hex
 
-    def conduct(self, existing: Descriptor | None, work: Callable[[Run], None]) -> None:
+    def conduct(
+        self, existing: Descriptor | None, work: Callable[[Run], None], if_skipped: str | None
+    ) -> None:
         descriptor = apply_options(existing, self._context.config)
         ledger = self._open_ledger(descriptor)
         try:
@@ -152,6 +155,8 @@ class _Session:
                 if ready:
                     finish_withdrawals(run)
                     work(run)
+                elif if_skipped:
+                    self._report.failures.append(if_skipped)
                 self._finish(run, ready)
             except MirrorError as error:
                 self._report.error = error

@@ -70,7 +70,8 @@ def sync(context: Context, arguments: Sequence[str]) -> None:
         _report_on_lists(run, intake)
         _warn_if_falling_behind(run)
 
-    return write_to_mirror(context, work)
+    not_queued = "The seeds were not queued, because the ledger had to be rebuilt first. Run this again."
+    return write_to_mirror(context, work, if_skipped=not_queued if arguments else None)
 
 
 def backfill(context: Context, lists: Sequence[str]) -> None:

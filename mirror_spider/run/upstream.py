@@ -8,7 +8,7 @@ from mirror_spider.errors import UsageError
 from mirror_spider.feed import format as feed
 from mirror_spider.feed.format import FeedError, Head
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.findings import Alarm, Findings
+from mirror_spider.mirror.findings import REFUSALS, Alarm, Findings
 from mirror_spider.mirror.tasks import FetchFile, StoreAddress
 from mirror_spider.pith import Rejected, parse_json
 from mirror_spider.pith.fields import dig
@@ -19,8 +19,6 @@ from mirror_spider.store.connect import normal_address
 from mirror_spider.store.layout import FEED_HEAD
 from mirror_spider.store.names import S3_SCHEME
 from mirror_spider.urls import is_http, site_of
-
-_REFUSALS = ("robots", "refused", "http_401", "http_403")
 
 
 class Unavailable(Exception):
@@ -91,7 +89,7 @@ class Upstream:
         if fault is None:
             body: bytes | None = delivery.result.body
             return body
-        if fault.reason in _REFUSALS:
+        if fault.reason in REFUSALS:
             raise self._alarm("refused", f"{self.base} refuses us: {fault.detail}. Ask its operator.")
         self.is_reachable = False
         self._context.report.failures.append(f"The upstream's feed cannot be read: {fault.detail}.")

@@ -44,7 +44,6 @@ def withdraw(context: Context, arguments: Sequence[str]) -> None:
 
     if not config.dry_run:
         write_to_mirror(context, work)
-        _require_done(context, "withdrawn")
         return
     with reading(config) as (publisher, ledger):
         ledger = ledger or Ledger(None)
@@ -68,7 +67,6 @@ def restore(context: Context, arguments: Sequence[str]) -> None:
         entries(publisher.withdrawals)
     if not context.config.dry_run:
         write_to_mirror(context, work)
-        _require_done(context, "restored")
 
 
 def _matching(seed: Seed | ShortNumber, withdrawals: Withdrawals) -> list[LocalWithdrawal]:
@@ -82,10 +80,3 @@ def _matching(seed: Seed | ShortNumber, withdrawals: Withdrawals) -> list[LocalW
     if not found:
         raise UsageError(f"{text} is not withdrawn from this mirror.", "`status --json` lists what is.")
     return found
-
-
-def _require_done(context: Context, result: str) -> None:
-    if result not in context.report.details and not context.stop.signal:
-        context.report.failures.append(
-            f"Nothing was {result}: the ledger has to be rebuilt first. Run this again."
-        )

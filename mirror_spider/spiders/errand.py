@@ -86,7 +86,15 @@ class Errand:
         kinds = self._spider.publisher.descriptor.scope.kinds
         if Kind.RECORD in kinds and self._result.number:
             await self._find_companion(Kind.RECORD, self._result.number)
-        arxiv = self._arxiv or (None if self._spider.publisher.descriptor.scope.is_partial else wanted)
+        arxiv = self._arxiv
+        # By itself a citation record shows neither that a version exists nor that the paper is in scope.
+        if (
+            not arxiv
+            and wanted
+            and not wanted.version
+            and not self._spider.publisher.descriptor.scope.is_partial
+        ):
+            arxiv = wanted
         if arxiv and (Kind.CITATION_RECORD in kinds or job.depth):
             document = await self._find_companion(Kind.CITATION_RECORD, arxiv.paper)
             if document and job.depth:

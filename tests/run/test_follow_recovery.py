@@ -59,7 +59,7 @@ def test_the_followers_own_keys_decide(tmp_path, upstream, served, follower, reg
     assert is_a_copy(follower, upstream)
 
 
-@pytest.mark.parametrize("damage", ["altered", "403", "missing from a folder"])
+@pytest.mark.parametrize("damage", ["altered", "403", "endless", "missing from a folder"])
 def test_a_damaged_packs_records_are_fetched_singly(upstream, served, follower, registry, damage):
     upstream.offer(registry.papers[:3])
     upstream.offer(registry.papers[3:])
@@ -68,6 +68,8 @@ def test_a_damaged_packs_records_are_fetched_singly(upstream, served, follower, 
         upstream.store.put(pack.key, upstream.store.read(pack.key)[:-1])
     elif damage == "403":  # what a bucket that may not be listed says of a missing object
         served.fail(pack.path, faults.status(403))
+    elif damage == "endless":
+        served.fail(pack.path, faults.endless_body())
     else:
         upstream.store.delete_many([pack.key])
         address = upstream.store.address

@@ -121,6 +121,17 @@ def test_local_workers_end_with_their_parent(mirror, origin, registry, number):
     assert mirror.run("status").json["queued"] == 700
 
 
+def test_a_lost_worker_process_ends_the_run_and_the_queue_survives(mirror, origin, registry):
+    gate = faults.Gate()
+    origin.fail("bundle.json", gate)
+    process = mirror.start("backfill", list_of(mirror, registry.papers), *TWO, *BUNDLES)
+    wait_until(lambda: len(origin.requests("robots.txt")) == 2)
+    os.kill(max(children_of(process.pid)), signal.SIGKILL)
+    assert "A worker or the cluster was lost" in finish(process, code=3).err
+    gate.release()
+    assert mirror.run("status").json["queued"] == 700
+
+
 def test_a_batch_writes_nothing_after_its_deadline(mirror, origin, registry):
     first, second = registry.papers[:2]
     mirror.run("sync", first.number)
@@ -133,6 +144,8 @@ def test_a_batch_writes_nothing_after_its_deadline(mirror, origin, registry):
             remote.perform(briefing, FetchRecords([Job(second.number, Origin.LIST)]), time.time() - 1)
     finally:
         remote.dismiss(briefing.id)
+    with pytest.raises(LockedError, match="has ended"):
+        remote.perform(briefing, FetchRecords([Job(second.number, Origin.LIST)]), time.time() + 60)
     assert origin.requests(second.number)
     assert mirror.held() == {first.number}
 

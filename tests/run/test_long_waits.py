@@ -1,0 +1,67 @@
+"""What only happens after minutes. These call the real commands in this process, with that one limit shortened."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from mirror_spider.config import Config
+from mirror_spider.ledger.database import Ledger
+from mirror_spider.limits import LIMITS
+from mirror_spider.pith import Kind
+from mirror_spider.run.context import Context
+from mirror_spider.run.follow import follow
+from mirror_spider.run.sync import sync
+from mirror_spider.simulator import faults
+
+
+def carry_out(mirror, command, work, **options):
+    settings = {
+        "to": str(mirror.folder),
+        "state": str(mirror.state),
+        "trust": str(mirror.trust[0]),
+        "rate": 0,
+    }
+    return Context.begin(command, Config.model_validate(settings | options)).carry_out(work)
+
+
+def test_a_ledger_in_s3_is_saved_during_the_run(mirror, origin, registry, moto_bucket, monkeypatch):
+    monkeypatch.setattr("mirror_spider.run.session.LIMITS", replace(LIMITS, save_state_every=0))
+    *others, last = registry.papers
+    saved = mirror.home / "saved.sqlite"
+
+    def held_in_saved_ledger():
+        if not moto_bucket.store().download("ledger.sqlite", saved):
+            return 0
+        ledger = Ledger(saved, read_only=True)
+        held = ledger.tally("documents").get("bundle", 0)
+        ledger.close()
+        return held
+
+    gate = faults.Gate()
+    origin.fail(last.number, gate)
+    options = {"state": moto_bucket.url, "endpoint_url": moto_bucket.endpoint, "source": origin.url}
+    seeds = [paper.number for paper in registry.papers]
+
+    def crawl():
+        return carry_out(mirror, "sync", lambda context: sync(context, seeds), **options).exit_code
+
+    with ThreadPoolExecutor(1) as thread:
+        run = thread.submit(crawl)
+        while held_in_saved_ledger() < len(others):
+            assert not run.done()
+        gate.release()
+        assert run.result() == 0
+    assert held_in_saved_ledger() == len(registry.papers)
+
+
+def test_a_pack_has_a_time_limit_of_its_own(upstream, served, follower, registry, monkeypatch):
+    upstream.offer(registry.papers, [Kind.BUNDLE])
+    (pack,) = upstream.packs()
+    served.fail(pack.path, faults.hang())
+    with monkeypatch.context() as patch:
+        patch.setattr("mirror_spider.spiders.follow.LIMITS", replace(LIMITS, pack_seconds=0.2))
+        report = carry_out(follower, "follow", lambda context: follow(context, served.url))
+    assert (report.exit_code, [problem.reason for problem in report.problems]) == (1, ["timeout"])
+
+    served.heal()
+    served.fail(pack.path, faults.delay(2.5))
+    assert follower.run("follow", served.url, "--timeout", "2s").counts == {"stored": 8}
