@@ -17,8 +17,8 @@ from mirror_spider.run.status import refresh_requests
 #: The sizes of one real document of each kind, used until the mirror has averages of its own.
 _SAMPLE_BYTES = {Kind.BUNDLE: 13_361, Kind.RECORD: 7_150, Kind.CITATION_RECORD: 67_963}
 #: Shares of a bundle's size that its state has, and of a document's size that it takes up in a pack.
-_STATE_SHARE = 0.35
-_PACKED_SHARE = 0.2
+_STATE_SHARE = 0.4
+_PACKED_SHARE = 0.16
 
 
 def estimate_crawl(context: Context, seeds: Seeds, intake: Intake | None, *, refresh: bool) -> None:
