@@ -54,6 +54,17 @@ class Holdings:
         self._db.execute("DELETE FROM documents WHERE name = ? AND kind = ?", (name, kind))
         if kind == Kind.BUNDLE:
             self._db.execute("DELETE FROM records WHERE number = ?", (name,))
+            self._db.execute("DELETE FROM history WHERE number = ?", (name,))
+
+    def note_history(self, number: str, key: str) -> None:
+        self._db.execute("INSERT OR IGNORE INTO history VALUES (?, ?)", (number, key))
+
+    def forget_history(self, number: str, key: str) -> None:
+        self._db.execute("DELETE FROM history WHERE number = ? AND key = ?", (number, key))
+
+    def history(self) -> Iterator[tuple[str, str]]:
+        """The number and key of every replaced bundle."""
+        return self._db.execute("SELECT number, key FROM history")
 
     def known(self, kind: Kind, name: str) -> Known | None:
         row = self._db.execute(

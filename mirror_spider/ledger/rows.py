@@ -64,6 +64,8 @@ class Holding:
     hints: tuple[str, ...]
     #: The bytes, if they were just written, so that the feed need not read them back.
     body: bytes | None = field(default=None, repr=False)
+    #: The key of the bundle that it has just sent to the history.
+    replaced: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

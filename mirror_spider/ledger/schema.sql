@@ -30,6 +30,9 @@ CREATE TABLE records (
 CREATE INDEX records_by_paper ON records (paper, paper_version);
 CREATE INDEX records_by_check ON records (checked_at, number);
 
+-- One row for each object under history/. Nothing else would tell that one is gone.
+CREATE TABLE history (number TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (number, key)) WITHOUT ROWID;
+
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY,
     target TEXT NOT NULL UNIQUE,

@@ -99,7 +99,9 @@ class _Examination:
                     )
         for replaced_key in subject.history:
             replaced = self._verify(replaced_key)
-            if replaced and replaced_key != history_key(subject.name, bundle_sha256_of(replaced)):
+            if replaced_key not in self.bodies:
+                self._fault(replaced_key, "missing", "a replaced bundle was kept here, and is gone")
+            elif replaced and replaced_key != history_key(subject.name, bundle_sha256_of(replaced)):
                 self._fault(replaced_key, "wrong_record", "it is not the bundle that its key names")
             elif replaced and document and replaced.stamp > document.stamp:
                 self._fault(key, "rolled_back", f"{replaced_key} is newer")

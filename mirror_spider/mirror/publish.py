@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from mirror_spider.errors import StoreError
@@ -66,8 +66,15 @@ class _Plan:
     #: The copy that the key should hold from now on.
     winner: Document | None = None
     write: bool = False
-    history: list[Write] = field(default_factory=list)
+    history: Write | None = None
     displaced: bytes | None = None
+
+    def result(self, version: str | None) -> Published:
+        if self.winner is None or version is None:
+            return Published(self.action)
+        replaced = self.history.key if self.history else None
+        holding = describe(self.winner, version, with_body=self.write, replaced=replaced)
+        return Published(self.action, holding, self.displaced)
 
 
 def expected(kind: Kind, name: str) -> str | ArxivId:
@@ -87,7 +94,9 @@ def held_or_none(stored: Stored | None, keys: Keyring, kind: Kind, name: str) ->
         return None
 
 
-def describe(document: Document, version: str, *, with_body: bool = False) -> Holding:
+def describe(
+    document: Document, version: str, *, with_body: bool = False, replaced: str | None = None
+) -> Holding:
     is_bundle = document.kind == Kind.BUNDLE
     return Holding(
         document.kind,
@@ -100,6 +109,7 @@ def describe(document: Document, version: str, *, with_body: bool = False) -> Ho
         document.title[:300] if is_bundle else "",
         patterns_of(hints_in(document)[0]) if is_bundle else (),
         document.raw if with_body else None,
+        replaced,
     )
 
 
@@ -188,7 +198,7 @@ class Publisher:
         versions = {key: found.version for key, found in stored.items() if found}
         plans = {key: self._plan(offer, stored.get(key)) for key, offer in offers.items()}
 
-        self.store.put_many([write for plan in plans.values() for write in plan.history])
+        self.store.put_many([plan.history for plan in plans.values() if plan.history])
         writes = [
             Write(key, plan.winner.raw, versions.get(key, ABSENT))
             for key, plan in plans.items()
@@ -200,14 +210,7 @@ class Publisher:
             else:
                 versions[write.key] = version
 
-        results = {
-            key: Published(
-                plan.action,
-                describe(plan.winner, versions[key], with_body=plan.write) if plan.winner else None,
-                plan.displaced,
-            )
-            for key, plan in plans.items()
-        }
+        results = {key: plan.result(versions.get(key)) for key, plan in plans.items()}
         # An earlier run may have been killed before the copies of what the ledger does not know.
         unsure = [
             plan.winner
@@ -268,7 +271,7 @@ class Publisher:
         if freshness != Freshness.NEWER:
             return _Plan(Action(freshness), held)
         is_bundle = held.kind == Kind.BUNDLE
-        history = [Write(history_key(held.name, bundle_sha256_of(held)), held.raw)] if is_bundle else []
+        history = Write(history_key(held.name, bundle_sha256_of(held)), held.raw) if is_bundle else None
         return _Plan(Action.UPDATED, offered, write=True, history=history)
 
     def _plan_over_untrusted(self, offered: Document, raw: bytes) -> _Plan:
@@ -280,7 +283,7 @@ class Publisher:
         ):
             return _Plan(Action.STALE)
         is_bundle = offered.kind == Kind.BUNDLE
-        history = [Write(history_key(offered.name, claims.bundle_sha256), raw)] if is_bundle else []
+        history = Write(history_key(offered.name, claims.bundle_sha256), raw) if is_bundle else None
         return _Plan(Action.UPDATED, offered, write=True, history=history)
 
     def _plan_mending(self, offer: Offer, damaged: bytes | None) -> _Plan:

@@ -149,6 +149,10 @@ class _Audit:
     def _ledger_mentions(self) -> Iterator[tuple[str, str, str, object, float]]:
         for name, kind, digest, stamp, in_feed in self._ledger.holdings.everything() if self._ledger else ():
             yield name, kind, "ledger" if in_feed else "ledger, unpublished", digest, stamp
+        for number, key in (
+            self._ledger.holdings.history() if self._ledger and self._ledger_is_current else ()
+        ):
+            yield number, Kind.BUNDLE, Role.HISTORY, key, 0
 
     def _read_feed(self) -> list[PackRef]:
         try:
@@ -193,7 +197,7 @@ class _Audit:
     def _subject(
         self, kind: Kind, name: str, rows: list[tuple[str, str, str, str | bytes, float]]
     ) -> Subject:
-        subject = Subject(kind, name, [str(row[3]) for row in rows if row[2] == Role.HISTORY])
+        subject = Subject(kind, name, sorted({str(row[3]) for row in rows if row[2] == Role.HISTORY}))
         latest = {witness: (value, rank) for _, _, witness, value, rank in rows if isinstance(value, bytes)}
         unpublished = latest.get("ledger, unpublished")
         in_ledger, in_feed = latest.get("ledger", unpublished), latest.get("feed")

@@ -56,6 +56,8 @@ class Books:
 
     def record(self, holding: Holding, *, contested: bool = False) -> None:
         """Enter what a worker left in the store. `contested`: another process may have written it too."""
+        if holding.replaced:
+            self.ledger.holdings.note_history(holding.name, holding.replaced)
         known = self.ledger.holdings.known(holding.kind, holding.name)
         if known and known != holding.known and (contested or holding.known.stamp <= known.stamp):
             # Results arrive in any order. Where two disagree, the store decides.

@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 from mirror_spider.pith import Kind
 from mirror_spider.run.books import Books
-from mirror_spider.store.layout import BUNDLES, classify
+from mirror_spider.store.layout import BUNDLES, Role, classify
 
-_PREFIXES = (BUNDLES, "paper/", "pith/")  # in the order of their keys
+_PREFIXES = (BUNDLES, "history/", "paper/", "pith/")  # in the order of their keys
 _KINDS = frozenset(map(str, Kind))
 _READ_AT_ONCE = 200
 _LISTED_AT_ONCE = 5000
@@ -21,24 +21,26 @@ def scan_store(books: Books, should_stop: Callable[[int], bool]) -> bool:
     ledger = books.ledger
     position = ledger.get("scan")
     unknown: list[tuple[Kind, str]] = []
+    history: list[tuple[str, str]] = []
     listed = 0
 
     def flush(after: str) -> None:
         with ledger.transaction():
             position["invalid"] += books.adopt(unknown)
+            for number, key in history:
+                ledger.holdings.note_history(number, key)
             ledger.set("scan", {**position, "after": after})
         unknown.clear()
+        history.clear()
 
     for prefix in _PREFIXES:
         for item in books.publisher.store.scan(prefix, position["after"]):
             listed += 1
-            found = classify(item.key)
-            if (
-                found
-                and found[0] in _KINDS
-                and ledger.holdings.version(Kind(found[0]), found[1]) != item.version
-            ):
-                unknown.append((Kind(found[0]), found[1]))
+            role, name = classify(item.key) or ("", "")
+            if role == Role.HISTORY:
+                history.append((name, item.key))
+            elif role in _KINDS and ledger.holdings.version(Kind(role), name) != item.version:
+                unknown.append((Kind(role), name))
             if len(unknown) >= _READ_AT_ONCE or listed % _LISTED_AT_ONCE == 0:
                 flush(item.key)
                 if should_stop(listed):

@@ -31,10 +31,11 @@ def audit(context: Context) -> None:
     result = find_faults(context, selected)
     found = remaining = result.faults
     if config.repair and not config.dry_run and not context.stop.requested():
-        write_to_mirror(context, lambda run: _Repair(run).mend(found))
+        lost: list[Fault] = []
+        write_to_mirror(context, lambda run: _Repair(run, lost).mend(found))
         if found and not context.stop.requested():
             after = look_again(context, found)
-            remaining = after.faults
+            remaining = after.faults + lost
             result.revoked_history = sorted({*result.revoked_history, *after.revoked_history})
     context.note_stop()
 
@@ -66,8 +67,10 @@ def _listed(faults: list[Fault]) -> list[dict[str, Any]]:
 
 
 class _Repair:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, lost: list[Fault]) -> None:
+        """`lost` takes the faults that nothing can mend, and that no later audit will find."""
         self._run = run
+        self._lost = lost
         self._books = run.books
         self._contents = lru_cache(maxsize=2)(self._read_pack)
 
@@ -104,9 +107,7 @@ class _Repair:
         packed = self._packed_copies(kind, name)
         for fault in faults:
             if fault.key.startswith(history_prefix(name)):
-                matching = [copy for copy in packed if history_key(name, bundle_sha256_of(copy)) == fault.key]
-                if matching:
-                    store.put(fault.key, matching[0].raw)
+                self._mend_history(name, fault, packed)
         if kind != Kind.BUNDLE and packed and any(fault.reason == "altered" for fault in faults):
             # Its date is unsigned, so a later one does not make it newer than what was published.
             self._set_aside(key_for(kind, name))
@@ -130,6 +131,16 @@ class _Repair:
         if self._books.publish([best])[0].holding is None:
             return False
         return self._books.adopt([(kind, name)]) == 0
+
+    def _mend_history(self, number: str, fault: Fault, packed: list[Document]) -> None:
+        store, holdings = self._books.publisher.store, self._run.ledger.holdings
+        if matching := [copy for copy in packed if history_key(number, bundle_sha256_of(copy)) == fault.key]:
+            store.put(fault.key, matching[0].raw)
+        elif fault.reason == "missing" and store.get(fault.key) is None:
+            # No source serves a replaced bundle, and an alarm that can never end would hide the next one.
+            holdings.forget_history(number, fault.key)
+            detail = "no copy is left in this mirror. Restore it from a backup; it is not reported again"
+            self._lost.append(Fault(fault.key, "lost", detail))
 
     def _set_aside(self, key: str) -> None:
         """Keep the bytes that are about to be replaced in the quarantine, as evidence."""

@@ -184,7 +184,8 @@ def _restore_history(run: "Run", number: str) -> list[str]:
         for key, found in zip(keys, private.get_many(keys), strict=True)
         if (document := held_or_none(found, publisher.keys, Kind.BUNDLE, number))
     }
-    publisher.store.put_many(
-        [Write(key.removeprefix(PRIVATE_COPIES), document.raw) for key, document in valid.items()]
-    )
+    writes = [Write(key.removeprefix(PRIVATE_COPIES), document.raw) for key, document in valid.items()]
+    publisher.store.put_many(writes)
+    for write in writes:
+        run.ledger.holdings.note_history(number, write.key)
     return list(valid)

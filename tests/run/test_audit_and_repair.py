@@ -124,6 +124,43 @@ def test_without_a_ledger_the_feed_still_shows_what_is_gone_or_rolled_back(mirro
     assert documents(mirror) == sound
 
 
+@pytest.mark.parametrize("way", ["crawled", "followed", "ledger rebuilt"])
+def test_a_deleted_replaced_bundle_is_missed_and_comes_back_from_a_pack(mirror, registry, way):
+    paper = registry.papers[0]
+    audited = Mirror(mirror.home / "follower", registry) if way == "followed" else mirror
+    for seeds in (numbers(registry.papers), [paper.number]):
+        registry.update(paper)
+        mirror.run("sync", *seeds)
+        if way == "followed":
+            audited.run("follow", mirror.folder)
+    if way == "ledger rebuilt":
+        lose_ledger(mirror)
+        mirror.run("sync", "--limit", "0")
+    sound, (replaced,) = documents(audited), audited.keys("history/")
+    audited.store.delete_many([replaced])
+
+    assert faults_in(audited.run("audit", code=1)) == {replaced: "missing"}
+    assert faults_in(audited.run("audit", "--repair", "--offline"), "repaired") == {replaced: "missing"}
+    assert documents(audited) == sound
+
+
+def test_a_replaced_bundle_that_no_pack_has_is_reported_lost_once(mirror, registry):
+    paper = registry.papers[0]
+    for _ in range(2):
+        registry.update(paper)
+        mirror.run("sync", paper.number)
+    mirror.run("withdraw", paper.number)  # which takes it out of the packs too
+    assert not mirror.run("audit").json["faults"]
+    mirror.run("restore", paper.number)
+    (replaced,) = mirror.keys("history/")
+    mirror.store.delete_many([replaced])
+
+    assert faults_in(mirror.run("audit", code=1)) == {replaced: "missing"}
+    repair = mirror.run("audit", "--repair", code=1)
+    assert (faults_in(repair), faults_in(repair, "repaired")) == ({replaced: "lost"}, {})
+    assert not mirror.run("audit").json["faults"]
+
+
 def test_repair_mends_the_feed_enters_strays_and_finishes_withdrawals(mirror, registry):
     kept, withdrawn, stray = registry.papers[:3]
     mirror.run("sync", kept.number, withdrawn.number)
