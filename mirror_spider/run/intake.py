@@ -65,7 +65,11 @@ class Intake:
 
     def _break_off(self) -> None:
         if self.is_whole:
-            self._context.report.note("The run was stopped before the list was read to its end.")
+            report, message = self._context.report, "The run was stopped before the list was read to its end."
+            if self._context.stop.signal:
+                report.note(message)
+            else:  # a schedule would stop here every time, and call each run good
+                report.failures.append(f"{message} Every run reads it from the start: raise --max-time.")
         self.is_whole = False
         self._context.note_stop()
 

@@ -146,12 +146,13 @@ def test_a_month_resumes_past_a_stretch_that_failed(mirror, origin, registry):
     assert mirror.held() == numbers(registry.papers)
 
 
-def test_a_list_that_was_not_read_to_its_end_is_not_reported_on(mirror):
+@pytest.mark.parametrize("command", [["backfill"], ["sync", "--list"]])
+def test_a_list_that_takes_longer_to_read_than_the_run_has_is_a_failure(mirror, command):
     (mirror.home / "left.txt").write_text("earlier")
-    result = mirror.run(
-        "backfill", "arxiv:2401.00001..2401.09000", "--max-time", "0s", "--export", "left.txt"
-    )
-    assert "before the list was read" in result.err and "list" not in result.json
+    options = "--max-time", "0s", "--export", "left.txt", "-q"
+    result = mirror.run(*command, "arxiv:2401.00001..2401.09000", *options, code=1)
+    assert "raise --max-time" in result.err and "list" not in result.json
+    mirror.run("status", "--max-age", "1d", code=1)
     assert (mirror.home / "left.txt").read_text() == "earlier"
 
 
