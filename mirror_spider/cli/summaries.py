@@ -43,6 +43,11 @@ def _crawl(report: Report) -> None:
         say("Skipped: " + ", ".join(f"{count:,} {why}" for why, count in skipped.items() if count) + ".")
     if (listed := report.details.get("list")) and listed["listed"]:
         say(f"List: {listed['held']:,} of {listed['listed']:,} held.")
+    if misses := report.details.get("known_misses"):
+        say(
+            f"Not asked for again yet: {counted(misses, 'record')} that no source had."
+            " To ask now, use `backfill LIST --refresh-after 0s`."
+        )
     if exported := report.details.get("export"):
         say(f"Wrote {counted(exported['lines'], 'line')} to {exported['file']}.")
     if report.status:

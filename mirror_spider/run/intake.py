@@ -169,6 +169,14 @@ class Intake:
         )
         return {"held": held, "listed": self._db.execute("SELECT count(*) FROM listed").fetchone()[0]}
 
+    def misses_not_asked_for(self, ledger: Ledger) -> int:
+        """How many entries were missing in an earlier run, and were left alone in this one."""
+        return sum(
+            self._db.execute("SELECT count(*) FROM listed WHERE target = ?", (target,)).fetchone()[0]
+            for target, _, _, _, asked_at in ledger.queue.in_state(JobState.MISSING)
+            if asked_at < self._context.report.started
+        )
+
     def leftovers(self, ledger: Ledger) -> Iterator[tuple[str, str]]:
         """What was listed and is not held, or not whole, with the reason."""
         for (target,) in self._db.execute("SELECT target FROM listed ORDER BY rowid"):

@@ -166,6 +166,7 @@ def _report_on_lists(run: Run, intake: Intake | None) -> None:
     run.ledger.queue.release_active()
     if intake:
         run.report.details["list"] = intake.coverage(run.ledger)
+        run.report.details["known_misses"] = intake.misses_not_asked_for(run.ledger)
     if run.config.export:
         leftovers = intake.leftovers(run.ledger) if intake else leftovers_in(run.ledger)
         count = export(run.config.export, leftovers)

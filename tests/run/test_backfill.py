@@ -116,6 +116,17 @@ def test_leftovers_are_counted_and_exported_as_a_list(mirror, origin, registry):
     assert result.json["list"] == {"held": 1, "listed": 2}
 
 
+def test_a_miss_that_waits_its_turn_is_explained_and_can_be_asked_for_at_once(mirror, registry):
+    assert mirror.run("backfill", "arxiv:2402.00001..2402.00003").json["known_misses"] == 0
+    late = registry.add("2402.00001")
+    listed = write_list(mirror, ["2402.00001", "2402.00002"])
+    waiting = mirror.run("backfill", listed, text=True).out
+    assert "2 records that no source had" in waiting and "--refresh-after 0s" in waiting
+    assert not mirror.held()
+    assert mirror.run("backfill", listed, "--refresh-after", "0s").json["known_misses"] == 0
+    assert mirror.held() == {late.number}
+
+
 def test_a_dry_run_foretells_what_resuming_takes(mirror, origin, registry):
     listed = write_list(mirror, [paper.arxiv for paper in registry.papers])
     assert "8 new" in mirror.run("backfill", listed, "--dry-run", text=True).out
