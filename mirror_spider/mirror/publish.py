@@ -250,7 +250,7 @@ class Publisher:
             )
         if stored.body == offered.raw:
             return _Plan(Action.SAME, offered)
-        known = self._in_force(offer.known)
+        known = self.in_force(offer.known)
         altered = known is not None and known.digest != hashlib.sha256(stored.body).digest()
         try:
             held = verify_held(stored.body, self.keys, offered.kind, offered.name)
@@ -262,7 +262,7 @@ class Publisher:
             return self._plan_mending(offer, stored.body)  # valid, but put there by someone else
         return self._plan_between(offered, held)
 
-    def _in_force(self, known: Known | None) -> Known | None:
+    def in_force(self, known: Known | None) -> Known | None:
         """A date under a revoked key holds nothing back."""
         return None if known and is_revoked(self.keys, known.key_id) else known
 
@@ -288,7 +288,7 @@ class Publisher:
 
     def _plan_mending(self, offer: Offer, damaged: bytes | None) -> _Plan:
         """The deciding copy is lost or damaged. The ledger, the second copy and the history say how new it was."""
-        offered, known = offer.document, self._in_force(offer.known)
+        offered, known = offer.document, self.in_force(offer.known)
         plan, floor = _Plan(Action.UPDATED, offered), known.stamp if known else float("-inf")
         if offered.kind == Kind.BUNDLE:
             spare = self.store.get(key_for(Role.BUNDLE_COPY, offered.name))

@@ -12,7 +12,6 @@ from mirror_spider.mirror.findings import Findings
 from mirror_spider.mirror.publish import Offer, Published, Publisher, describe, held_or_none
 from mirror_spider.mirror.quarantine import Quarantine
 from mirror_spider.mirror.sources import patterns_of, sites_of
-from mirror_spider.mirror.trust import is_revoked
 from mirror_spider.mirror.withdrawals import Withdrawals
 from mirror_spider.pith import Document, Kind
 from mirror_spider.run.report import Report
@@ -72,30 +71,38 @@ class Books:
             )
 
     def _enter_as_stored(self, holding: Holding, known: Known) -> None:
-        publisher, kind, name = self.publisher, holding.kind, holding.name
-        stored = held_or_none(publisher.store.get(key_for(kind, name)), publisher.keys, kind, name)
-        if stored and stored.stamp.timestamp() < known.stamp and not is_revoked(publisher.keys, known.key_id):
+        kind, name = holding.kind, holding.name
+        valid = self._read_valid([(kind, name)])
+        went_back = any(document.stamp.timestamp() < known.stamp for document, _ in valid)
+        if went_back and self.publisher.in_force(known):
             # Every newer copy had been deleted. The ledger keeps its date, so that the feed does not go back.
             self._report.failures.append(
                 f"{key_for(kind, name)} had gone from the store, and an older copy took its place."
                 " `audit --repair` brings back the newer one."
             )
         else:
-            self.adopt([(kind, name)])
+            self._complete_and_enter(valid)
 
     def adopt(self, names: Sequence[tuple[Kind, str]]) -> int:
         """Read documents from the store, finish their copies and enter them. Gives the number that are invalid."""
+        valid = self._read_valid(names)
+        self._complete_and_enter(valid)
+        return len(names) - len(valid)
+
+    def _read_valid(self, names: Sequence[tuple[Kind, str]]) -> list[tuple[Document, str]]:
+        """Those that the store holds and that verify, each with its version."""
         publisher = self.publisher
         stored = publisher.store.get_many([key_for(kind, name) for kind, name in names])
-        valid = [
+        return [
             (document, found.version)
             for (kind, name), found in zip(names, stored, strict=True)
             if found and (document := held_or_none(found, publisher.keys, kind, name))
         ]
-        publisher.complete([document for document, _ in valid])
+
+    def _complete_and_enter(self, valid: Sequence[tuple[Document, str]]) -> None:
+        self.publisher.complete([document for document, _ in valid])
         for document, version in valid:
             self._enter(describe(document, version))
-        return len(names) - len(valid)
 
     def publish(self, documents: Sequence[Document]) -> list[Published]:
         """Store documents that the coordinator has in hand: local files, repairs, what is restored."""
