@@ -147,12 +147,13 @@ class _Audit:
                 yield subject[1], subject[0], found[0], item.key if found[0] == Role.HISTORY else None, 0
 
     def _ledger_mentions(self) -> Iterator[tuple[str, str, str, object, float]]:
-        for name, kind, digest, stamp, in_feed in self._ledger.holdings.everything() if self._ledger else ():
+        if self._ledger is None:
+            return
+        for name, kind, digest, stamp, in_feed in self._ledger.holdings.everything():
             yield name, kind, "ledger" if in_feed else "ledger, unpublished", digest, stamp
-        for number, key in (
-            self._ledger.holdings.history() if self._ledger and self._ledger_is_current else ()
-        ):
-            yield number, Kind.BUNDLE, Role.HISTORY, key, 0
+        if self._ledger_is_current:
+            for number, key in self._ledger.holdings.history():
+                yield number, Kind.BUNDLE, Role.HISTORY, key, 0
 
     def _read_feed(self) -> list[PackRef]:
         try:

@@ -75,10 +75,9 @@ class Processes(_Pool):
         self._pool = ProcessPoolExecutor(
             count, context, remote.start_local_process, (briefing.id, self._orders)
         )
+        # The pool starts a process only for a task; let them all load side by side now.
         for _ in range(count):
-            self._pool.submit(
-                int
-            )  # the pool starts a process only for a task; let them all load side by side now
+            self._pool.submit(int)
         super().__init__(briefing, valid_until)
 
     def submit(self, task: Task) -> Future[Delivery]:

@@ -83,19 +83,14 @@ class Errand:
         # A seed may name a record or citation record whose bundle the source lacks.
         if not bundle and (job.origin != Origin.SEED or self._faults[Kind.BUNDLE]):
             return
-        kinds = self._spider.publisher.descriptor.scope.kinds
-        if Kind.RECORD in kinds and self._result.number:
+        scope = self._spider.publisher.descriptor.scope
+        if Kind.RECORD in scope.kinds and self._result.number:
             await self._find_companion(Kind.RECORD, self._result.number)
         arxiv = self._arxiv
         # By itself a citation record shows neither that a version exists nor that the paper is in scope.
-        if (
-            not arxiv
-            and wanted
-            and not wanted.version
-            and not self._spider.publisher.descriptor.scope.is_partial
-        ):
+        if not arxiv and wanted and not wanted.version and not scope.is_partial:
             arxiv = wanted
-        if arxiv and (Kind.CITATION_RECORD in kinds or job.depth):
+        if arxiv and (Kind.CITATION_RECORD in scope.kinds or job.depth):
             document = await self._find_companion(Kind.CITATION_RECORD, arxiv.paper)
             if document and job.depth:
                 self._result.neighbours = neighbours(document)[: LIMITS.citations_per_record]
