@@ -10,17 +10,16 @@ from contextlib import contextmanager
 
 import pytest
 
-from mirror_spider.config import Config
 from mirror_spider.errors import StoreError
 from mirror_spider.pith import Keyring, verify
 from mirror_spider.pith.documents import bundle_sha256_of
-from mirror_spider.run.context import Context
 from mirror_spider.run.follow import follow
 from mirror_spider.run.repair import audit
 from mirror_spider.run.sync import sync
 from mirror_spider.simulator import Registry, Site, faults
 from mirror_spider.store.folder import FolderStore
 from mirror_spider.store.layout import Role, history_key, key_for
+from tests.support.cli import Mirror
 
 STEPS = 25
 
@@ -29,16 +28,11 @@ class Killed(Exception):
     """Unlike a store's fault, it leaves the run no chance to write down what happened."""
 
 
-class Replica:
-    def __init__(self, home, trust, keys):
-        self.folder, self.state, self.old_state = home / "mirror", home / "state", home / "old-state"
-        self.trust, self.keys = trust, keys
-        self.store = FolderStore(self.folder)
+class Replica(Mirror):
+    def __init__(self, home, trust, keyring):
+        super().__init__(home)
+        self.trust, self.keyring, self.old_state = [trust], keyring, home / "old-state"
         self.seen = {}
-
-    def context(self, command, **options):
-        settings = {"to": str(self.folder), "state": str(self.state), "trust": str(self.trust), "rate": 0}
-        return Context.begin(command, Config.model_validate(settings | options))
 
     def check(self, papers):
         for paper in papers:
@@ -46,7 +40,7 @@ class Replica:
             if raw is None:
                 assert before is None, "a bundle disappeared"
                 continue
-            now = self.seen[paper.number] = verify(raw, self.keys, now=None, expect=paper.number)
+            now = self.seen[paper.number] = verify(raw, self.keyring, now=None, expect=paper.number)
             if before and now.raw != before.raw:
                 assert now.stamp > before.stamp, "a bundle went backwards"
                 assert self.store.read(history_key(paper.number, bundle_sha256_of(before))) == before.raw

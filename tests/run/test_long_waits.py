@@ -3,24 +3,12 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from mirror_spider.config import Config
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.limits import LIMITS
 from mirror_spider.pith import Kind
-from mirror_spider.run.context import Context
 from mirror_spider.run.follow import follow
 from mirror_spider.run.sync import sync
 from mirror_spider.simulator import faults
-
-
-def carry_out(mirror, command, work, **options):
-    settings = {
-        "to": str(mirror.folder),
-        "state": str(mirror.state),
-        "trust": str(mirror.trust[0]),
-        "rate": 0,
-    }
-    return Context.begin(command, Config.model_validate(settings | options)).carry_out(work)
 
 
 def test_a_ledger_in_s3_is_saved_during_the_run(mirror, origin, registry, moto_bucket, monkeypatch):
@@ -42,7 +30,7 @@ def test_a_ledger_in_s3_is_saved_during_the_run(mirror, origin, registry, moto_b
     seeds = [paper.number for paper in registry.papers]
 
     def crawl():
-        return carry_out(mirror, "sync", lambda context: sync(context, seeds), **options).exit_code
+        return mirror.context("sync", **options).carry_out(lambda context: sync(context, seeds)).exit_code
 
     with ThreadPoolExecutor(1) as thread:
         run = thread.submit(crawl)
@@ -59,7 +47,7 @@ def test_a_pack_has_a_time_limit_of_its_own(upstream, served, follower, registry
     served.fail(pack.path, faults.hang())
     with monkeypatch.context() as patch:
         patch.setattr("mirror_spider.spiders.follow.LIMITS", replace(LIMITS, pack_seconds=0.2))
-        report = carry_out(follower, "follow", lambda context: follow(context, served.url))
+        report = follower.context("follow").carry_out(lambda context: follow(context, served.url))
     assert (report.exit_code, [problem.reason for problem in report.problems]) == (1, ["timeout"])
 
     served.heal()

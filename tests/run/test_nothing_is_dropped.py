@@ -3,10 +3,8 @@
 import threading
 import time
 
-from mirror_spider.config import Config
 from mirror_spider.mirror.audit import Fault
 from mirror_spider.run.audit import look_again
-from mirror_spider.run.context import Context
 from mirror_spider.simulator import faults
 from tests.support.damage import lose_ledger
 
@@ -48,7 +46,6 @@ def test_a_second_look_that_is_cut_short_clears_no_fault(mirror, registry):
     found = [Fault(f"pith/{paper.number}.json", "not_json", "as the first look found it")]
 
     def remaining(**options):
-        settings = {"to": str(mirror.folder), "state": str(mirror.state), "trust": str(mirror.trust[0])}
-        return look_again(Context.begin("audit", Config.model_validate(settings | options)), found).faults
+        return look_again(mirror.context("audit", **options), found).faults
 
     assert (remaining(), remaining(max_time="0s")) == ([], found)

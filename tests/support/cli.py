@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from mirror_spider.config import Config
+from mirror_spider.run.context import Context
 from mirror_spider.simulator import Registry, Site
 from mirror_spider.store.folder import FolderStore
 from mirror_spider.store.layout import Role, classify, key_for
@@ -89,6 +91,11 @@ class Mirror:
 
     def start(self, command, *given, text=False, **options):
         return start(*self.arguments(command, *given, text=text), cwd=self.home, **options)
+
+    def context(self, command, **options):
+        """For a command that is called in this process, on the folder."""
+        settings = {"to": str(self.folder), "state": str(self.state), "trust": list(map(str, self.trust))}
+        return Context.begin(command, Config.model_validate(settings | {"rate": 0} | options))
 
     def bundle(self, paper):
         return self.store.read(key_for(Role.BUNDLE, paper.number))
