@@ -13,7 +13,6 @@ from datetime import timedelta
 from pathlib import Path
 from random import Random
 
-from mirror_spider.commands.sync import sync
 from mirror_spider.config import Config
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.refresh import Schedule
@@ -21,6 +20,7 @@ from mirror_spider.limits import DAY
 from mirror_spider.run.context import Context
 from mirror_spider.simulator import Registry, Site
 from mirror_spider.store.layout import Role, key_for
+from mirror_spider.sync.sync import sync
 
 YEAR = 365
 CHANGES_A_DAY = 0.02 / 30

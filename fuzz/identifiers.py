@@ -8,9 +8,9 @@ import atheris
 from harness import run
 
 with atheris.instrument_imports(include=["mirror_spider", "urllib"]):
-    from mirror_spider.inputs.export import export_line
-    from mirror_spider.inputs.lists import Wanted, read_list
-    from mirror_spider.inputs.seeds import Seed, ShortNumber, parse_seed
+    from mirror_spider.lists.export import export_line
+    from mirror_spider.lists.lists import Wanted, read_list
+    from mirror_spider.lists.seeds import Seed, ShortNumber, parse_seed
     from mirror_spider.pith.ids import BadIdentifier
 
 ID = "DSN7CWMLJYUVK2HBKYVACSSFO5"

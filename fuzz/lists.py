@@ -11,7 +11,7 @@ from harness import run
 
 with atheris.instrument_imports(include=["mirror_spider"]):
     from mirror_spider.errors import UsageError
-    from mirror_spider.inputs.lists import Category, Month, Unreadable, Wanted, read_list
+    from mirror_spider.lists.lists import Category, Month, Unreadable, Wanted, read_list
 
 COLUMNS = (None, None, "id", "2")
 EXAMPLES = [

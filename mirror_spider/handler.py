@@ -6,8 +6,8 @@ from scrapy.http import Response
 
 from mirror_spider import __version__
 from mirror_spider.middlewares.base import HostPoolComponent, options_of
+from mirror_spider.net.client import HttpClient
 from mirror_spider.signals import run_stopping
-from mirror_spider.sources.client import HttpClient
 
 
 class GuardedHandler(HostPoolComponent):

@@ -11,10 +11,10 @@ from mirror_spider.catalog.papers import Paper, Work, citing_papers, paper_of
 from mirror_spider.catalog.update import FeedMoved, OnProgress, Update
 from mirror_spider.config import Config
 from mirror_spider.errors import MirrorError, StoreError, UsageError
-from mirror_spider.inputs.seeds import Seed, ShortNumber, parse_seed
 from mirror_spider.ledger.database import Ledger, is_corruption
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.limits import LIMITS
+from mirror_spider.lists.seeds import Seed, ShortNumber, parse_seed
 from mirror_spider.mirror.publish import Publisher, verify_held
 from mirror_spider.mirror.reading import read_only
 from mirror_spider.mirror.state import StateFolder

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from mirror_spider.catalog.reader import Catalog
 from mirror_spider.catalog.words import match_expression
 from mirror_spider.errors import UsageError
-from mirror_spider.inputs.seeds import Seed, ShortNumber, parse_seed
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import JobState, arxiv_in, arxiv_target
 from mirror_spider.limits import LIMITS
+from mirror_spider.lists.seeds import Seed, ShortNumber, parse_seed
 from mirror_spider.mirror.withdrawals import Announcement
 from mirror_spider.pith import ArxivId, BadIdentifier
 from mirror_spider.text import timestamp

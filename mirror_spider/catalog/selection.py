@@ -10,10 +10,10 @@ from mirror_spider.catalog import rows
 from mirror_spider.catalog.reader import Catalog
 from mirror_spider.catalog.rows import EVERYTHING, IN_STORE, Filter, Row, Status
 from mirror_spider.errors import UsageError
-from mirror_spider.inputs import lists
-from mirror_spider.inputs.entries import Category, Entry, Month, OutOfScope, Unreadable, Wanted
-from mirror_spider.inputs.seeds import Seed, ShortNumber
 from mirror_spider.ledger.rows import arxiv_target
+from mirror_spider.lists import lists
+from mirror_spider.lists.entries import Category, Entry, Month, OutOfScope, Unreadable, Wanted
+from mirror_spider.lists.seeds import Seed, ShortNumber
 
 
 @dataclass(frozen=True)

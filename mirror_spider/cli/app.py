@@ -76,7 +76,7 @@ def sync(
     ] = None,
 ) -> int:
     """Fetch the seeds, held or not; then refresh what is due."""
-    from mirror_spider.commands.sync import sync
+    from mirror_spider.sync.sync import sync
 
     return run_and_report("sync", config, lambda context: sync(context, seeds or []))
 
@@ -91,7 +91,7 @@ def backfill(
     ],
 ) -> int:
     """Load a long list, resumably. Skips what is held."""
-    from mirror_spider.commands.sync import backfill
+    from mirror_spider.sync.sync import backfill
 
     return run_and_report("backfill", config, lambda context: backfill(context, lists))
 
@@ -116,7 +116,7 @@ def follow(
     ],
 ) -> int:
     """Keep a secondary mirror in step with another mirror."""
-    from mirror_spider.commands.follow import follow
+    from mirror_spider.follow.follow import follow
 
     return run_and_report("follow", config, lambda context: follow(context, upstream))
 
@@ -130,8 +130,8 @@ def verify(
     ],
 ) -> int:
     """Check files, folders or URLs. Stores nothing."""
+    from mirror_spider.audit.verify import verify_inputs
     from mirror_spider.cli.views import show_verdict
-    from mirror_spider.commands.verify import verify_inputs
 
     set_up_logging(config)
     total = invalid = 0
@@ -150,7 +150,7 @@ def verify(
 @taking(own("repair", "sample"), MIRROR, WRITING, CRAWL, NETWORK, OUTPUT, METRICS)
 def audit(config: Config) -> int:
     """Verify everything in the store again."""
-    from mirror_spider.commands.repair import audit
+    from mirror_spider.audit.audit import audit
 
     return run_and_report("audit", config, audit)
 
@@ -160,7 +160,7 @@ def audit(config: Config) -> int:
 def status(config: Config) -> int:
     """Show what is held, due and failing, the sources' health, and recent runs."""
     from mirror_spider.cli.views import show_status
-    from mirror_spider.commands.status import status
+    from mirror_spider.run.status import status
 
     set_up_logging(config)
     result = status(config)
@@ -183,7 +183,7 @@ add_reading_commands(app)
 @taking(own("reason", "no_copy"), MIRROR, WRITING, OUTPUT)
 def withdraw(config: Config, seeds: Seeds) -> int:
     """Take a record out of everything served, and keep it out. An arXiv id covers every version."""
-    from mirror_spider.commands.withdraw import withdraw
+    from mirror_spider.withdraw.withdraw import withdraw
 
     return run_and_report("withdraw", config, lambda context: withdraw(context, seeds))
 
@@ -192,7 +192,7 @@ def withdraw(config: Config, seeds: Seeds) -> int:
 @taking(MIRROR, WRITING, OUTPUT)
 def restore(config: Config, seeds: Seeds) -> int:
     """Undo a withdrawal."""
-    from mirror_spider.commands.withdraw import restore
+    from mirror_spider.withdraw.withdraw import restore
 
     return run_and_report("restore", config, lambda context: restore(context, seeds))
 
@@ -217,7 +217,7 @@ def keys(config: Config) -> int:
 @taking(own("source", "public_url", "feed_key", "cluster", "metrics_file"), MIRROR, NETWORK, OUTPUT)
 def check(config: Config) -> int:
     """Try a configuration before cron does."""
-    from mirror_spider.commands.check import Check, worst
+    from mirror_spider.check.check import Check, worst
 
     set_up_logging(config)
     findings = []
@@ -269,7 +269,7 @@ def demo(
     ] = "demo-mirror",
 ) -> None:
     """Crawl a simulated Pith on loopback, meet a forgery, and feed a second mirror."""
-    from mirror_spider.commands.demo import run_demo
+    from mirror_spider.cli.demo import run_demo
 
     raise typer.Exit(run_demo(to, invoke, say))
 

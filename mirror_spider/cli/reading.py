@@ -119,9 +119,9 @@ def changes(config: Config, at_most: Limit = None) -> int:
 @taking(own("diff"), MIRROR, OUTPUT)
 def show(config: Config, seed: Annotated[str, typer.Argument(metavar="SEED", help=f"{SEED_HELP}.")]) -> int:
     """Show a record's paper, citations and notices, each check and its result, its sources and its history."""
+    from mirror_spider.catalog.show import show
     from mirror_spider.cli.record_view import show_differences, show_record
-    from mirror_spider.commands.seeds import read_seed
-    from mirror_spider.commands.show import show
+    from mirror_spider.sync.arguments import read_seed
 
     wanted = read_seed(seed)
     with _catalog(config, wait=False) as catalog:
@@ -195,7 +195,7 @@ def _selection(
     seeds: list[str] | None, lists: list[str] | None, column: str | None, keep: "Filter"
 ) -> "Selection":
     from mirror_spider.catalog.selection import Selection
-    from mirror_spider.commands.seeds import read_seed
+    from mirror_spider.sync.arguments import read_seed
 
     named = [read_seed(seed, " For a file, use --list." * os.path.isfile(seed)) for seed in seeds or ()]
     return Selection(named, lists or (), column, keep)

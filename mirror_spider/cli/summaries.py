@@ -2,10 +2,10 @@
 
 from mirror_spider.cli.output import say
 from mirror_spider.cli.upkeep_summaries import summarise_audit, summarise_restoration, summarise_withdrawal
+from mirror_spider.crawl.jobs import Outcome
+from mirror_spider.net.fetch import FetchReason
 from mirror_spider.run.details import Audited, CrawlEstimate, FollowEstimate, Restored, Withdrawn
 from mirror_spider.run.report import COUNTED, Report
-from mirror_spider.sources.fetch import FetchReason
-from mirror_spider.tasks.records import Outcome
 from mirror_spider.text import counted, duration, size
 
 _PROBLEMS_SHOWN = 10

@@ -17,7 +17,7 @@ from mirror_spider.config import Config
 from mirror_spider.pith import Kind
 
 if TYPE_CHECKING:
-    from mirror_spider.inputs import lists
+    from mirror_spider.lists import lists
 
 _LISTED_FIELDS = ("row", "input", *rows.FIELDS)
 _BARE_ARXIV = re.compile(r"\d{4}\.\d{4,5}")

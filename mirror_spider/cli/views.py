@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from mirror_spider.audit.verify import Verdict
 from mirror_spider.cli.output import say
-from mirror_spider.commands.verify import Verdict
 from mirror_spider.text import counted, duration, size
 
 

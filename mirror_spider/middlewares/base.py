@@ -7,8 +7,8 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from mirror_spider.limits import MINUTE
-from mirror_spider.sources.fetch import FetchOptions
-from mirror_spider.sources.pool import HostPool
+from mirror_spider.net.fetch import FetchOptions
+from mirror_spider.net.pool import HostPool
 
 
 def options_of(request: Request) -> FetchOptions:

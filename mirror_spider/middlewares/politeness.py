@@ -4,7 +4,7 @@ from scrapy import Request
 from scrapy.http import Response
 
 from mirror_spider.middlewares.base import HostPoolComponent, header, options_of
-from mirror_spider.sources.rules import note_answer, note_error, take_turn
+from mirror_spider.net.rules import note_answer, note_error, take_turn
 
 
 class PolitenessMiddleware(HostPoolComponent):

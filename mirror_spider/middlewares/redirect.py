@@ -4,8 +4,8 @@ from scrapy import Request
 from scrapy.http import Response
 
 from mirror_spider.middlewares.base import HostPoolComponent, header, options_of
-from mirror_spider.sources.fetch import FetchError, FetchReason
-from mirror_spider.sources.rules import redirect_target
+from mirror_spider.net.fetch import FetchError, FetchReason
+from mirror_spider.net.rules import redirect_target
 
 
 class RedirectMiddleware(HostPoolComponent):

@@ -4,7 +4,7 @@ from scrapy import Request
 from scrapy.http import Response
 
 from mirror_spider.middlewares.base import HostPoolComponent, options_of
-from mirror_spider.sources.rules import wait_to_retry
+from mirror_spider.net.rules import wait_to_retry
 
 
 class RetryMiddleware(HostPoolComponent):

@@ -3,8 +3,8 @@
 from scrapy import Request
 
 from mirror_spider.middlewares.base import HostPoolComponent, options_of
-from mirror_spider.sources.fetch import FetchOptions
-from mirror_spider.sources.robots import check_robots
+from mirror_spider.net.fetch import FetchOptions
+from mirror_spider.net.robots import check_robots
 
 
 class RobotsMiddleware(HostPoolComponent):

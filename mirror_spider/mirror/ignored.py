@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mirror_spider.errors import UsageError
-from mirror_spider.inputs.seeds import Seed, parse_seed
 from mirror_spider.ledger.holdings import Holdings
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
+from mirror_spider.lists.seeds import Seed, parse_seed
 from mirror_spider.pith import ArxivId, BadIdentifier, Rejected, parse_json
 from mirror_spider.pith.fields import arxiv_or_none, dig, number_or_none
 

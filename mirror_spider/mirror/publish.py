@@ -13,6 +13,8 @@ from mirror_spider.mirror.descriptor import Descriptor
 from mirror_spider.mirror.precedence import precedence
 from mirror_spider.mirror.trust import is_revoked
 from mirror_spider.mirror.withdrawals import Withdrawals
+from mirror_spider.net.findings import Findings
+from mirror_spider.net.order import hints_in, patterns_of
 from mirror_spider.pith import (
     ArxivId,
     Document,
@@ -26,8 +28,6 @@ from mirror_spider.pith import (
 )
 from mirror_spider.pith.documents import bundle_sha256_of, state_of
 from mirror_spider.pith.verification import claims_of
-from mirror_spider.sources.findings import Findings
-from mirror_spider.sources.order import hints_in, patterns_of
 from mirror_spider.store.base import ABSENT, Store, Stored, Write
 from mirror_spider.store.layout import Role, classify, history_key, history_prefix, key_for, kind_in
 

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from mirror_spider.limits import LIMITS
-from mirror_spider.sources.findings import Problem
+from mirror_spider.net.findings import Problem
 from mirror_spider.text import timestamp
 
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from mirror_spider.mirror.audit import Fault
+from mirror_spider.audit.examine import Fault
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from mirror_spider.config import Config
 from mirror_spider.errors import Exit
 from mirror_spider.feed.bookmark import upstream_time
 from mirror_spider.ledger import meta
-from mirror_spider.mirror.status import describe_mirror, state_of
+from mirror_spider.mirror.overview import describe_mirror, state_of
+from mirror_spider.net.addresses import is_public
 from mirror_spider.pith.links import SUFFIX
 from mirror_spider.pith.merge import MERGE_VERSION
 from mirror_spider.run.recorder import Recorder
-from mirror_spider.sources.addresses import is_public
 from mirror_spider.store.base import Write
 from mirror_spider.store.layout import CHANGES, FRONT_PAGE, MANIFEST, RECORD_PAGE, Role, key_for
 from mirror_spider.text import timestamp

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
+from mirror_spider.crawl.sampling import note_route
 from mirror_spider.feed.writer import FeedWriter
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
@@ -14,12 +15,11 @@ from mirror_spider.mirror.publish import Publisher, PublishRequest, PublishResul
 from mirror_spider.mirror.quarantine import Quarantine
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.mirror.withdrawals import WITHDRAWALS_IN_LEDGER, Withdrawals
+from mirror_spider.net.fetch import FetchReason
+from mirror_spider.net.findings import Findings
+from mirror_spider.net.order import patterns_of, sites_of
 from mirror_spider.pith import Document, Kind
 from mirror_spider.run.report import Report
-from mirror_spider.run.sampling import note_route
-from mirror_spider.sources.fetch import FetchReason
-from mirror_spider.sources.findings import Findings
-from mirror_spider.sources.order import patterns_of, sites_of
 from mirror_spider.store.layout import history_key, key_for
 
 _CHANGES_KEPT = 20

@@ -18,10 +18,10 @@ from mirror_spider.ledger.database import Ledger
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.precedence import precedence
 from mirror_spider.mirror.publish import Publisher, PublishRequest, describe, held_or_none, history_key_of
+from mirror_spider.net.findings import Findings
 from mirror_spider.pith import Document, Freshness, Kind
 from mirror_spider.run.context import Context
 from mirror_spider.run.recorder import Recorder
-from mirror_spider.sources.findings import Findings
 from mirror_spider.store.base import Listed, Stored
 from mirror_spider.store.layout import BUNDLES, HISTORY_KINDS, Role, classify, key_for, kind_in
 

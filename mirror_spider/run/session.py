@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
+from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.errors import Exit, LockedError, MirrorError, StoreError
 from mirror_spider.feed.signing import load_feed_key
 from mirror_spider.ledger import meta
@@ -19,9 +20,9 @@ from mirror_spider.mirror.descriptor import (
     require_descriptor,
 )
 from mirror_spider.mirror.last_writer import save_last_writer
+from mirror_spider.mirror.overview import describe_mirror
 from mirror_spider.mirror.publish import Publisher
 from mirror_spider.mirror.state import StateFolder
-from mirror_spider.mirror.status import describe_mirror
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.mirror.withdrawals import WITHDRAWALS_IN_LEDGER, Withdrawals
 from mirror_spider.pith import Keyring
@@ -36,9 +37,8 @@ from mirror_spider.store.base import Store
 from mirror_spider.store.connect import open_store
 from mirror_spider.store.layout import CHANGES, DESCRIPTOR, FRONT_PAGE, LOOKUP_ROOT, LOOKUP_SHARDS
 from mirror_spider.store.lock import Lock
-from mirror_spider.tasks.records import Outcome
 from mirror_spider.workers.dispatch import Workers
-from mirror_spider.workers.spec import worker_spec
+from mirror_spider.workers.make_spec import worker_spec
 
 #: The commands that bring documents. Only they create a mirror, and only they count as its last good run.
 CRAWLS = ("sync", "backfill", "follow")

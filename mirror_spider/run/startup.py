@@ -15,6 +15,7 @@ from mirror_spider.mirror.last_writer import read_last_writer, save_last_writer
 from mirror_spider.mirror.publish import Publisher
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.mirror.withdrawals import Withdrawals
+from mirror_spider.net.findings import Alarm
 from mirror_spider.pith import Reason
 from mirror_spider.run.context import Context
 from mirror_spider.run.liftings import finish_liftings
@@ -22,7 +23,6 @@ from mirror_spider.run.recorder import Recorder
 from mirror_spider.run.recovery import Recovery, name_old_archives, passes_spot_check
 from mirror_spider.run.withdrawals import decide, extents, finish_withdrawals, withdraw
 from mirror_spider.run.witnesses import marked_targets
-from mirror_spider.sources.findings import Alarm
 from mirror_spider.store.base import Store
 from mirror_spider.text import counted
 

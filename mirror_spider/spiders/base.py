@@ -13,27 +13,27 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
 from mirror_spider.addon import MirrorAddon, force
+from mirror_spider.crawl.jobs import FetchRecords, JobResult
+from mirror_spider.crawl.numbers import Numbers
+from mirror_spider.crawl.record_crawl import RecordCrawl
+from mirror_spider.crawl.sites import SiteCache
 from mirror_spider.errors import UsageError
 from mirror_spider.items import DocumentItem
 from mirror_spider.ledger.rows import Job
 from mirror_spider.middlewares.base import header
 from mirror_spider.middlewares.hold import holding_open
 from mirror_spider.mirror.publish import Publisher, PublishResult
+from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, Stopping
+from mirror_spider.net.pool import HostPool
+from mirror_spider.net.resolver import RESOLVER_REDIRECT
+from mirror_spider.net.rules import is_found
 from mirror_spider.pith import Keyring
 from mirror_spider.signals import run_stopping
-from mirror_spider.sources.fetch import FetchError, FetchOptions, FetchReason, Stopping
-from mirror_spider.sources.pool import HostPool
-from mirror_spider.sources.resolver import RESOLVER_REDIRECT
-from mirror_spider.sources.rules import is_found
-from mirror_spider.spiders.numbers import Numbers
-from mirror_spider.spiders.record import RecordCrawl
-from mirror_spider.spiders.sites import SiteCache
 from mirror_spider.spiders.submissions import Submissions
-from mirror_spider.tasks.base import Task
-from mirror_spider.tasks.files import ExportStored, FetchFile, FileResult
-from mirror_spider.tasks.records import FetchRecords, JobResult
-from mirror_spider.tasks.spec import WorkerSpec
 from mirror_spider.urls import check_url, is_http
+from mirror_spider.workers.file_tasks import ExportStored, FetchFile, FileResult
+from mirror_spider.workers.spec import WorkerSpec
+from mirror_spider.workers.task import Task
 
 _WATCH_EVERY = 0.02
 

@@ -9,20 +9,20 @@ from scrapy.http import Response
 
 from mirror_spider.feed.format import Entry, FeedError, read_pack
 from mirror_spider.feed.vouched import SignedFeed
+from mirror_spider.follow.take_pack import PackResult, TakePack
 from mirror_spider.items import DocumentItem, Expectation
 from mirror_spider.limits import LIMITS, MIB
 from mirror_spider.mirror.publish import OLDER, WRITTEN, Action, PublishResult
+from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, Stopping
+from mirror_spider.net.stored import read_stored
 from mirror_spider.pith import Document, Kind, Reason, Rejected
 from mirror_spider.pith.record import TITLE_MISMATCH
 from mirror_spider.pith.verification import claims_of
 from mirror_spider.settings.follow import PROFILE
-from mirror_spider.sources.fetch import FetchError, FetchOptions, FetchReason, Stopping
-from mirror_spider.sources.stored import read_stored
 from mirror_spider.spiders.base import MirrorSpider
 from mirror_spider.store.base import Store
 from mirror_spider.store.layout import key_for
-from mirror_spider.tasks.base import Task
-from mirror_spider.tasks.packs import PackResult, TakePack
+from mirror_spider.workers.task import Task
 
 _CHUNK_BYTES = 3 * MIB  # a parsed document takes several times its size
 _COMPARED = (*WRITTEN, *OLDER)

@@ -11,8 +11,8 @@ from twisted.python.failure import Failure
 from mirror_spider.items import DocumentItem
 from mirror_spider.limits import Limits
 from mirror_spider.mirror.publish import PublishResult
+from mirror_spider.net.fetch import Stopping
 from mirror_spider.pipelines.verify import InvalidDocument
-from mirror_spider.sources.fetch import Stopping
 from mirror_spider.text import counted
 
 log = logging.getLogger(__name__)

@@ -11,12 +11,12 @@ from scrapy.settings import Settings
 from mirror_spider.addon import force
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.mirror.publish import Publisher
-from mirror_spider.sources.pool import HostPool
+from mirror_spider.net.pool import HostPool
 from mirror_spider.spiders.backfill import BackfillSpider
 from mirror_spider.spiders.base import MirrorSpider
 from mirror_spider.spiders.follow import FollowSpider
 from mirror_spider.spiders.sync import SyncSpider
-from mirror_spider.tasks.spec import WorkerSpec
+from mirror_spider.workers.spec import WorkerSpec
 
 SPIDERS = {spider.name: spider for spider in (SyncSpider, BackfillSpider, FollowSpider)}
 

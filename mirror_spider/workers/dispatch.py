@@ -15,9 +15,9 @@ from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.withdrawals import Withdrawals
 from mirror_spider.stop import Stop
 from mirror_spider.store.base import Store
-from mirror_spider.tasks.base import Task, TaskResult
-from mirror_spider.tasks.spec import WorkerSpec
 from mirror_spider.workers.pools import Cluster, Executor, InProcess, Processes
+from mirror_spider.workers.spec import WorkerSpec
+from mirror_spider.workers.task import Task, TaskResult
 
 T = TypeVar("T")
 

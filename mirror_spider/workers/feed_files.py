@@ -3,14 +3,14 @@
 from typing import TYPE_CHECKING
 
 from mirror_spider import __version__
-from mirror_spider.sources.fetch import FetchError, FetchOptions, Stopping
-from mirror_spider.sources.pool import HostPool
-from mirror_spider.sources.stored import read_stored
-from mirror_spider.tasks.files import FetchFile, FileResult
-from mirror_spider.tasks.spec import WorkerSpec
+from mirror_spider.net.fetch import FetchError, FetchOptions, Stopping
+from mirror_spider.net.pool import HostPool
+from mirror_spider.net.stored import read_stored
+from mirror_spider.workers.file_tasks import FetchFile, FileResult
+from mirror_spider.workers.spec import WorkerSpec
 
 if TYPE_CHECKING:
-    from mirror_spider.sources.direct import DirectFetcher
+    from mirror_spider.net.direct import DirectFetcher
 
 
 class FeedFiles:
@@ -36,7 +36,7 @@ class FeedFiles:
         if self._store:
             return await read_stored(self._hosts, self._store, self._base, task.url, task.limit)
         # Imported late: a folder needs no aiohttp either.
-        from mirror_spider.sources.direct import DirectFetcher
+        from mirror_spider.net.direct import DirectFetcher
 
         self._fetcher = self._fetcher or DirectFetcher(self._hosts, __version__)
         headers = {"Cache-Control": "no-cache"} if task.fresh else {}

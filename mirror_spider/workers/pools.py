@@ -12,10 +12,10 @@ from typing import TypeVar
 
 from mirror_spider import __version__
 from mirror_spider.errors import MirrorError, UsageError
-from mirror_spider.tasks.base import Task, TaskResult
-from mirror_spider.tasks.spec import WorkerSpec
 from mirror_spider.text import duration, size
 from mirror_spider.workers import process
+from mirror_spider.workers.spec import WorkerSpec
+from mirror_spider.workers.task import Task, TaskResult
 from mirror_spider.workers.worker import Worker
 
 log = logging.getLogger(__name__)

@@ -12,9 +12,9 @@ from mirror_spider import __version__
 from mirror_spider.errors import LockedError, UsageError
 from mirror_spider.limits import MINUTE
 from mirror_spider.store.outage import Lapsed
-from mirror_spider.tasks.base import Task, TaskResult
-from mirror_spider.tasks.spec import WorkerSpec
 from mirror_spider.workers.garbage import collect_garbage_less_often
+from mirror_spider.workers.spec import WorkerSpec
+from mirror_spider.workers.task import Task, TaskResult
 from mirror_spider.workers.worker import Worker, open_destination
 
 T = TypeVar("T")

@@ -1,71 +1,60 @@
-"""Turning the options, and what the ledger remembers, into a worker's spec."""
+"""All that a worker is told about a run."""
 
-import uuid
-from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from mirror_spider.config import DEFAULT_SOURCE, Config
-from mirror_spider.feed.signing import load_upstream_key
-from mirror_spider.ledger import meta
-from mirror_spider.ledger.database import Ledger
+from mirror_spider.config import ProjectSettings
 from mirror_spider.limits import LIMITS, Limits
-from mirror_spider.mirror.publish import Publisher
-from mirror_spider.sources.pool import HttpOptions
-from mirror_spider.tasks.spec import Destination, StoreAddress, WorkerSpec
-from mirror_spider.urls import is_http, origin_of, site_of, split_credentials
+from mirror_spider.mirror.descriptor import Descriptor
+from mirror_spider.mirror.withdrawals import Withdrawals
+from mirror_spider.net.pool import HttpOptions
+from mirror_spider.pith import Key, Keyring
+from mirror_spider.store.base import Store
+from mirror_spider.store.connect import open_store
 
 
-def worker_spec(
-    config: Config,
-    spider: str = "sync",
-    *,
-    ledger: Ledger | None = None,
-    publisher: Publisher | None = None,
-    named_urls: Iterable[str] = (),
-    upstream: str | None = None,
-    limits: Limits = LIMITS,
-) -> WorkerSpec:
-    """`named_urls` are further URLs that the operator gave, for the credentials in them."""
-    sources = [site_of(source) for source in config.source]
-    upstream_store = None
-    if upstream and is_http(upstream):
-        sources.insert(0, site_of(upstream))
-    elif upstream:
-        sources.insert(0, upstream)
-        upstream_store = StoreAddress(upstream, config.upstream_endpoint_url, config.upstream_profile)
+@dataclass(frozen=True)
+class StoreAddress:
+    address: str
+    endpoint_url: str | None = field(default=None, repr=False)
+    profile: str | None = None
 
-    credentials = {}
-    for bare, secret in map(
-        split_credentials, filter(is_http, [*named_urls, *config.source, upstream or ""])
-    ):
-        if secret:
-            credentials[origin_of(bare)] = secret
-    health = ledger.hosts() if ledger else {}
-    return WorkerSpec(
-        id=uuid.uuid4().hex,
-        spider=spider,
-        http=HttpOptions(config.rate, config.timeout, config.contact, config.allow_host, credentials, health),
-        sources=tuple(dict.fromkeys(sources)) or (DEFAULT_SOURCE,),
-        sources_given=bool(sources),
-        hints=config.hints,
-        manifests=ledger.get(meta.MANIFESTS) if ledger else {},
-        last_resorts=ledger.get(meta.LAST_RESORTS) if ledger else (),
-        destination=_destination(config, publisher) if publisher else None,
-        upstream=upstream_store,
-        upstream_keys=tuple(map(load_upstream_key, config.upstream_key)) if upstream else (),
-        project=config.project,
-        limits=limits,
-    )
+    def open(self) -> Store:
+        return open_store(self.address, endpoint_url=self.endpoint_url, profile=self.profile)
 
 
-def _destination(config: Config, publisher: Publisher) -> Destination:
-    store = publisher.store
-    address = StoreAddress(store.address, config.endpoint_url)
-    return Destination(
-        address,
-        store.conditional,
-        publisher.descriptor,
-        publisher.keys,
-        publisher.withdrawals,
-        store.wait_outage,
-        store.has_worked,
-    )
+@dataclass(frozen=True)
+class Destination:
+    """The mirror that is written to."""
+
+    store: StoreAddress
+    conditional: bool
+    descriptor: Descriptor
+    keys: Keyring
+    withdrawals: Withdrawals
+    wait_outage: float = 0.0
+    has_worked: bool = False
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    """All that a worker needs for one run."""
+
+    id: str
+    spider: str
+    http: HttpOptions
+    #: Where to ask, in order. A follower's upstream comes first.
+    sources: tuple[str, ...] = ()
+    #: False if `sources` is only the default, which a seed's own site replaces.
+    sources_given: bool = True
+    hints: str | None = None
+    #: Address patterns that earlier runs learnt: from each source's manifest, and from other bundles.
+    manifests: dict[str, list[str]] = field(default_factory=dict)
+    last_resorts: tuple[str, ...] = ()
+    destination: Destination | None = None
+    #: Set where the first source is a folder or a bucket instead of a URL.
+    upstream: StoreAddress | None = None
+    #: One of these must have signed the upstream's head, if there are any.
+    upstream_keys: tuple[Key, ...] = ()
+    #: The settings of the Scrapy project, under `scrapy crawl`.
+    project: ProjectSettings | None = field(default=None, repr=False)
+    limits: Limits = LIMITS

@@ -7,20 +7,20 @@ from concurrent.futures import Future, wait
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from mirror_spider.audit.examine import audit_groups
+from mirror_spider.audit.examine_pack import audit_pack
+from mirror_spider.audit.tasks import AuditGroups, AuditPack
 from mirror_spider.errors import StoreError
-from mirror_spider.feed.audit import audit_pack
-from mirror_spider.mirror.audit import audit_groups
 from mirror_spider.mirror.descriptor import read_descriptor
 from mirror_spider.mirror.publish import Publisher
 from mirror_spider.mirror.withdrawals import Withdrawals
-from mirror_spider.sources.pool import HostPool
+from mirror_spider.net.pool import HostPool
 from mirror_spider.store.base import Store
-from mirror_spider.tasks.audit import AuditGroups, AuditPack
-from mirror_spider.tasks.base import Task, TaskResult
-from mirror_spider.tasks.files import FetchFile, FileResult
-from mirror_spider.tasks.spec import Destination, WorkerSpec
 from mirror_spider.urls import is_http
 from mirror_spider.workers.feed_files import FeedFiles
+from mirror_spider.workers.file_tasks import FetchFile, FileResult
+from mirror_spider.workers.spec import Destination, WorkerSpec
+from mirror_spider.workers.task import Task, TaskResult
 
 if TYPE_CHECKING:
     from mirror_spider.spiders.base import MirrorSpider

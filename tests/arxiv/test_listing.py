@@ -9,11 +9,11 @@ import pytest
 
 from mirror_spider.arxiv.oai import Page
 from mirror_spider.arxiv.sets import ArxivSet
-from mirror_spider.commands.harvest import Harvest, Position
 from mirror_spider.ledger.papers import Paper
 from mirror_spider.limits import DAY, HOUR, LIMITS
 from mirror_spider.run.session import write_to_mirror
 from mirror_spider.simulator import Registry, Site, faults
+from mirror_spider.sync.harvest import Harvest, Position
 from tests.support.cli import Mirror, finish
 from tests.support.crawls import bundles_asked, let_time_pass, numbers
 

@@ -9,9 +9,9 @@ import pytest
 from mirror_spider.arxiv.source import ARXIV_SERVICE, metadata_source
 from mirror_spider.config import Config
 from mirror_spider.ledger.rows import HostHealth
+from mirror_spider.net.fetch import FetchOptions
+from mirror_spider.net.host import Host
 from mirror_spider.simulator import Site, faults, write_snapshot
-from mirror_spider.sources.fetch import FetchOptions
-from mirror_spider.sources.host import Host
 from mirror_spider.urls import origin_of
 from tests.support.crawls import bundles_asked, numbers, write_list
 

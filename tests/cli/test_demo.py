@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from mirror_spider.commands.demo import run_demo
+from mirror_spider.cli.demo import run_demo
 from mirror_spider.errors import UsageError
 from mirror_spider.simulator.forgery import FORGED_TITLE
 from tests.support.cli import run

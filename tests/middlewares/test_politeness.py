@@ -7,10 +7,10 @@ from statistics import median
 import pytest
 
 from mirror_spider.limits import LIMITS
+from mirror_spider.net.client import PRODUCT
+from mirror_spider.net.host import retry_after_seconds
+from mirror_spider.net.robots import parse_rules
 from mirror_spider.simulator import Site, faults
-from mirror_spider.sources.client import PRODUCT
-from mirror_spider.sources.host import retry_after_seconds
-from mirror_spider.sources.robots import parse_rules
 from mirror_spider.store.layout import Role
 from tests.support.crawls import gaps, numbers, write_list
 

@@ -3,7 +3,7 @@ import os
 import shutil
 
 from mirror_spider.mirror.quarantine import Quarantine
-from mirror_spider.sources.findings import Problem
+from mirror_spider.net.findings import Problem
 
 
 def problem(name, size=1000):

@@ -3,12 +3,12 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from mirror_spider.commands.follow import follow
-from mirror_spider.commands.sync import sync
+from mirror_spider.follow.follow import follow
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.limits import LIMITS
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import faults
+from mirror_spider.sync.sync import sync
 
 
 def test_a_ledger_in_s3_is_saved_during_the_run(mirror, origin, registry, moto_bucket):

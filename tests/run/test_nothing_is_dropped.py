@@ -3,8 +3,8 @@
 import threading
 import time
 
-from mirror_spider.commands.audit import look_again
-from mirror_spider.mirror.audit import Fault
+from mirror_spider.audit.examine import Fault
+from mirror_spider.audit.search import look_again
 from mirror_spider.simulator import faults
 from tests.support.damage import lose_ledger
 

@@ -9,11 +9,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from mirror_spider.commands.withdraw import restore, withdraw
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import Site, faults
 from mirror_spider.store.layout import DESCRIPTOR, LAST_WRITER, PRIVATE, WITHDRAWALS, Role
-from tests.commands.test_withdraw import traces
+from mirror_spider.withdraw.withdraw import restore, withdraw
 from tests.support.backups import Backup, failing_writes
 from tests.support.cli import Mirror
 from tests.support.damage import (
@@ -27,6 +26,7 @@ from tests.support.damage import (
     write_list,
 )
 from tests.support.feeds import feed_contents
+from tests.withdraw.test_withdraw import traces
 
 
 def as_if_killed(mirror):

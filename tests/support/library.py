@@ -7,8 +7,8 @@ import json
 import shutil
 
 import mirror_spider
-from mirror_spider.commands.sync import sync
 from mirror_spider.pith import canonical_json
+from mirror_spider.sync.sync import sync
 from tests.support.cli import Mirror
 
 

@@ -8,7 +8,7 @@ from email.message import Message
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
-from mirror_spider.sources.resolver import RESOLVER_PATH
+from mirror_spider.net.resolver import RESOLVER_PATH
 from tests.support.cli import finish
 
 

@@ -9,7 +9,7 @@ from importlib import resources
 
 import pytest
 
-from mirror_spider.inputs.seeds import ShortNumber, parse_seed
+from mirror_spider.lists.seeds import ShortNumber, parse_seed
 from mirror_spider.pith import BadIdentifier, Keyring, Reason, Rejected, canonical_json, parse_json, verify
 from mirror_spider.simulator import Registry, SigningKey
 from mirror_spider.simulator.bundle import event_hashes

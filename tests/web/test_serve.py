@@ -8,9 +8,9 @@ from urllib.parse import urljoin
 
 import pytest
 
+from mirror_spider.net.resolver import RESOLVER_PATH
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import Registry, Site, faults
-from mirror_spider.sources.resolver import RESOLVER_PATH
 from mirror_spider.store import layout
 from mirror_spider.store.layout import Role, key_for
 from mirror_spider.web.rendering import is_ours

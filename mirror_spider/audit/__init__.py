@@ -1,0 +1,1 @@
+"""`audit`, its repairs, and `verify`."""

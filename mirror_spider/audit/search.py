@@ -1,0 +1,229 @@
+"""The work of `audit`: finding what there is to check, and having it checked. It changes nothing in the store."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain, groupby, islice
+
+from mirror_spider.audit.examine import AuditResult, Fault, Subject, subject_of
+from mirror_spider.audit.tasks import AuditGroups, AuditPack
+from mirror_spider.feed import format as feed
+from mirror_spider.feed.format import FeedError, PackRef, WithdrawalList
+from mirror_spider.feed.writer import read_own_head
+from mirror_spider.ledger import meta
+from mirror_spider.ledger.database import Ledger, scratch_database
+from mirror_spider.mirror.last_writer import read_last_writer
+from mirror_spider.mirror.publish import Publisher
+from mirror_spider.mirror.reading import reading
+from mirror_spider.pith import Kind
+from mirror_spider.run.context import Context
+from mirror_spider.store.layout import FEED_HEAD, HISTORY_KINDS, Role, classify
+from mirror_spider.workers.dispatch import Workers
+from mirror_spider.workers.make_spec import worker_spec
+from mirror_spider.workers.task import TaskResult
+
+_BATCH = 250
+_COPIES = (Role.BUNDLE_COPY, Role.STATE)
+# Everything that mentions a document, from the store's listing, the ledger and the feed, to be read in order.
+_SCHEMA = "CREATE TABLE mentions (name TEXT, kind TEXT, witness TEXT, value, rank REAL)"
+
+#: Whether a document's name, or a pack's path, is to be checked.
+Selection = Callable[[str], bool]
+
+
+def find_faults(context: Context, selected: Selection) -> tuple[AuditResult, str | None]:
+    """Also gives the last name that was checked, if the search was cut short."""
+    with reading(context.config) as (publisher, ledger):
+        writer = read_last_writer(publisher.store)
+        audit = _Audit(context, publisher, ledger, selected)
+        result = audit.run(leave_time=context.config.repair)
+        if writer.finished and read_last_writer(publisher.store) == writer:
+            return result, audit.stopped_after
+    if result.faults and not context.stop.requested():
+        # A run is at work beside this one. What it was in the middle of writing is no fault.
+        result.faults = look_again(context, result.faults).faults
+    context.report.note(
+        "Another run is at work, or the last one was killed. The feed and the ledger may lag behind the store"
+        " until a run ends, so that was not counted as a fault."
+    )
+    return result, audit.stopped_after
+
+
+def names_in(faults: Collection[Fault]) -> set[str]:
+    return {subject[1] if (subject := subject_of(fault.key)) else fault.key for fault in faults}
+
+
+def look_again(context: Context, faults: Collection[Fault]) -> AuditResult:
+    names = names_in(faults)
+    with reading(context.config) as (publisher, ledger):
+        result = _Audit(context, publisher, ledger, names.__contains__).run()
+    # A look that was cut short clears nothing.
+    return AuditResult(faults=list(faults)) if context.stop.requested() else result
+
+
+class _Audit:
+    def __init__(
+        self, context: Context, publisher: Publisher, ledger: Ledger | None, selected: Selection
+    ) -> None:
+        self._context = context
+        self._publisher = publisher
+        self._store = publisher.store
+        self._ledger = ledger
+        self._selected = selected
+        self._db = scratch_database(_SCHEMA)
+        self._result = AuditResult()
+        writer = read_last_writer(self._store)
+        self._at_rest = writer.finished
+        self._ledger_is_current = ledger is not None and ledger.get(meta.LAST_RUN) == replace(
+            writer, finished=True
+        )
+        self._feed_is_whole = True
+        self._listed = 0
+        #: The last name that was checked, until all have been. Packs go by their keys, which sort first.
+        self.stopped_after: str | None = ""
+
+    def run(self, *, leave_time: bool = False) -> AuditResult:
+        """`leave_time`: once there is a fault, keep half of `--max-time` for mending."""
+        context = self._context
+        workers = Workers(
+            context.config, worker_spec(context.config, publisher=self._publisher), self._store, lambda: 0
+        )
+        try:
+            _ = workers.pool  # its processes start up while the store is listed
+            packs = self._read_feed()
+            self._mention(self._ledger_mentions())
+            self._mention(self._store_mentions())
+            tasks: Iterator[AuditPack | AuditGroups] = chain(
+                (
+                    AuditPack(pack)
+                    for pack in sorted(packs, key=lambda pack: pack.key)
+                    if self._selected(pack.key)
+                ),
+                self._batches(),
+            )
+            take = partial(self._take, tasks, leave_time)
+            for results in workers.dispatch(take, context.stop, spread=True, per_process=2):
+                self._receive(results)
+            if workers.abandoned:
+                self.stopped_after = ""
+        finally:
+            workers.close()
+        self._result.faults = sorted(set(self._result.faults), key=lambda fault: (fault.key, fault.reason))
+        return self._result
+
+    def _take(
+        self, tasks: Iterator[AuditPack | AuditGroups], leave_time: bool, room: int
+    ) -> list[AuditPack | AuditGroups]:
+        if leave_time and self._result.faults and self._context.stop.is_past_half_time():
+            return []
+        taken = list(islice(tasks, room))
+        for task in taken:
+            self.stopped_after = task.pack.key if isinstance(task, AuditPack) else task.subjects[-1].name
+        if len(taken) < room:
+            self.stopped_after = None
+        return taken
+
+    def _receive(self, results: list[TaskResult[AuditResult]]) -> None:
+        for done in results:
+            self._result.objects += done.result.objects
+            self._result.faults += done.result.faults
+            self._result.revoked_history += done.result.revoked_history
+        self._context.progress.update("Verifying", self._result.objects, self._listed, "objects")
+
+    def _mention(self, rows: Iterator[tuple[str, str, str, object, float]]) -> None:
+        self._db.executemany(
+            "INSERT INTO mentions VALUES (?, ?, ?, ?, ?)", (row for row in rows if self._selected(row[0]))
+        )
+
+    def _fault(self, key: str, reason: str, detail: str) -> None:
+        self._result.faults.append(Fault(key, reason, detail))
+
+    def _store_mentions(self) -> Iterator[tuple[str, str, str, object, float]]:
+        has_copies = self._publisher.descriptor.layout == "full"
+        for count, item in enumerate(self._store.scan(), 1):
+            if count % 1000 == 0:
+                self._context.progress.update("Listing the store", count, None, "objects")
+                if self._context.stop.requested():
+                    return
+            found = classify(item.key)
+            if found is None or (found[0] in _COPIES and not has_copies):
+                self._fault(item.key, "unknown_object", "no run of this mirror wrote it; it is never deleted")
+            elif subject := subject_of(item.key):
+                self._listed += self._selected(subject[1])
+                is_history = found[0] in HISTORY_KINDS
+                yield (
+                    subject[1],
+                    subject[0],
+                    Role.HISTORY if is_history else "store",
+                    item.key if is_history else None,
+                    0,
+                )
+
+    def _ledger_mentions(self) -> Iterator[tuple[str, str, str, object, float]]:
+        if self._ledger is None:
+            return
+        for name, kind, digest, stamp, in_feed in self._ledger.holdings.everything():
+            yield name, kind, "ledger" if in_feed else "ledger, unpublished", digest, stamp
+        if self._ledger_is_current:
+            for _, key in self._ledger.holdings.history():
+                if subject := subject_of(key):
+                    yield subject[1], subject[0], Role.HISTORY, key, 0
+
+    def _read_feed(self) -> list[PackRef]:
+        try:
+            head = read_own_head(self._store)
+            if head is None or head.mirror_id != self._publisher.descriptor.mirror_id:
+                raise FeedError("this mirror has no feed of its own; the next run writes one")
+            packs = feed.packs_after(head, -1, self._store.read)
+            if head.withdrawals:
+                feed.read_pinned(WithdrawalList, head.withdrawals, self._store.read)
+        except FeedError as error:
+            self._feed_is_whole = False
+            if self._at_rest or self._store.get(FEED_HEAD):
+                self._fault(FEED_HEAD, "damaged_feed", f"the head, or a list that it names: {error}")
+            return []
+        readable = []
+        for pack in packs:
+            try:
+                entries = feed.read_index(pack, self._store.read)
+            except FeedError as error:
+                self._feed_is_whole = False
+                self._fault(pack.index.key, "damaged_pack", str(error))
+                continue
+            readable.append(pack)
+            self._mention(
+                (item.name, pack.kind, "feed", bytes.fromhex(item.sha256), item.serial) for item in entries
+            )
+            if any(self._publisher.withdrawals.cover(entry.name, None) for entry in entries):
+                self._fault(pack.key, "damaged_pack", "the pack holds a document that is withdrawn")
+        return readable
+
+    def _batches(self) -> Iterator[AuditGroups]:
+        rows = self._db.execute(
+            "SELECT name, kind, witness, value, rank FROM mentions ORDER BY name, kind, rank"
+        )
+        subjects = (
+            self._subject(Kind(kind), name, list(group))
+            for (name, kind), group in groupby(rows, lambda row: row[:2])
+        )
+        batch: list[Subject] = []
+        for subject in subjects:
+            if len(batch) >= _BATCH and subject.name != batch[-1].name:  # a stop falls between names
+                yield AuditGroups(batch)
+                batch = []
+            batch.append(subject)
+        if batch:
+            yield AuditGroups(batch)
+
+    def _subject(
+        self, kind: Kind, name: str, rows: list[tuple[str, str, str, str | bytes, float]]
+    ) -> Subject:
+        subject = Subject(kind, name, sorted({str(row[3]) for row in rows if row[2] == Role.HISTORY}))
+        latest = {witness: (value, rank) for _, _, witness, value, rank in rows if isinstance(value, bytes)}
+        unpublished = latest.get("ledger, unpublished")
+        in_ledger, in_feed = latest.get("ledger", unpublished), latest.get("feed")
+        if self._ledger_is_current:
+            subject.digests["ledger"], subject.stamp = in_ledger or (None, None)
+        if self._at_rest and self._feed_is_whole and not (unpublished and self._ledger_is_current):
+            subject.digests["feed"] = in_feed[0] if in_feed else None
+        return subject

@@ -1,0 +1,137 @@
+"""The work of `verify`: a verdict on each file or URL. Nothing is stored."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from mirror_spider.config import Config
+from mirror_spider.errors import UsageError
+from mirror_spider.ledger.rows import arxiv_in
+from mirror_spider.limits import LIMITS
+from mirror_spider.lists.seeds import Seed, is_never_fetched, parse_seed
+from mirror_spider.mirror.local_files import LocalFile, find_files
+from mirror_spider.mirror.publish import expected
+from mirror_spider.mirror.trust import load_keys
+from mirror_spider.pith import ArxivId, BadIdentifier, Document, Keyring, Kind, Rejected, verify
+from mirror_spider.store.layout import HISTORY_KINDS, Role, key_for, kind_in
+from mirror_spider.text import redact
+from mirror_spider.urls import is_http, split_credentials
+from mirror_spider.workers.file_tasks import FetchFile
+from mirror_spider.workers.make_spec import worker_spec
+from mirror_spider.workers.worker import Worker
+
+_VERIFIABLE = (Role.BUNDLE, Role.BUNDLE_COPY, Role.RECORD, Role.CITATION_RECORD, *HISTORY_KINDS)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    input: str
+    document: Document | None = None
+    kind: str | None = None
+    reason: str | None = None
+    detail: str | None = None
+    checks: tuple[str, ...] = ()
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "input": self.input,
+            "kind": self.kind,
+            "valid": self.document is not None,
+            "level": self.document and self.document.level,
+            "reason": self.reason,
+            "detail": self.detail,
+            "notes": list(self.document.notes) if self.document else [],
+        }
+
+
+def judge(
+    label: str,
+    raw: bytes,
+    keys: Keyring,
+    expect: str | ArxivId | None = None,
+    *,
+    kind: Kind | None = None,
+    held: bool = False,
+    from_network: bool = False,
+) -> Verdict:
+    now = None if held else datetime.now(UTC)
+    try:
+        document = verify(raw, keys, now=now, kind=kind, expect=expect, from_network=from_network)
+    except Rejected as rejection:
+        return Verdict(label, None, rejection.kind, rejection.reason, rejection.detail, rejection.checks)
+    return Verdict(label, document, document.kind, checks=document.checks)
+
+
+def verify_inputs(config: Config, inputs: Sequence[str]) -> Iterator[Verdict]:
+    keys = load_keys(config.trust)
+    for text in inputs:
+        _check_input(text, config)
+    with ExitStack() as stack:
+        urls = [text for text in inputs if is_http(text)]
+        worker = stack.enter_context(closing(Worker(worker_spec(config, named_urls=urls)))) if urls else None
+        for text in inputs:
+            if worker and is_http(text):
+                yield _verify_url(worker, text, keys, config)
+            elif text == "-":
+                yield judge("-", sys.stdin.buffer.read(LIMITS.document_bytes + 1), keys)
+            else:
+                yield from _verify_files(text, keys)
+
+
+def _check_input(text: str, config: Config) -> None:
+    if not is_http(text):
+        if text != "-" and not os.path.exists(text):
+            raise UsageError(f"There is no file or folder {text}.", "For a record in a mirror, use `show`.")
+        return
+    if config.offline:
+        raise UsageError(f"{redact(text)} cannot be fetched with --offline.")
+    try:
+        split_credentials(text)
+    except ValueError as error:
+        raise UsageError(f"{redact(text)} is not a URL: {error}.") from None
+    if is_never_fetched(text):
+        raise UsageError(f"{redact(text)} names a paper, not a Pith document.", "Use `sync` and then `show`.")
+
+
+def _verify_files(text: str, keys: Keyring) -> Iterator[Verdict]:
+    found = False
+    for file in find_files(Path(text), _VERIFIABLE):
+        found = True
+        yield _verify_file(text if file.path == Path(text) else str(file.path), file, keys)
+    if not found:
+        raise UsageError(f"There are no documents in {text}.")
+
+
+def _verify_file(label: str, file: LocalFile, keys: Keyring) -> Verdict:
+    try:
+        raw = file.read()
+    except OSError as error:
+        return Verdict(label, reason="unreadable", detail=f"cannot be read ({error.strerror})")
+    if file.place is None:
+        return judge(label, raw, keys)
+    role, name = file.place
+    kind = kind_in(role)
+    return judge(label, raw, keys, expected(kind, name), kind=kind, held=True)
+
+
+def _verify_url(worker: Worker, text: str, keys: Keyring, config: Config) -> Verdict:
+    url, expect, kind = split_credentials(text)[0], None, None
+    with suppress(BadIdentifier):
+        seed = parse_seed(url)
+        if isinstance(seed, Seed) and seed.source:
+            expect = arxiv_in(seed.target) or seed.target
+            if url.rstrip("/").upper().endswith(seed.target):  # a record's page stands for its bundle
+                url = f"{seed.source}/{key_for(Role.BUNDLE_COPY, seed.target)}"
+            # A record is only partly signed, and must not pass for the bundle that was asked for.
+            kind = Kind(seed.kind or Kind.BUNDLE)
+    result = worker.fetch_file(FetchFile(url, LIMITS.document_bytes, config.timeout))
+    if result.fault:
+        return Verdict(redact(text), reason=result.fault.reason, detail=result.fault.detail)
+    if result.body is None:
+        return Verdict(redact(text), reason="not_found", detail="the server has no such document")
+    return judge(redact(text), result.body, keys, expect, kind=kind, from_network=True)

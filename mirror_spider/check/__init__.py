@@ -1,0 +1,1 @@
+"""`check`: trying a configuration before a schedule depends on it."""

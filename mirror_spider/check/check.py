@@ -1,0 +1,153 @@
+"""The work of `check`: trying a configuration before cron does."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, cast
+
+from mirror_spider.check import machine as check_machine
+from mirror_spider.check import storage as check_store
+from mirror_spider.check.trial import CheckResult
+from mirror_spider.check.websites import SiteChecks
+from mirror_spider.config import Config
+from mirror_spider.errors import Exit, MirrorError, StoreError, UsageError
+from mirror_spider.feed.signing import load_feed_key
+from mirror_spider.feed.writer import FeedWriter
+from mirror_spider.ledger.database import Ledger
+from mirror_spider.limits import MINUTE
+from mirror_spider.mirror.descriptor import Descriptor, read_descriptor
+from mirror_spider.mirror.state import StateFolder
+from mirror_spider.mirror.trust import load_keys
+from mirror_spider.pith import ArxivId, Keyring
+from mirror_spider.store.base import Store
+from mirror_spider.store.connect import open_store
+from mirror_spider.store.folder import FolderStore
+from mirror_spider.text import counted, duration
+from mirror_spider.urls import site_of
+from mirror_spider.workers.make_spec import worker_spec
+from mirror_spider.workers.pools import Cluster
+from mirror_spider.workers.spec import WorkerSpec
+from mirror_spider.workers.worker import Worker
+
+if TYPE_CHECKING:
+    from mirror_spider.store.s3.store import S3Store
+
+#: A record that Pith is known to have, for a mirror that holds none yet.
+_KNOWN_RECORD = ("DSN7CWMLJYUVK2HBKYVACSSFO5", ArxivId("1904.01631"))
+_CLOCK_TOLERANCE = MINUTE
+_WORST_FIRST = (Exit.BROKEN, Exit.USAGE, Exit.NEEDS_PERSON, Exit.FAILURES, Exit.GOOD)
+
+
+def worst(findings: list[CheckResult]) -> Exit:
+    return min((finding.exit_code for finding in findings), key=_WORST_FIRST.index)
+
+
+class Check:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._keys: Keyring = load_keys(config.trust)
+        self._store = open_store(config.to, endpoint_url=config.endpoint_url)
+        self._state = StateFolder(config)
+        self._descriptor: Descriptor | None = None
+        self._clock_offsets: dict[str, float] = {}
+
+    def run(self) -> Iterator[CheckResult]:
+        config = self._config
+        yield from check_machine.check_sqlite()
+        yield check_machine.check_libraries()
+        yield check_machine.check_file_system(self._state.folder)
+        if _as_bucket(self._store) or _as_bucket(self._state.private):
+            yield from check_machine.check_s3_environment()
+        if config.metrics_file:
+            yield check_machine.check_metrics_file(config.metrics_file)
+        yield from self._check_mirror()
+        yield from self._check_place("state", self._state.private)
+        yield from self._check_feed_key()
+        spec = worker_spec(config, named_urls=filter(None, [config.public_url]))
+        if not config.offline:
+            yield from self._check_sites(spec)
+        if config.cluster:
+            yield _check_cluster(spec, config.cluster)
+        yield self._check_clock()
+
+    def _check_mirror(self) -> Iterator[CheckResult]:
+        store = self._store
+        try:
+            self._descriptor = read_descriptor(store)
+        except StoreError as error:
+            yield CheckResult("store: credentials and reading", error.cause, error.advice, Exit.BROKEN)
+            return
+        yield CheckResult("store: credentials and reading", store.address)
+        if self._descriptor:
+            yield CheckResult("mirror", f"id {self._descriptor.mirror_id}, layout {self._descriptor.layout}")
+        else:
+            fix = "Check --to. For a new mirror, the first `sync SEED`, `backfill` or `follow` creates it."
+            yield CheckResult("mirror", f"There is no mirror in {store.address}.", fix, Exit.USAGE)
+        yield from self._check_place("store", store)
+        if bucket := _as_bucket(store):
+            with suppress(StoreError):  # already reported as a missing right
+                yield check_store.check_conditional_writes(bucket)
+                if server_time := bucket.server_time():
+                    self._clock_offsets["the store"] = time.time() - server_time
+
+    def _check_feed_key(self) -> Iterator[CheckResult]:
+        try:
+            key = load_feed_key(self._config.feed_key)
+            if self._descriptor:
+                with suppress(StoreError), self._state.reading(self._descriptor) as ledger:
+                    FeedWriter(self._store, ledger or Ledger(None), self._descriptor.mirror_id).prepare(key)
+        except UsageError as error:
+            yield CheckResult("feed", error.cause, error.advice, error.exit_code)
+
+    def _check_place(self, name: str, store: Store) -> Iterator[CheckResult]:
+        yield from check_store.check_rights(name, store)
+        if bucket := _as_bucket(store):
+            with suppress(StoreError):
+                yield from check_store.check_bucket(name, bucket)
+
+    def _check_sites(self, spec: WorkerSpec) -> Iterator[CheckResult]:
+        public_url = self._config.public_url and site_of(self._config.public_url)
+        yield check_machine.check_authorities()
+        yield from check_machine.check_proxies(filter(None, [*spec.sources, public_url]))
+        with closing(Worker(spec)) as worker:
+            sites = SiteChecks(worker, self._keys, self._config.timeout)
+            number, arxiv = self._record_to_try()
+            for source in spec.sources:
+                yield from sites.check_source(source, number, arxiv)
+            if public_url:
+                yield from sites.check_public_url(public_url, self._descriptor)
+        self._clock_offsets |= sites.clock_offsets
+
+    def _record_to_try(self) -> tuple[str, ArxivId | None]:
+        with (
+            suppress(StoreError),
+            self._state.reading(self._descriptor) as ledger,
+        ):
+            oldest = ledger and ledger.refresh.least_recently_checked()
+            if ledger and oldest and (held := ledger.holdings.record(oldest[0])):
+                return held.number, held.arxiv and ArxivId(held.arxiv.paper)
+        return _KNOWN_RECORD
+
+    def _check_clock(self) -> CheckResult:
+        if not self._clock_offsets:
+            return CheckResult(
+                "clock", "There was no server to compare it with.", "Make sure that NTP is running."
+            )
+        other, offset = max(self._clock_offsets.items(), key=lambda pair: abs(pair[1]))
+        if abs(offset) <= _CLOCK_TOLERANCE:
+            return CheckResult("clock", f"It agrees with {' and '.join(self._clock_offsets)}.")
+        detail = f"It is {duration(abs(offset))} {'ahead of' if offset > 0 else 'behind'} {other}."
+        return CheckResult("clock", detail, "Set it with NTP: leases and dates depend on it.", Exit.FAILURES)
+
+
+def _as_bucket(store: Store) -> "S3Store | None":
+    """Without importing boto3 for a folder."""
+    return None if isinstance(store, FolderStore) else cast("S3Store", store)
+
+
+def _check_cluster(spec: WorkerSpec, address: str) -> CheckResult:
+    try:
+        with closing(Cluster(spec, lambda: 0, address)) as cluster:
+            return CheckResult("cluster", f"Its workers have {counted(cluster.processes, 'thread')}.")
+    except MirrorError as error:
+        return CheckResult("cluster", error.cause, error.advice, error.exit_code)

@@ -1,0 +1,1 @@
+"""Fetching records from sources. `sync`, `backfill`, `follow` and `audit --repair` share it."""

@@ -1,0 +1,28 @@
+"""What the parts of a record's crawl need of their spider."""
+
+from typing import Protocol
+
+from scrapy.http import Response
+
+from mirror_spider.items import DocumentItem
+from mirror_spider.mirror.publish import Publisher, PublishResult
+from mirror_spider.net.fetch import FetchOptions
+from mirror_spider.net.pool import HostPool
+from mirror_spider.workers.spec import WorkerSpec
+
+
+class Fetcher(Protocol):
+    spec: WorkerSpec
+    hosts: HostPool
+
+    @property
+    def publisher(self) -> Publisher: ...
+
+    @property
+    def hints(self) -> str: ...
+
+    async def fetch(
+        self, url: str, fetch: FetchOptions, headers: dict[str, str] | None = None
+    ) -> Response | None: ...
+
+    async def submit(self, item: DocumentItem) -> PublishResult: ...

@@ -1,0 +1,1 @@
+"""`follow`: copying another mirror from its feed."""

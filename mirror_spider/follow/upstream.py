@@ -1,0 +1,187 @@
+"""Reading the small files of an upstream's feed, from the coordinator."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from mirror_spider.config import Config
+from mirror_spider.crawl.outages import Outages
+from mirror_spider.errors import UsageError
+from mirror_spider.feed import format as feed
+from mirror_spider.feed.format import Entry, FeedError, Head, PackRef
+from mirror_spider.feed.signing import is_signed_by
+from mirror_spider.limits import LIMITS
+from mirror_spider.net.findings import REFUSALS, Alarm, Findings
+from mirror_spider.pith import Rejected, parse_json
+from mirror_spider.pith.fields import dig
+from mirror_spider.run.context import Context
+from mirror_spider.store.connect import normal_address
+from mirror_spider.store.layout import FEED_HEAD
+from mirror_spider.store.names import S3_SCHEME
+from mirror_spider.urls import is_http, site_of
+from mirror_spider.workers.dispatch import Workers, run_task
+from mirror_spider.workers.file_tasks import FetchFile, FileResult
+from mirror_spider.workers.spec import StoreAddress
+
+
+class Unavailable(Exception):
+    """The feed cannot be read now. The report says why."""
+
+
+def upstream_address(argument: str, config: Config) -> str:
+    argument = argument.removesuffix(f"/{FEED_HEAD}")
+    if is_http(argument):
+        try:
+            site_of(argument)
+        except ValueError as error:
+            raise UsageError(f"The upstream's address cannot be used: {error}.") from None
+        return argument
+    address = normal_address(argument)
+    is_bucket = address.startswith(S3_SCHEME)
+    if address == normal_address(config.to) and (
+        not is_bucket or config.upstream_endpoint_url == config.endpoint_url
+    ):
+        raise UsageError("A mirror cannot follow itself.", "Give --to another place.")
+    if (
+        StoreAddress(address, config.upstream_endpoint_url, config.upstream_profile).open().get(FEED_HEAD)
+        is None
+    ):
+        raise UsageError(f"There is no feed in {address}.", "Name a mirror that has had at least one run.")
+    return address
+
+
+class Upstream:
+    def __init__(
+        self,
+        context: Context,
+        workers: Workers,
+        add_findings: Callable[[Findings], None],
+        outages: Outages | None = None,
+    ) -> None:
+        self.base = workers.spec.sources[0]
+        self.is_reachable = True
+        self.keys = workers.spec.upstream_keys
+        self._context = context
+        self._workers = workers
+        self._add_findings = add_findings
+        self._outages = outages
+        self._has_answered = False
+        self._outages_survived = 0
+
+    def head(self, *, fresh: bool = False) -> Head:
+        head = self._read_head(fresh)
+        # Remembered, such a head would make every honest one look old.
+        if head.time.timestamp() <= time.time() + LIMITS.head_ahead_seconds:
+            return head
+        if not fresh:
+            return self.head(fresh=True)
+        raise self._failure(
+            f"The upstream's head is dated {head.time.isoformat(timespec='seconds')}, which is in the future, so"
+            " nothing was taken. Check this machine's clock, and then ask the upstream's operator."
+        )
+
+    def _read_head(self, fresh: bool) -> Head:
+        body = self._fetch_head(fresh)
+        if self.keys and not is_signed_by(body, self.keys):
+            if not fresh:  # a cache may hold a head from before the key was changed
+                return self._read_head(fresh=True)
+            self._report(FEED_HEAD, "unsigned_feed", "no --upstream-key has signed this head", body)
+            raise self._alarm(
+                "unsigned_feed",
+                f"The feed's head at {self.base} is not signed by any --upstream-key, so nothing was taken. It is in"
+                " the quarantine. Ask the upstream's operator, by some other channel, whether the key has changed.",
+            )
+        with suppress(Rejected):
+            version = dig(parse_json(body), "format")
+            if isinstance(version, int) and version > feed.FORMAT:
+                raise self._alarm(
+                    "newer_feed", f"The feed of {self.base} has format {version}. Upgrade mirror-spider."
+                )
+        try:
+            if (head := feed.decode(Head, body)).time.timestamp() < 0:
+                raise FeedError("its time is before 1970")
+            return head
+        except FeedError as error:
+            self._report(FEED_HEAD, "unreadable_feed", str(error), body)
+            message = f"The feed's head at {self.base} is in a form we cannot read. It is in the quarantine."
+            raise self._alarm("unreadable_feed", message) from None
+
+    def read(self, key: str, limit: int = LIMITS.feed_file_bytes) -> bytes | None:
+        result = self._fetch(key, limit, LIMITS.pack_seconds)
+        while result.body is None and self.was_down():
+            result = self._fetch(key, limit, LIMITS.pack_seconds)
+        if result.fault:
+            raise self._failure(f"The upstream's feed cannot be read: {result.fault.detail}.")
+        return result.body
+
+    def index(self, pack: PackRef) -> Sequence[Entry] | None:
+        """None if it is damaged, which is reported."""
+        try:
+            return feed.read_index(pack, self.read)
+        except FeedError as error:
+            self._report(pack.index.key, "damaged_pack", str(error))
+            return None
+
+    def entries(self, pack: PackRef) -> Sequence[Entry] | None:
+        """From the index, or else from the pack itself."""
+        if entries := self.index(pack):
+            return entries
+        try:
+            return [
+                entry for entry, _ in feed.read_pack(pack, self.read(pack.key, LIMITS.pack_download_bytes))
+            ]
+        except FeedError:
+            return None
+
+    def _report(self, key: str, reason: str, detail: str, evidence: bytes | None = None) -> None:
+        findings = Findings()
+        findings.problem(f"{self.base}/{key}", reason, detail, evidence)
+        self._add_findings(findings)
+
+    def was_down(self) -> bool:
+        """For when a file has failed: whether the whole upstream had, and is back. Raises if it stays away."""
+        before = self._outages_survived
+        self._fetch_head(fresh=True)
+        return self._outages_survived > before
+
+    def _fetch_head(self, fresh: bool) -> bytes:
+        """The head is known to exist once it has been read, so from then on its absence is an outage too."""
+        has_waited = False
+        while (
+            result := self._fetch(FEED_HEAD, LIMITS.reply_bytes, self._context.config.timeout, fresh)
+        ).body is None:
+            detail = result.fault.detail if result.fault else f"{FEED_HEAD} is gone"
+            if self._has_answered and self._outages and self._outages.wait(self.base, detail):
+                has_waited = fresh = True
+            elif result.fault or self._has_answered:
+                raise self._failure(f"The upstream's feed cannot be read: {detail}.")
+            else:
+                raise self._alarm(
+                    "no_feed", f"{self.base} has no {FEED_HEAD}. Check that it is the root of a mirror."
+                )
+        if has_waited and self._outages:
+            self._outages.end(self.base)
+            self._outages_survived += 1
+        self._has_answered = True
+        return result.body
+
+    def _fetch(self, key: str, limit: int, timeout: float, fresh: bool = False) -> FileResult:
+        task = FetchFile(f"{self.base}/{key}", limit, timeout, fresh=fresh)
+        done = run_task(self._workers.local, task, self._context.stop)
+        if done is None:
+            raise Unavailable
+        self._add_findings(done.findings)
+        fault = done.result.fault
+        if fault and fault.reason in REFUSALS:
+            raise self._alarm("refused", f"{self.base} refuses us: {fault.detail}. Ask its operator.")
+        return done.result
+
+    def _failure(self, message: str) -> Unavailable:
+        self.is_reachable = False
+        self._context.report.failures.append(message)
+        return Unavailable()
+
+    def _alarm(self, reason: str, message: str) -> Unavailable:
+        self.is_reachable = False
+        self._context.report.alarm(Alarm(self.base, reason, message))
+        return Unavailable()

@@ -1,0 +1,202 @@
+"""Which columns of a table, or fields of a record, hold the ids, and the id that a row gives."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from enum import IntEnum, auto
+from functools import lru_cache
+from itertools import chain, combinations
+from typing import NamedTuple
+
+from mirror_spider.errors import UsageError
+from mirror_spider.lists.cells import Shape, Trust, paper_of, read_cell, read_mentions, shape_of
+from mirror_spider.lists.entries import Entry, OutOfScope, Row, Unreadable, asks_for_papers
+from mirror_spider.lists.seeds import shown, tidy
+
+
+class Rank(IntEnum):
+    """What a column promises. In each row, the first column in this order that has an id decides."""
+
+    PITH = auto()
+    ARXIV = auto()
+    CONTENT = auto()  # of any name, but mostly ids
+    GENERAL = auto()
+    ADDRESS = auto()
+    EXTRA = auto()  # Zotero's lines of `name: value`
+    VENUE = auto()  # says where the paper appeared, as in `arXiv preprint arXiv:1904.01631`
+    OTHER = auto()
+    NEVER = auto()  # about other papers, free text, or a measurement
+
+
+_SUFFIX = r"(?:ids?|identifier|number|num|no|nr|url|link|doi|eprint|eprintsvalue|paperid)?"
+_NAMES = {
+    Rank.PITH: re.compile(rf"pith{_SUFFIX}"),
+    Rank.ARXIV: re.compile(rf"(?:id|metadata)?arxiv{_SUFFIX}"),
+    Rank.GENERAL: re.compile(rf"ids?|identifier|archiveid|seed|(?:paper|eprint|preprint){_SUFFIX}"),
+    Rank.ADDRESS: re.compile(r"(?:pdf|abs|doi|oa|landingpage)?(?:ur[li]|link)|doi|loc"),
+    Rank.EXTRA: re.compile(r"extra"),
+    Rank.VENUE: re.compile(
+        r"(?:journal|publication|container|book|source)(?:title)?|venue|volume|pages|howpublished"
+    ),
+}
+_NEVER = re.compile(
+    r"refer|cite[sd]|citing|citation|related|seealso|parent|abstract(?:$|inv)|note|comment|summary|description"
+    r"|(?:score|relevance|similarity|weight|price|cost|amount)$"
+)
+# Semantic Scholar puts each paper of a list of citations or references under one of these.
+_WRAPPER = re.compile(r"^cit(?:ing|ed)Paper[._]")
+_EXTRA_LINE = re.compile(r"(?im)^[ \t]*(?:(?:_|tex\.)eprint: ?|(?=(?:arxiv|doi) ?:))((?:\w+ ?: ?)?\S+)")
+# arXiv indents the wrapped lines of a comment. Scopus puts the whole reference list in a note, and Zotero
+# writes its user's notes as HTML.
+_ABOUT_ANOTHER = re.compile(
+    r"(?i)\b(?:overlap|see also|cites|supersede|extend|extension of|comment|reply|follow|companion|sequel)"
+    r".*(?:\n[ \t].*)*|(?s:(?:\b(?:references|bibliography) ?:|^<(?:p|div|h\d)\b).*)"
+)
+_NUMERIC = re.compile(r"[\d.,' ]+(?:[eE][-+]?\d+)?")
+
+
+class NoSuchColumn(UsageError):
+    def __init__(self, problem: str, names: Sequence[str]) -> None:
+        listed = ", ".join(shown(name) for name in names[:100] if name) + ", ..." * (len(names) > 100)
+        unnamed = f"It has no header; --column also takes a position, here from 1 to {max(len(names), 1)}."
+        super().__init__(
+            problem, f"Its columns are: {listed}. Name one with --column." if listed else unnamed
+        )
+
+
+class Column(NamedTuple):
+    rank: Rank
+    trust: Trust = Trust.SIDE
+    position: int = 0
+
+
+def plain_name(name: str) -> str:
+    return "".join(filter(str.isalnum, tidy(name).casefold()))
+
+
+def rank_of(name: str) -> Rank:
+    """`name` may be a path into a JSON record, such as `externalIds.ArXiv`."""
+    return _rank_of(name[:100])
+
+
+@lru_cache(maxsize=4096)
+def _rank_of(name: str) -> Rank:
+    whole, last = plain_name(_WRAPPER.sub("", name)), plain_name(name.rpartition(".")[2])
+    ranks = (rank for rank, names in _NAMES.items() if names.fullmatch(whole) or names.fullmatch(last))
+    return Rank.NEVER if _NEVER.search(whole) else next(ranks, Rank.OTHER)
+
+
+def _named_column(names: Sequence[str], wanted: str, label: str) -> Column:
+    """The column that `--column` means: by name in any spelling, else by its position, counting from 1."""
+    for spelling in (str.strip, plain_name):
+        for at, name in enumerate(names):
+            if spelling(name) == spelling(wanted) != "":
+                return Column(Rank.EXTRA if rank_of(name) is Rank.EXTRA else Rank.CONTENT, Trust.DECLARED, at)
+    if re.fullmatch(r"[1-9][0-9]{0,3}", wanted) and int(wanted) <= len(names):
+        return Column(Rank.CONTENT, Trust.DECLARED, int(wanted) - 1)
+    raise NoSuchColumn(f"{label} has no column {shown(wanted)!r}.", names)
+
+
+def choose_columns(names: list[str], sample: list[list[str]], label: str, wanted: str | None) -> list[Column]:
+    """The columns to read, best first. One with a telling name counts even if it is empty in the sample."""
+    if wanted is not None:
+        return [_named_column(names, wanted, label)]
+    ranks = {at: rank for at, name in enumerate(names) if (rank := rank_of(name)) is not Rank.NEVER}
+    cells = {at: [row[at] if at < len(row) else "" for row in sample] for at in ranks}
+    shapes = {at: Counter(_shape_under(ranks[at], cell) for cell in cells[at]) for at in ranks}
+    named = [at for at in ranks if ranks[at] <= Rank.EXTRA]
+    prose = [at for at in ranks if _is_prose(ranks[at], "".join(cells[at]).lower())]
+    if any(ranks[at] <= Rank.ARXIV and _attempts(shapes[at]) for at in named):
+        ranks = {at: rank for at, rank in ranks.items() if rank is not Rank.OTHER}
+    else:
+        likely = [at for at in ranks if at not in named and _is_mostly_ids(shapes[at])]
+        likely = [at for at in likely if not _are_mere_numbers(at, cells, shapes)]
+        to_beat = max((shapes[at][Shape.ID] for at in named), default=0)
+        found = [at for at in likely if shapes[at][Shape.ID] > to_beat]
+        if not found and not any(_attempts(shapes[at]) for at in named):
+            found = likely[:1]
+        for one, other in combinations(found, 2):
+            if False in _agreement(cells[one], cells[other]):
+                first, second = (repr(shown(names[at])) if names[at] else at + 1 for at in (one, other))
+                problem = f"Columns {first} and {second} of {label} name different papers."
+                raise UsageError(problem, "Choose one with --column.")
+        ranks |= dict.fromkeys(found, Rank.CONTENT)
+    order = sorted(ranks, key=lambda at: (ranks[at], -shapes[at][Shape.ID] * (ranks[at] is Rank.CONTENT)))
+    return [
+        Column(ranks[at], Trust.SIDE if at in prose else trust_for(ranks[at], shapes[at]), at) for at in order
+    ]
+
+
+def trust_for(rank: Rank, shapes: Counter[Shape]) -> Trust:
+    if rank is Rank.PITH:
+        return Trust.DECLARED
+    # A column called `arXiv` may hold yes and no.
+    if rank is Rank.ARXIV and (_attempts(shapes) or not shapes[Shape.TEXT]):
+        return Trust.MAIN
+    return Trust.MAIN if rank < Rank.EXTRA and _is_mostly_ids(shapes) else Trust.SIDE
+
+
+def row_of(label: str, number: int, cells: Iterable[tuple[Column, str]], whole: Iterable[str]) -> Row:
+    """Take the first cell that names a paper. Else give the `whole` row, and the problem that says most."""
+    where, problems = f"{label}:{number}", list[Entry]()
+    for column, cell in cells:
+        for text in _EXTRA_LINE.findall(cell) if column.rank is Rank.EXTRA else (cell,):
+            entries = _read_under(column, text, where) if text else []
+            if asks_for_papers(entries):
+                return Row(number, where, text, entries)
+            problems += entries
+    text = " | ".join(cell for cell in whole if cell.strip())
+    skipped = [entry for entry in problems if isinstance(entry, OutOfScope)]
+    telling = chain[Entry](
+        (entry for entry in problems if isinstance(entry, Unreadable)),
+        (entry for entry in skipped if entry.doi),
+        (entry for entry in skipped if shape_of(entry.text) is Shape.FOREIGN),
+    )
+    return Row(number, where, text, [next(telling, OutOfScope(shown(text), where))])
+
+
+def _read_under(column: Column, cell: str, where: str) -> list[Entry]:
+    if column.rank is Rank.VENUE or (column.rank is Rank.OTHER and "arxiv.org/" in cell):
+        return read_mentions(_ABOUT_ANOTHER.sub("", cell), where)
+    if column.rank is Rank.OTHER and (_NUMERIC.fullmatch(cell) or shape_of(cell) is not Shape.ID):
+        return []
+    return read_cell(cell, where, column.trust)
+
+
+def _shape_under(rank: Rank, cell: str) -> Shape:
+    """In a column that is named for ids, `2401.00001 (withdrawn)` is one."""
+    shape = shape_of(cell)
+    has_remark = shape is Shape.TEXT and rank <= Rank.ARXIV and shape_of(cell.split()[0]) is Shape.ID
+    return Shape.ID if has_remark else shape
+
+
+def _is_prose(rank: Rank, text: str) -> bool:
+    """Among linked titles or cells like `arXiv preprint arXiv:ID`, a word such as `Nature` is no mistyped id."""
+    return (rank is Rank.VENUE and "arxiv" in text) or (rank > Rank.ARXIV and "](" in text)
+
+
+def _attempts(shapes: Counter[Shape]) -> int:
+    return shapes[Shape.ID] + shapes[Shape.BOTCHED]
+
+
+def _is_mostly_ids(shapes: Counter[Shape]) -> bool:
+    return _attempts(shapes) > 0 and _attempts(shapes) + shapes[Shape.FOREIGN] >= shapes[Shape.TEXT]
+
+
+def _are_mere_numbers(at: int, cells: dict[int, list[str]], shapes: dict[int, Counter[Shape]]) -> bool:
+    """Where rows name papers elsewhere, numbers are ids only if nearly all are valid and they do not just clash."""
+    numeric = {n for n in cells if all(_NUMERIC.fullmatch(c) or shape_of(c) is Shape.EMPTY for c in cells[n])}
+    others = [n for n in cells if n not in numeric and (shapes[n][Shape.ID] or shapes[n][Shape.FOREIGN])]
+    if at not in numeric or not others:
+        return False
+    filled = shapes[at].total() - shapes[at][Shape.EMPTY]
+    return shapes[at][Shape.ID] < 0.9 * filled or any(
+        _agreement(cells[at], cells[n]) == {False} for n in others
+    )
+
+
+def _agreement(one: list[str], other: list[str]) -> set[bool]:
+    """Whether two columns name the same paper, in each row where both have an arXiv id or both a Pith Number."""
+    pairs = [pair for pair in zip(one, other, strict=True) if set(map(shape_of, pair)) == {Shape.ID}]
+    papers = ([paper_of(read_cell(cell, "", Trust.SIDE)[0]) for cell in pair] for pair in pairs)
+    return {first == second for first, second in papers if (":" in first) == (":" in second)}

@@ -1,0 +1,224 @@
+"""JSON and JSON Lines. A row is an id, a record with an id in some field, or an array of cells."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+from mirror_spider.limits import LIMITS
+from mirror_spider.lists.cells import ATTEMPTS, IDENTIFIERS, Trust, paper_of, read_cell, shape_of
+from mirror_spider.lists.columns import Column, Rank, choose_columns, plain_name, rank_of, row_of, trust_for
+from mirror_spider.lists.entries import Item, Row, asks_for_papers, broken_row
+from mirror_spider.lists.files import Line, ListFile
+from mirror_spider.lists.tables import read_table, sample_of
+
+# Numbers stay text: as a float, 2401.10000 would lose its zeros.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None, strict=False)
+_BETWEEN = re.compile(r"(?:[\s,:\ufeff\x1a]+|(?://|#|```)[^\n]*)*+")
+# pandas writes a column as `{"0": ..., "1": ...}`.
+_ARRAY = re.compile(r'\[|\{\s*"\d+"\s*:')
+# Arrays of objects that say where the record itself is, unlike its authors or references.
+_OWN_ARRAY = re.compile(r"(?i)locations|eprints|identifiers|links?$")
+
+
+def read_json(file: ListFile, start: str, column: str | None) -> Iterator[Row]:
+    is_lines = _is_one_value_a_line([line.strip() for line in start.split("\n", 20)[:20] if line.strip()])
+    sample, items = sample_of(_json_lines(file) if is_lines else _Document(file, column).rows())
+    records = [dict(_flatten(item.value)) for item in sample if isinstance(item.value, dict)]
+    if not records and any(isinstance(item.value, list) for item in sample):
+        table = (item if item.problem else Item(item.number, _cells(item.value)) for item in items)
+        return read_table(table, file.label, column)
+    return _read_records(items, records, file.label, column if records else None)
+
+
+def _read_records(
+    items: Iterator[Item], sample: list[dict[str, str]], label: str, column: str | None
+) -> Iterator[Row]:
+    names = list(islice(dict.fromkeys(chain(*sample)), LIMITS.columns))
+    chosen = choose_columns(names, [[each.get(name, "") for name in names] for each in sample], label, column)
+    columns, sampled = {names[each.position]: each for each in chosen}, set(names) - {"note"}
+    best = next(iter(columns), "")
+
+    def column_of(name: str) -> Column | None:
+        if column or name in sampled:
+            return columns.get(name)
+        # Records leave out what they lack, so a field may first appear late. CSL's `note` is Zotero's `Extra`.
+        rank = Rank.EXTRA if name == "note" else rank_of(name)
+        return Column(rank, trust_for(rank, Counter())) if rank < Rank.OTHER else None
+
+    for item in items:
+        number, value = item.number, item.value
+        if item.problem:
+            yield broken_row(label, item)
+        elif not isinstance(value, dict):
+            where = f"{label}:{number}"
+            yield Row(number, where, _cell(value), read_cell(_cell(value), where, Trust.MAIN))
+        else:  # the best field spares most records the search
+            row = row_of(label, number, [(columns[best], _cell(value.get(best)))] if best else [], ())
+            if not asks_for_papers(row.entries):
+                fields = [(name, cell) for name, cell in _flatten(value) if cell]
+                cells = [(found, cell) for name, cell in fields if (found := column_of(name))]
+                cells.sort(key=lambda pair: pair[0].rank)
+                row = row_of(label, number, cells, (cell for _, cell in fields))
+            yield Row(*row[:4], record=value)
+
+
+def _is_one_value_a_line(lines: list[str]) -> bool:
+    if len(lines) < 2:
+        return False
+    if not next(_line_values([(1, lines[0])])).problem:
+        return lines[1].startswith(lines[0][0]) or len(lines) > 2
+    # A broken first record must not cost the others. In one document, a comma would follow the second.
+    is_lines = all(line.startswith("{") for line in lines[1:3]) and lines[1].endswith("}")
+    return is_lines and not lines[0].endswith("[")
+
+
+def _json_lines(file: ListFile) -> Iterator[Item]:
+    for item in _line_values(file.lines()):
+        if item.problem and file.is_in_line:
+            file.break_off("The file ends within a line of JSON.")
+        else:
+            yield item
+
+
+def _line_values(lines: Iterable[Line]) -> Iterator[Item]:
+    for number, text in lines:
+        try:
+            yield Item(number, _DECODER.decode(text.rstrip(", \t")))
+        except (ValueError, RecursionError):
+            if not _BETWEEN.fullmatch(text):
+                yield Item(number, text, "The line is cut short or is not valid JSON.")
+
+
+class _Document:
+    """Steps over the outer brackets, and leaves each row to `json`. ijson refuses the NaN that Python writes."""
+
+    def __init__(self, file: ListFile, column: str | None) -> None:
+        self._file, self._column = file, plain_name(column or "")
+        self._buffer, self._at, self._line = "", 0, 1
+
+    def rows(self) -> Iterator[Item]:
+        """The rows of an array, of an object around arrays (`{"papers": [...]}`), or of a run of either."""
+        try:
+            while first := self._peek():
+                if first == "{":
+                    yield from self._object(LIMITS.record_depth)
+                else:
+                    yield from self._elements() if first == "[" else [self._value()]
+        except (ValueError, RecursionError):
+            why = (
+                f"The JSON is cut short, is not valid, or has a record over {LIMITS.row_chars:,} characters."
+            )
+            self._file.break_off(why, self._line)
+
+    def _object(self, depth: int) -> Iterator[Item]:
+        try:
+            is_record = self._is_record(_DECODER.raw_decode(self._buffer, self._at)[0], depth)
+        except (ValueError, RecursionError):  # too large to hold, or broken after some rows
+            is_record = False
+        if is_record:
+            yield self._value()
+            return
+        for _ in self._members():
+            key = self._value()
+            self._peek()
+            if _has_id(key.value):
+                self._value()
+                yield key
+            elif _ARRAY.match(self._buffer, self._at):
+                yield from _if_any_has_id(self._elements())
+            # Semantic Scholar describes there the paper whose references these are.
+            elif self._peek() == "{" and depth > 1 and key.value != "citingPaperInfo":
+                yield from self._object(depth - 1)
+            else:
+                self._value()
+
+    def _is_record(self, value: dict[str, Any], depth: int) -> bool:
+        """`{"id": ID, "references": [...]}` is one paper; `{"next": ID, "papers": [...]}` is a page of them."""
+        is_flat = not any(isinstance(each, list | dict) for each in value.values())
+        if depth == LIMITS.record_depth and is_flat and _has_id(value):
+            return True
+        ids = [
+            (name, paper_of(read_cell(cell, "", Trust.SIDE)[0]))
+            for name, cell in _flatten(value)
+            if (rank_of(name) <= Rank.EXTRA or plain_name(name) == self._column) and _has_id(cell)
+        ]
+        return len({paper for _, paper in ids}) == 1 or any(name in value for name, _ in ids)
+
+    def _elements(self) -> Iterator[Item]:
+        has_keys = self._peek() == "{"
+        for _ in self._members():
+            if has_keys:
+                self._value()
+            yield self._value()
+
+    def _members(self) -> Iterator[None]:
+        self._at += 1
+        while self._peek() not in ("]", "}"):
+            yield None
+        self._at += 1
+
+    def _value(self) -> Item:
+        self._peek()
+        value, end = _DECODER.raw_decode(self._buffer, self._at)
+        if self._buffer[end - 1].isdigit() and self._buffer[end : end + 2] in ("", "."):
+            raise ValueError("a number that may have had more digits")
+        found = Item(self._line, value)
+        self._advance(end)
+        return found
+
+    def _peek(self) -> str:
+        """The next character that matters, with the longest allowed row in the buffer; "" at the end."""
+        while True:
+            unread = len(self._buffer) - self._at
+            if unread < LIMITS.row_chars and (
+                more := self._file.text.read(LIMITS.row_chars * 5 // 4 - unread)
+            ):
+                self._buffer, self._at = self._buffer[self._at :] + more, 0
+            between = _BETWEEN.match(self._buffer, self._at)
+            if not between or not between[0]:
+                return self._buffer[self._at : self._at + 1]
+            self._advance(between.end())
+
+    def _advance(self, to: int) -> None:
+        self._line += self._buffer.count("\n", self._at, to)
+        self._at = to
+
+
+def _flatten(record: dict[str, Any], above: str = "", depth: int = 1) -> Iterator[tuple[str, str]]:
+    for key, value in record.items():
+        if not isinstance(value, dict):
+            yield above + key, _cell(value)
+        for item in value if isinstance(value, list) and _OWN_ARRAY.search(key) else [value]:
+            if isinstance(item, dict) and depth < LIMITS.record_depth:
+                yield from _flatten(item, f"{above}{key}.", depth + 1)
+
+
+def _cells(value: Any) -> list[str]:
+    return [*map(_cell, value if isinstance(value, list) else [value])]
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return "; ".join(item for item in value if isinstance(item, str))
+    return value if isinstance(value, str) else ""
+
+
+def _if_any_has_id(rows: Iterator[Item]) -> Iterator[Item]:
+    before: list[Item] = []
+    for row in rows:
+        if _has_id(row.value):
+            yield from chain(before, [row], rows)
+        elif len(before) < LIMITS.sample_rows:
+            before.append(row)
+
+
+def _has_id(value: Any) -> bool:
+    if isinstance(value, dict):  # a record with a publisher's DOI is a paper too
+        return any(
+            shape_of(cell) in (IDENTIFIERS if "doi" in name.lower() else ATTEMPTS)
+            for name, cell in _flatten(value)
+        )
+    return any(shape_of(cell) in ATTEMPTS for cell in _cells(value)[: LIMITS.columns])

@@ -1,0 +1,69 @@
+"""What a worker has to report, beside the outcome of its task."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from mirror_spider.ledger.rows import HostHealth
+from mirror_spider.limits import LIMITS
+from mirror_spider.net.fetch import HOST_REFUSALS, FetchReason
+from mirror_spider.text import printable
+from mirror_spider.urls import is_http, origin_of
+
+#: The reasons that mean that a site does not want to be asked.
+REFUSALS = (FetchReason.ROBOTS, *HOST_REFUSALS)
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    url: str
+    reason: str
+    detail: str
+    #: The bytes to keep in the quarantine.
+    evidence: bytes | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Alarm:
+    """Something that only a person can put right."""
+
+    source: str
+    reason: str
+    message: str
+
+
+@dataclass
+class Findings:
+    problems: list[Problem] = field(default_factory=list)
+    alarms: list[Alarm] = field(default_factory=list)
+    #: By host: requests, bytes, answers, errors, refusals, good and bad copies.
+    figures: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    health: dict[str, HostHealth] = field(default_factory=dict)
+    #: Address patterns of mirrors, from each source's manifest.
+    manifests: dict[str, list[str]] = field(default_factory=dict)
+    #: By source and route: whether it works, or lacks even what it is known to have.
+    routes: dict[tuple[str, str], bool] = field(default_factory=dict)
+
+    def problem(self, url: str, reason: str, detail: str, evidence: bytes | None = None) -> Problem:
+        kept = None if evidence is None else evidence[: LIMITS.evidence_bytes]
+        problem = Problem(printable(url, 300), str(reason), printable(detail, 500), kept)
+        self.problems.append(problem)
+        return problem
+
+    def count(self, site: str, figure: str, amount: int = 1) -> None:
+        self.figures[origin_of(site) if is_http(site) else site][figure] += amount
+
+
+def untrusted_key_alarm(source: str, detail: str) -> Alarm:
+    advice = (
+        "If Pith has a new key: save its key object (in `public_keys` of the quarantined bundle, or at"
+        " /pith-signing-key.json) to a file, confirm the fingerprint with Pith by some other channel, and run"
+        " again with --trust FILE."
+        if "the unknown key" in detail
+        else "Do not trust that key again: the source must get copies that are signed with a current one."
+    )
+    return Alarm(
+        source,
+        "untrusted_key",
+        f"{source} serves documents {detail}. They stay queued. {advice} To go on without a record, give"
+        " --ignore SEED.",
+    )

@@ -1,0 +1,302 @@
+"""Reading lists into a scratch table, before the mirror is touched, so that a bad list changes nothing."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import BinaryIO
+
+from mirror_spider.arxiv.snapshot import Spool, paper_in
+from mirror_spider.arxiv.source import metadata_source
+from mirror_spider.crawl.jobs import Outcome
+from mirror_spider.errors import MirrorError, UsageError
+from mirror_spider.ledger.database import Ledger, scratch_database
+from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
+from mirror_spider.limits import LIMITS
+from mirror_spider.lists.cells import Shape, shape_of
+from mirror_spider.lists.export import TOLERATED, export_line
+from mirror_spider.lists.lists import Category, Month, OutOfScope, Row, Unreadable, read_rows
+from mirror_spider.lists.seeds import Seed, ShortNumber
+from mirror_spider.mirror.withdrawals import Withdrawals
+from mirror_spider.net.findings import Findings
+from mirror_spider.run.context import Context
+from mirror_spider.run.report import size_of_list
+from mirror_spider.stop import Stopped
+from mirror_spider.store.disk import replacing
+from mirror_spider.sync.arguments import lengthen
+from mirror_spider.text import redact
+from mirror_spider.urls import is_http, origin_of, site_of, split_credentials
+from mirror_spider.workers.dispatch import Workers, run_task
+from mirror_spider.workers.file_tasks import FetchFile
+from mirror_spider.workers.make_spec import worker_spec
+
+_SHORT = "short:"
+_PROGRESS_EVERY = 2000
+_SCHEMA = """
+CREATE TABLE listed (target TEXT UNIQUE, source TEXT, place TEXT);
+CREATE TABLE leftovers (text TEXT, comment TEXT, id TEXT UNIQUE, is_unreadable INTEGER, doi TEXT);
+"""
+
+
+class ListTable:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._db = scratch_database(_SCHEMA)
+        self.months: dict[str, None] = {}
+        self.categories: dict[str, None] = {}
+        #: The metadata in the lines of a snapshot.
+        self.papers = Spool()
+        self.rows = 0
+        self._entries = 0
+        self._in_categories = 0
+        self._has_gap = False
+        #: False if the run was stopped part of the way through, so that no count of the lists can be given.
+        self.is_whole = True
+
+    def read(self, locations: Sequence[str]) -> None:
+        config = self._context.config
+        has_snapshot = isinstance(metadata_source(config), Path)
+        workers = Workers(config, worker_spec(config, named_urls=locations))
+        try:
+            for location in locations:
+                may_block = not (is_http(location) or os.path.isfile(location))
+                with self._context.stop.at_once() if may_block else nullcontext():
+                    rows = read_rows(
+                        location,
+                        column=config.column,
+                        download=lambda *url: self._download(workers, *url),
+                        dois_count=has_snapshot,
+                    )
+                    self._db.executemany(
+                        "INSERT OR IGNORE INTO listed VALUES (?, ?, ?)", self._targets(rows, location)
+                    )
+        except Stopped:
+            self._break_off()
+        finally:
+            workers.close()
+
+    def _break_off(self) -> None:
+        if self.is_whole:
+            report, message = self._context.report, "The run was stopped before the list was read to its end."
+            if self._context.stop.signal:
+                report.note(message)
+            else:  # a schedule would stop here every time, and call each run good
+                report.failures.append(f"{message} Every run reads it from the start: raise --max-time.")
+        self.is_whole = False
+        self._context.note_stop()
+
+    def _targets(self, rows: Iterable[Row], location: str) -> Iterator[tuple[str, str | None, str | None]]:
+        for row in rows:
+            self.rows += 1
+            if self.rows % _PROGRESS_EVERY == 0:
+                self._context.progress.update("Reading the list", self.rows, None, "rows")
+                if self._context.stop.requested():
+                    raise Stopped
+            if paper := paper_in(row):
+                self.papers.add(paper)
+            for entry in row.entries:
+                self._entries += 1
+                if isinstance(entry, Month):
+                    self.months[entry.month] = None
+                elif isinstance(entry, Category):
+                    self.categories[entry.name] = None
+                elif isinstance(entry, OutOfScope):
+                    self._leave_over(
+                        entry.text, Outcome.OUT_OF_SCOPE, f"no arXiv id ({entry.where})", entry.doi
+                    )
+                elif isinstance(entry, Unreadable):
+                    self._unreadable(entry)
+                elif isinstance(entry.seed, ShortNumber):
+                    yield _SHORT + entry.seed.prefix, None, entry.where
+                else:
+                    yield entry.seed.target, self._source_of(entry.seed, location), None
+
+    def account(self) -> dict[str, int]:
+        """What the rows held. The parts add up to `rows`, or to more where a row names several papers.
+
+        `in_categories` is no part: it counts the further papers that the categories stand for.
+        """
+        parts = {
+            "papers": self._count("listed") - self._in_categories,
+            "months_and_categories": len(self.months) + len(self.categories),
+            "no_id": self._count("leftovers WHERE NOT is_unreadable"),
+            "unreadable": self._count("leftovers WHERE is_unreadable"),
+        }
+        repeats = max(0, self._entries - sum(parts.values()))
+        return {"rows": self.rows, **parts, "repeats": repeats, "in_categories": self._in_categories}
+
+    def _count(self, rows: str) -> int:
+        return int(self._db.execute(f"SELECT count(*) FROM {rows}").fetchone()[0])
+
+    def _source_of(self, seed: Seed, location: str) -> str | None:
+        """A list from the network proposes identifiers only: it cannot name any site but its own."""
+        if seed.source is None or self._context.config.source:
+            return None
+        try:
+            site = site_of(seed.source)
+        except ValueError:
+            return None
+        return site if not is_http(location) or origin_of(site) == origin_of(location) else None
+
+    def _unreadable(self, entry: Unreadable) -> None:
+        self._context.report.problem(Findings().problem(entry.where, "unreadable_id", entry.message))
+        self._leave_over(entry.text, Outcome.FAILED, f"{entry.where}: {entry.message}")
+        # Nobody knows a gap's share of the list, so it cannot be tolerated.
+        if entry.is_gap and not self._has_gap:
+            self._has_gap = True
+            self._context.report.failures.append(
+                f"A part of the list is missing, from {entry.where}: {entry.message}"
+            )
+
+    def _leave_over(self, text: str, outcome: Outcome, comment: str, doi: str | None = None) -> None:
+        """A repeated id counts once. Rows with no id cannot be told apart, so each counts."""
+        text, comment = (part.encode(errors="replace").decode() for part in (text, comment))
+        key = text.lower() if shape_of(text) in (Shape.FOREIGN, Shape.BOTCHED) else None
+        added = self._db.execute(
+            "INSERT OR IGNORE INTO leftovers VALUES (?, ?, ?, ?, ?)",
+            (text, comment, key, outcome is Outcome.FAILED, doi),
+        )
+        self._context.report.counts[outcome] += added.rowcount
+
+    @contextmanager
+    def _download(self, workers: Workers, url: str, parent: str | None) -> Iterator[BinaryIO]:
+        if self._context.config.offline:
+            raise UsageError(f"{redact(url)} cannot be fetched with --offline.")
+        address = split_credentials(url)[0] if parent is None else url
+        with tempfile.TemporaryFile() as file:  # has no name, so not even a kill leaves it behind
+            task = FetchFile(
+                address, LIMITS.list_bytes, LIMITS.list_seconds, parent is None, f"/dev/fd/{file.fileno()}"
+            )
+            done = run_task(workers.local, task, self._context.stop)
+            if done is None:
+                raise Stopped
+            for origin, figures in done.findings.figures.items():
+                self._context.report.figures[origin].update(figures)
+            if fault := done.result.fault:
+                raise MirrorError(f"Cannot fetch the list {fault.url}: {fault.detail}.")
+            if done.result.body is None:
+                raise UsageError(f"There is no list at {redact(url)} (HTTP 404).", "Check the address.")
+            file.seek(0)
+            yield file
+
+    def lengthen_short_numbers(self, ledger: Ledger) -> None:
+        query = "SELECT target, place FROM listed WHERE target GLOB ?"
+        for short, place in self._db.execute(query, (_SHORT + "*",)).fetchall():
+            prefix = short.removeprefix(_SHORT)
+            self._db.execute("DELETE FROM listed WHERE target = ?", (short,))
+            try:
+                self._add(lengthen(prefix, ledger))
+            except UsageError as error:
+                self._unreadable(Unreadable(f"pith:{prefix}", place, str(error)))
+
+    def add_category(self, papers: Iterable[str]) -> bool:
+        """Whether it has any papers."""
+        has_any = False
+        for paper in papers:
+            has_any = True
+            self._in_categories += self._add(arxiv_target(paper))
+        return has_any
+
+    def map_dois(self, papers_with: Callable[[str], list[str]]) -> None:
+        for row, doi in self._db.execute("SELECT rowid, doi FROM leftovers WHERE doi NOTNULL"):
+            if papers := papers_with(doi):
+                for paper in papers:
+                    self._add(arxiv_target(paper))
+                self._db.execute("DELETE FROM leftovers WHERE rowid = ?", (row,))
+                self._context.report.counts[Outcome.OUT_OF_SCOPE] -= 1
+                self._entries += len(papers) - 1
+
+    def _add(self, target: str) -> int:
+        """1 if it was not listed yet."""
+        return self._db.execute("INSERT OR IGNORE INTO listed VALUES (?, NULL, NULL)", (target,)).rowcount
+
+    def new_jobs(self, ledger: Ledger, withdrawals: Withdrawals) -> Iterator[Job]:
+        """The entries that are not held, in the order of the list. The others are counted."""
+        report, depth = self._context.report, self._context.config.depth
+        rows = self._db.execute("SELECT target, source FROM listed ORDER BY rowid")
+        total = self._entries + self._in_categories
+        for done, (target, source) in enumerate(rows, 1):
+            if done % _PROGRESS_EVERY == 0:
+                self._context.progress.update("Comparing the list with the mirror", done, total, "rows")
+                if self._context.stop.requested():
+                    self._break_off()
+                    return
+            if withdrawals.cover_target(target):
+                report.counts[Outcome.WITHDRAWN] += 1
+            elif ledger.holdings.numbers(target):
+                report.already_held += 1
+            else:
+                yield Job(target, JobReason.LIST, depth, source)
+
+    def held_numbers(self, ledger: Ledger) -> Iterator[str]:
+        for (target,) in self._db.execute("SELECT target FROM listed"):
+            yield from ledger.holdings.numbers(target)
+        for month in self.months:
+            yield from ledger.refresh.of_month(month)
+
+    def coverage(self, ledger: Ledger) -> dict[str, int]:
+        held = sum(
+            bool(ledger.holdings.numbers(target))
+            for (target,) in self._db.execute("SELECT target FROM listed")
+        )
+        return {"held": held, "listed": self._count("listed")}
+
+    def misses_not_asked_for(self, ledger: Ledger) -> int:
+        """How many entries were missing in an earlier run, and were left alone in this one."""
+        return sum(
+            self._db.execute("SELECT count(*) FROM listed WHERE target = ?", (target,)).fetchone()[0]
+            for target, _, _, _, asked_at in ledger.queue.in_state(JobState.MISSING)
+            if asked_at < self._context.report.started
+        )
+
+    def leftovers(self, ledger: Ledger) -> Iterator[tuple[str, str]]:
+        """What was listed and is not held, or not whole, with the reason."""
+        for (target,) in self._db.execute("SELECT target FROM listed ORDER BY rowid"):
+            if standing := ledger.queue.standing(target):
+                yield target, _comment(*standing)
+            elif self._context.config.dry_run and not ledger.holdings.numbers(target):
+                yield target, "not asked for yet"
+        yield from leftovers_in(ledger, self.months)
+        # Rows that this list could afford would weigh far more in the short one, so they become comments.
+        account = self.account()
+        is_tolerated = 100 * account["unreadable"] <= self._context.config.tolerate * size_of_list(account)
+        for text, comment, is_unreadable in self._db.execute(
+            "SELECT text, comment, is_unreadable FROM leftovers"
+        ):
+            yield ("", f"{text} {TOLERATED}{comment}") if is_unreadable and is_tolerated else (text, comment)
+
+
+def leftovers_in(ledger: Ledger, months: Iterable[str] | None = None) -> Iterator[tuple[str, str]]:
+    """What the ledger has tried without success, in all or in some arXiv months."""
+    prefixes = ("",) if months is None else tuple(f"arxiv:{month}." for month in months)
+    for state in (
+        (JobState.MISSING, JobState.OUT_OF_SCOPE, JobState.FAILED, JobState.PENDING) if prefixes else ()
+    ):
+        for target, reason, detail, _, _ in ledger.queue.in_state(state):
+            if target.startswith(prefixes):
+                yield target, _comment(state, reason, detail)
+
+
+def export_path(path: str) -> Path:
+    """Checked before a run too, so that days of work do not end in a typing error."""
+    place = Path(os.path.realpath(os.path.expanduser(path)))
+    if path == "-" or (place.exists() and not place.is_file()):
+        raise UsageError(f"Cannot export to {path}: it is not a regular file.", "Give --export a file name.")
+    if not (place.parent.is_dir() and os.access(place.parent, os.W_OK)):
+        raise UsageError(f"Cannot export to {path}: its folder is missing or read-only.", "Check --export.")
+    return place
+
+
+def export(path: str, leftovers: Iterable[tuple[str, str]]) -> int:
+    count = 0
+    with replacing(export_path(path)) as file:
+        for text, comment in leftovers:
+            file.write(f"{export_line(text, comment)}\n".encode(errors="replace"))
+            count += 1
+    return count
+
+
+def _comment(state: JobState, reason: str, detail: str) -> str:
+    label = state.replace("_", " ")
+    return f"{label} ({reason}): {detail}" if state in (JobState.FAILED, JobState.PENDING) else label

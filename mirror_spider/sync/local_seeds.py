@@ -1,0 +1,101 @@
+"""Storing the documents of files and folders."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+
+from mirror_spider.crawl.counting import count_document
+from mirror_spider.crawl.jobs import Outcome
+from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
+from mirror_spider.mirror.ignored import Ignored
+from mirror_spider.mirror.local_files import LocalFile, find_files
+from mirror_spider.net.findings import Findings
+from mirror_spider.pith import Document, Kind, Reason, Rejected, verify
+from mirror_spider.run.session import Run
+from mirror_spider.store.layout import Role
+from mirror_spider.text import counted
+from mirror_spider.workers.dispatch import Workers, run_task
+from mirror_spider.workers.file_tasks import ExportStored
+
+DOCUMENT_ROLES = (Role.BUNDLE, Role.RECORD, Role.CITATION_RECORD)
+
+_BATCH = 200
+
+
+def store_local_files(run: Run, workers: Workers, paths: Iterable[Path]) -> None:
+    ignored = Ignored.of(run.config.ignore)
+    for root in paths:
+        batch: list[tuple[Path, Document]] = []
+        seen = passed_over = 0
+        for file in find_files(root, DOCUMENT_ROLES):
+            if run.stop.requested():
+                run.report.note(f"The run was stopped before all of {root} was read.")
+                break
+            seen += 1
+            try:
+                document = _verified(run, file, ignored, in_folder=file.path != root)
+            except _NoDocument:
+                passed_over += 1
+                continue
+            batch += [(file.path, document)] if document else []
+            if len(batch) >= _BATCH:
+                _store(run, workers, batch)
+                run.context.progress.update("Storing files", seen, None, "files")
+        else:
+            if seen == passed_over:
+                run.report.failures.append(f"There are no Pith documents in {root}.")
+        _store(run, workers, batch)
+        if passed_over:
+            run.report.note(f"Passed over {counted(passed_over, 'file')} in {root} with no Pith document.")
+
+
+class _NoDocument(Exception):
+    pass
+
+
+def _verified(run: Run, file: LocalFile, ignored: Ignored, *, in_folder: bool) -> Document | None:
+    findings, raw = Findings(), b""
+    try:
+        raw = file.read()
+        if name := ignored.name_in(raw):
+            run.report.count(name, Outcome.IGNORED)
+            return None
+        return verify(raw, run.recorder.publisher.keys, now=datetime.now(UTC))
+    except OSError as error:
+        problem = findings.problem(str(file.path), "unreadable", f"cannot be read ({error.strerror})")
+    except Rejected as rejection:
+        # A folder may hold a README. But what is named or begun like JSON and breaks off was meant as a document.
+        meant = file.path.suffix.lower() == ".json" or b"{" in raw[:8]
+        foreign = rejection.reason == Reason.UNKNOWN_DOCUMENT or (rejection.kind is None and not meant)
+        if foreign and in_folder:
+            raise _NoDocument from None
+        advice = "; for a list of identifiers, use --list or backfill" if foreign else ""
+        problem = findings.problem(str(file.path), rejection.reason, rejection.detail + advice, raw)
+    run.recorder.add_findings(findings)
+    run.report.count(problem.url, Outcome.FAILED)
+    run.report.failures.append(f"{problem.url} was not stored: {problem.detail}.")
+    return None
+
+
+def _store(run: Run, workers: Workers, batch: list[tuple[Path, Document]]) -> None:
+    batch.sort(key=lambda pair: list(Kind).index(pair[1].kind))
+    findings, jobs = Findings(), []
+    results = run.recorder.publish([document for _, document in batch])
+    for (path, document), published in zip(batch, results, strict=True):
+        published.report(findings, "files", str(path), document.raw)
+        count_document(run, document.kind, document.name, published.action)
+        if published.holding and not run.config.offline:
+            # Like any seed, it is also asked for at the sources, and leads on to its neighbours.
+            target = arxiv_target(document.name) if document.kind == Kind.CITATION_RECORD else document.name
+            jobs.append(Job(target, JobReason.LINK, run.config.depth))
+    with run.ledger.transaction():
+        run.recorder.add_findings(findings)
+        run.ledger.queue.add(jobs, revive=JobState)
+    if run.config.project is not None:
+        stored = [
+            (path.absolute().as_uri(), document.raw, str(published.action))
+            for (path, document), published in zip(batch, results, strict=True)
+        ]
+        run_task(workers.local, ExportStored(stored), run.stop)
+    batch.clear()
+    run.tick()

@@ -1,0 +1,1 @@
+"""`withdraw` and `restore`."""

@@ -1,0 +1,161 @@
+"""Following through slow packs, outages, edited records, and keys that are not trusted."""
+
+import json
+import threading
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from mirror_spider.follow.follow import follow
+from mirror_spider.pith import Kind
+from mirror_spider.simulator import SigningKey, faults
+from mirror_spider.store.layout import FEED_HEAD, key_for
+from tests.support.feeds import asked, feed_contents
+
+
+def is_a_copy(follower, upstream):
+    return feed_contents(follower.store) == feed_contents(upstream.store)
+
+
+def run_out_of_time_at(site, path, follower):
+    """A run whose --max-time comes while it waits for this path, however busy the machine."""
+    context, ended = follower.context("follow"), threading.Event()
+
+    def outlast(request):
+        context.stop.request("max_time")
+        ended.wait(60)
+
+    site.fail(path, faults.callback(outlast))
+    report = context.carry_out(lambda context: follow(context, site.url))
+    ended.set()
+    site.heal()
+    return report
+
+
+def test_packs_that_outlast_every_run_are_taken_document_by_document(upstream, served, follower, registry):
+    upstream.offer(registry.papers)
+    report = run_out_of_time_at(served, ".pack.zst", follower)
+    assert report.exit_code == 1 and "singly" in report.failures[0]
+
+    report = run_out_of_time_at(served, key_for(Kind.RECORD, registry.papers[0].number), follower)
+    assert report.exit_code == 0 and report.stopped_by == "max_time" and follower.held()
+
+    served.fail(".pack.zst", faults.hang())
+    follower.run("follow", served.url)
+    assert is_a_copy(follower, upstream)
+
+    served.heal()
+    upstream.offer([registry.add()])
+    asked(served)
+    assert follower.run("follow", served.url).counts == {"stored": 1}
+    assert len(served.requests(".pack.zst")) == 3, "it goes back to packs"
+
+
+def test_a_pack_labelled_with_its_own_compression(upstream, served, follower, registry):
+    upstream.offer(registry.papers)
+    for pack in upstream.packs():
+        served.fail(
+            pack.path, faults.body(upstream.store.read(pack.key), headers={"Content-Encoding": "zstd"})
+        )
+    assert follower.run("follow", served.url).reasons == [] and is_a_copy(follower, upstream)
+
+
+@pytest.mark.parametrize("status", [502, 404])
+def test_an_upstream_that_stops_working_is_waited_for(upstream, served, follower, registry, status):
+    upstream.offer(registry.papers)
+    heads = []
+
+    def is_down(path):
+        heads.extend([path] if path.endswith(FEED_HEAD) else [])
+        # From the first pack on, until the head has been tried, with its retries, in vain.
+        return 1 <= len(heads) <= (4 if status == 502 else 2) and (len(heads) > 1 or "pack.zst" in path)
+
+    served.fail(is_down, faults.status(status))
+    result = follower.run("follow", served.url)
+    assert ["stopped working" in result.json["notes"][0], "is back" in result.json["notes"][1]] == [
+        True,
+        True,
+    ]
+    assert is_a_copy(follower, upstream) and not served.requests("bundle.json")
+
+
+def test_an_outage_that_is_not_waited_for_loses_nothing(upstream, served, follower, registry):
+    upstream.offer(registry.papers)
+    served.fail(".pack.zst", faults.callback(lambda _: served.fail("/", faults.status(404))), times=1)
+    assert "is gone" in follower.run("follow", served.url, "--wait-outage", "0", code=1).json["failures"][0]
+    served.heal()
+    follower.run("follow", served.url)
+    assert is_a_copy(follower, upstream)
+
+
+def test_an_edited_record_with_a_later_date_is_reported_and_never_wins(
+    upstream, served, follower, registry, origin
+):
+    held, new = registry.papers[:2]
+    upstream.offer([held])
+    follower.run("follow", served.url)
+
+    def edited(paper):
+        record = json.loads(registry.record(paper))
+        record["paper"]["title"] = "Retracted"
+        record["updated_at"] = (datetime.now(UTC) + timedelta(hours=23)).isoformat()
+        return Kind.RECORD, paper.number, json.dumps(record).encode()
+
+    upstream.publish([*upstream.documents([new], [Kind.BUNDLE]), edited(held), edited(new)])
+    result = follower.run("follow", served.url)
+    assert result.reasons.count("edited") == 2 and held.number in result.json["notes"][0]
+    assert b"Retracted" not in follower.store.read(key_for(Kind.RECORD, held.number))
+
+    follower.run("sync", new.number, "--source", origin.url, "--hints", "none")
+    assert b"Retracted" not in follower.store.read(key_for(Kind.RECORD, new.number))
+
+
+@pytest.mark.parametrize("seed", ["number", "arxiv"])
+def test_an_ignored_record_fails_nothing_and_comes_once_it_is_wanted(
+    tmp_path, upstream, served, follower, registry, seed
+):
+    odd, key = registry.papers[2], SigningKey()
+    upstream.put(upstream.documents(registry.papers))
+    upstream.publish([(Kind.BUNDLE, odd.number, registry.bundle(odd, key=key))])
+    ignoring = ("follow", served.url, "--ignore", getattr(odd, seed))
+    if seed == "arxiv":  # it has failed before, and is pending
+        assert "--ignore" in follower.run("follow", served.url, code=5).json["alarms"][0]["message"]
+    assert "failed" not in follower.run(*ignoring).counts
+    assert len(follower.held()) == 7 and len(feed_contents(follower.store)) == 21
+    assert not [key for key in follower.keys("") if odd.number in key or odd.arxiv in key]
+
+    follower.trust.append(key.write_trust_file(tmp_path / "other.json"))
+    assert follower.run("follow", served.url).counts == {"stored": 1} and is_a_copy(follower, upstream)
+
+
+def test_a_revoked_key_gets_its_own_advice_and_holds_up_nothing(
+    tmp_path, upstream, served, follower, registry
+):
+    revoked = SigningKey()
+    entry = json.loads(revoked.write_trust_file(file := tmp_path / "revoked.json").read_text())
+    file.write_text(json.dumps(entry | {"revoked": True}))
+    follower.trust.append(file)
+    old = [(Kind.BUNDLE, paper.number, registry.bundle(paper, key=revoked)) for paper in registry.papers[:5]]
+    upstream.publish(old)
+    upstream.offer(registry.papers[5:])
+
+    (alarm,) = follower.run("follow", served.url, "--hints", "none", code=5).json["alarms"]
+    assert "revoked" in alarm["message"] and "--trust" not in alarm["message"]
+    assert len(feed_contents(follower.store)) == 9
+
+
+def test_a_number_withdrawn_before_it_is_held_brings_no_citation_record(upstream, served, follower, registry):
+    kept, withdrawn = registry.papers[:2]
+    upstream.offer([kept])
+    follower.run("follow", served.url)
+    follower.run("withdraw", withdrawn.number)
+    upstream.offer([withdrawn])
+    follower.run("follow", served.url)
+    assert {name for _, name in feed_contents(follower.store)} == {kept.number, kept.arxiv}
+
+
+def test_an_upstream_that_refuses_us_is_one_alarm(upstream, served, follower, registry):
+    upstream.offer(registry.papers[:1])
+    served.fail("", faults.status(403))
+    alarms = follower.run("follow", f"{served.url}/under/a/prefix", code=5).json["alarms"]
+    assert [alarm["reason"] for alarm in alarms] == ["refused"]

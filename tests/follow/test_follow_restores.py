@@ -1,0 +1,193 @@
+"""Following an upstream whose past or clock is not what it was."""
+
+import shutil
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from random import Random
+
+import pytest
+
+from mirror_spider.feed import format as feed
+from mirror_spider.feed.bookmark import Bookmark, upstream_time
+from mirror_spider.follow.restores import find_break, withdrawals_hash
+from mirror_spider.ledger.database import Ledger
+from mirror_spider.limits import LIMITS
+from mirror_spider.mirror.descriptor import Scope
+from mirror_spider.mirror.withdrawals import LocalWithdrawal, Withdrawals
+from mirror_spider.pith import Kind
+from mirror_spider.simulator import Registry, Site, faults
+from mirror_spider.store.layout import FEED_HEAD, key_for
+from tests.support.cli import Mirror
+from tests.support.feeds import FeedSource, MemoryStore, asked, document, documents, feed_contents
+
+
+def back_up(mirror):
+    shutil.copytree(mirror.home, backup := mirror.home.with_name("backup"))
+
+    def restore():
+        shutil.rmtree(mirror.home)
+        backup.rename(mirror.home)
+
+    return restore
+
+
+@pytest.mark.parametrize("release", ["this", pytest.param("first", marks=pytest.mark.slow)])
+def test_an_upstream_that_is_restored_and_passes_its_old_serial(tmp_path, first_release, release):
+    registry = Registry(papers=12)
+    numbers = [paper.number for paper in registry.papers]
+    follower = Mirror(tmp_path / "follower", registry)
+    with Site(registry) as origin:
+        primary = (first_release.mirror if release == "first" else Mirror)(tmp_path / "up", registry, origin)
+        primary.run("sync", *numbers[:2])
+        restore = back_up(primary)
+        primary.run("sync", *numbers[2:5])
+        follower.run("follow", primary.folder)
+        restore()
+        primary.run("sync", *numbers[5:])
+
+    assert follower.run("follow", primary.folder, "--dry-run").json["dry_run"]["documents"] == 27
+    result = follower.run("follow", primary.folder)
+    assert result.counts == {"stored": 7, "unchanged": 2} and "restored" in result.json["notes"][0]
+    assert follower.held() == set(numbers)
+    assert follower.run("follow", primary.folder).json["notes"] == []
+
+
+@pytest.mark.slow
+def test_an_upgraded_follower_finds_what_the_first_release_skipped(
+    tmp_path, first_release, upstream, registry
+):
+    follower, papers = first_release.mirror(tmp_path / "old", registry), registry.papers
+    upstream.offer(papers[:1])
+    restore = upstream.back_up()
+    upstream.offer(papers[1:3])
+    follower.run("follow", upstream.store.address)
+    restore()
+    upstream.offer(papers[3:])
+    follower.run("follow", upstream.store.address)
+    assert len(follower.held()) == 3
+
+    upgraded = Mirror(tmp_path / "old", registry)
+    assert upgraded.run("follow", upstream.store.address).counts["stored"] == 5
+    assert follower.run("follow", upstream.store.address).counts == {}, "it still reads the ledger"
+    assert upgraded.run("follow", upstream.store.address).json["notes"] == []
+
+
+def test_a_head_from_the_future_is_refused_and_forgotten(upstream, served, follower, registry):
+    honest = upstream.offer(registry.papers[:3])
+    future = honest.model_copy(update={"serial": 10**9, "time": datetime(2099, 1, 1, tzinfo=UTC)})
+    served.fail(FEED_HEAD, faults.body(future.encode()))
+    result = follower.run("follow", served.url, "--max-age", "1d", code=1)
+    assert "2099" in result.json["failures"][0] and not follower.held()
+
+    served.heal()
+    served.fail(FEED_HEAD, faults.body(future.encode()), times=1)
+    assert follower.run("follow", served.url).counts == {"stored": 3}
+
+
+def test_a_future_head_that_the_first_release_believed_is_dropped(upstream):
+    ledger, head = Ledger(None), upstream.publish()
+    bookmark = Bookmark(ledger, "up")
+    bookmark.move_to(bookmark.position.meet(head, Scope())[0])
+    assert upstream_time(ledger) == head.time.timestamp()
+    future = head.model_copy(update={"serial": 10**9, "time": head.time + timedelta(days=9999)})
+    bookmark.move_to(bookmark.position.meet(future, Scope())[0].caught_up(future))
+    assert not Bookmark(ledger, "up").position.is_ahead_of(head) and upstream_time(ledger) is None
+
+
+def test_an_upstream_that_went_back_rolls_nothing_back(upstream, served, follower, registry):
+    paper = registry.papers[0]
+    upstream.offer([paper])
+    restore = upstream.back_up()
+    registry.update(paper, record=True)
+    upstream.offer([paper], [Kind.BUNDLE, Kind.RECORD])
+    follower.run("follow", served.url)
+    before = feed_contents(follower.store)
+    follower.store.delete_many([key_for(Kind.RECORD, paper.number)])
+    restore()
+    upstream.offer(registry.papers[1:])
+
+    asked(served)
+    result = follower.run("follow", served.url, "--hints", "none", code=None)
+    assert result.counts["stored"] == 7 and before.items() <= feed_contents(follower.store).items()
+    assert follower.store.read(key_for(Kind.RECORD, paper.number)) in (
+        None,
+        before[Kind.RECORD, paper.number],
+    )
+
+
+class Reader:
+    """A follower's bookkeeping alone, which takes whatever the packs say."""
+
+    def __init__(self, source):
+        self.source, self.ledger, self.held = source, Ledger(None), {}
+        self.read = source.store.read
+
+    def entries(self, pack):
+        return feed.read_index(pack, self.read)
+
+    def follow(self, packs_at_most):
+        """Gives whether it started again."""
+        head, bookmark = self.source.head, Bookmark(self.ledger, "up")
+        went_back = find_break(self, bookmark, head, None)
+        bookmark.memory.withdrawals = withdrawals_hash(head)
+        (bookmark.start_again if went_back else bookmark.move_to)(bookmark.position.meet(head, Scope())[0])
+        packs = [pack for pack in self.source.packs() if bookmark.position.needs(pack, Scope())]
+        for pack in packs[:packs_at_most]:
+            place, entries = bookmark.position.place_in(pack), self.entries(pack)
+            self.held |= {(entry.name, entry.sha256): None for entry in entries if entry.serial > place}
+            bookmark.memory.recent.add(pack, entries, keep=40)
+            bookmark.move_to(bookmark.position.having_read(pack))
+        if len(packs) <= packs_at_most:
+            bookmark.move_to(bookmark.position.caught_up(head))
+        return bool(went_back)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_compaction_is_never_taken_for_a_restore_and_never_hides_one(seed):
+    random = Random(seed)
+    small = replace(LIMITS, pack_documents=10, packs_in_head=8, small_packs=2, serials_per_catalogue_page=50)
+    source = FeedSource(MemoryStore(), limits=small)
+    source.publish(documents(range(30)))
+    reader, restore, is_restored, alarms = Reader(source), source.back_up(), False, 0
+    for step in range(1, 150):
+        source.publish(documents(random.sample(range(60), random.randrange(8)), step))
+        match random.randrange(20):
+            case 0:
+                restore = source.back_up()
+            case 1:
+                restore()
+                is_restored = True
+                source.publish(documents(random.sample(range(60), random.randrange(60)), -step))
+            case 2 | 3:
+                kind, name, _ = document(random.randrange(60))
+                source.ledger.holdings.forget(kind, name)
+                source.withdrawals = Withdrawals(
+                    withdrawals=[LocalWithdrawal(target=name, at=str(step), by="")]
+                )
+                source.writer().purge({(kind, name)}, source.withdrawals)
+        if random.randrange(3):
+            continue
+        packs_at_most = random.choice([1, 1000])
+        started_again = reader.follow(packs_at_most)
+        assert is_restored or not started_again
+        alarms += started_again
+        is_restored &= not started_again
+        if packs_at_most > 1:
+            live = {entry.name: entry.sha256 for pack in source.packs() for entry in reader.entries(pack)}
+            assert live.items() <= reader.held.keys()
+    assert alarms
+
+
+def test_a_follower_that_has_lost_much_gets_it_back_from_the_packs(upstream, served, follower, registry):
+    upstream.offer(registry.papers[:1])
+    follower.run("follow", served.url)
+    shutil.copytree(follower.folder, backup := follower.home / "backup")
+    upstream.offer([registry.add() for _ in range(40)])
+    follower.run("follow", served.url)
+    shutil.rmtree(follower.folder)
+    backup.rename(follower.folder)
+
+    follower.run("follow", served.url)
+    assert len(follower.held()) == 41 and not served.requests("bundle.json")
+    assert feed_contents(follower.store) == feed_contents(upstream.store)
+    assert follower.run("follow", served.url).counts == {}
