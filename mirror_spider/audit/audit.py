@@ -15,14 +15,14 @@ from mirror_spider.feed.compaction import LivePack
 from mirror_spider.feed.format import Entry, FeedError, PackRef, read_pack
 from mirror_spider.ledger.rows import Job, JobReason, arxiv_target
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.publish import held_or_none, history_key_of, verify_held
+from mirror_spider.mirror.open_mirror import held_or_none, history_key_of, verify_held
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.net.findings import Findings
 from mirror_spider.pith import Document, Kind, Reason, Rejected
 from mirror_spider.run.context import Context
 from mirror_spider.run.details import Audited
-from mirror_spider.run.session import Run, write_to_mirror
 from mirror_spider.run.withdrawals import withdraw
+from mirror_spider.run.writing import Run, write_to_mirror
 from mirror_spider.store.layout import Role, history_prefix, key_for
 from mirror_spider.text import counted, printable
 
@@ -97,7 +97,7 @@ class _Repair:
         """`lost` takes the faults that nothing can mend, and that no later audit will find."""
         self._run = run
         self._lost = lost
-        self._recorder = run.recorder
+        self._recorder = run.mirror
         self._contents = lru_cache(maxsize=2)(self._read_pack)
 
     def mend(self, faults: Collection[Fault]) -> None:
@@ -125,10 +125,10 @@ class _Repair:
                 crawl.conclude()
         # Last, because until here a damaged pack's neighbours may have been the only good copies.
         if damaged := {fault.key for fault in faults if fault.reason in ("damaged_pack", "damaged_feed")}:
-            self._recorder.feed.discard(damaged, self._recorder.publisher.withdrawals)
+            self._recorder.feed.discard(damaged, self._recorder.withdrawals)
 
     def _mend_from_store(self, kind: Kind, name: str, faults: list[Fault]) -> bool:
-        publisher, store = self._recorder.publisher, self._recorder.publisher.store
+        mirror, store = self._recorder, self._recorder.store
         packed = self._packed_copies(kind, name)
         for fault in faults:
             if fault.key.startswith(history_prefix(name, kind)):
@@ -144,21 +144,21 @@ class _Repair:
         # On equal dates the pack's copy wins: its hash is pinned, so it is the one that was published.
         copies = [
             *packed[-1:],
-            *filter(None, (held_or_none(found, publisher.keys, kind, name) for found in stored)),
+            *filter(None, (held_or_none(found, mirror.keys, kind, name) for found in stored)),
         ]
         if kind == Kind.BUNDLE and any(fault.reason == "rolled_back" for fault in faults):
-            copies += publisher.history(name)[-1:]
+            copies += mirror.history(name)[-1:]
         if not copies:
             return False
         best = max(copies, key=lambda copy: copy.stamp)
         if stored[0] and stored[0].body != best.raw:
             self._set_aside(key_for(kind, name))
-        if self._recorder.publish([best])[0].holding is None:
+        if self._recorder.add([best])[0].holding is None:
             return False
         return self._recorder.record_from_store([(kind, name)]) == 0
 
     def _mend_history(self, number: str, fault: Fault, packed: list[Document]) -> None:
-        store, holdings = self._recorder.publisher.store, self._run.ledger.holdings
+        store, holdings = self._recorder.store, self._run.ledger.holdings
         if matching := [copy for copy in packed if history_key_of(copy) == fault.key]:
             store.put(fault.key, matching[0].raw)
         elif fault.reason == "missing" and store.get(fault.key) is None:
@@ -170,7 +170,7 @@ class _Repair:
     def _set_aside(self, key: str) -> None:
         """Keep the bytes that are about to be replaced in the quarantine, as evidence."""
         findings = Findings()
-        body = self._recorder.publisher.store.read(key)
+        body = self._recorder.store.read(key)
         findings.problem(key, "replaced_damaged", "the stored copy was damaged", body)
         self._recorder.add_findings(findings)
 
@@ -181,22 +181,20 @@ class _Repair:
             for entry, body in self._contents(LivePack.from_row(row).reference):
                 if entry.name == name:
                     with suppress(Rejected):
-                        copies.append(
-                            (entry.serial, verify_held(body, self._recorder.publisher.keys, kind, name))
-                        )
+                        copies.append((entry.serial, verify_held(body, self._recorder.keys, kind, name)))
         return [document for _, document in sorted(copies, key=lambda pair: pair[0])]
 
     def _read_pack(self, pack: PackRef) -> list[tuple[Entry, bytes]]:
         try:
-            return read_pack(pack, self._recorder.publisher.store.read(pack.key))
+            return read_pack(pack, self._recorder.store.read(pack.key))
         except FeedError:
             return []
 
     def _withdraw_again(self, kind: Kind, name: str) -> None:
-        publisher = self._recorder.publisher
-        document = held_or_none(publisher.store.get(key_for(kind, name)), publisher.keys, kind, name)
+        mirror = self._recorder
+        document = held_or_none(mirror.store.get(key_for(kind, name)), mirror.keys, kind, name)
         paper = document.arxiv.paper if document and document.arxiv else None
-        for entry in publisher.withdrawals.withdrawals:
+        for entry in mirror.withdrawals.withdrawals:
             if name in (entry.paper, *entry.numbers) or entry.target == arxiv_target(str(paper)):
                 numbers = () if kind == Kind.CITATION_RECORD else (name,)
                 withdraw(self._recorder, [entry.model_copy(update={"numbers": numbers})], keep_copy=True)

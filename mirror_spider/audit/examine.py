@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field
 
-from mirror_spider.mirror.publish import Publisher, copies_of, history_key_of, verify_held
+from mirror_spider.mirror.open_mirror import OpenMirror, copies_of, history_key_of, verify_held
 from mirror_spider.mirror.trust import is_revoked
 from mirror_spider.pith import Document, Kind, Reason, Rejected
 from mirror_spider.pith.verification import claims_of
@@ -46,15 +46,13 @@ def subject_of(key: str) -> tuple[Kind, str] | None:
     return kind_in(found[0]), found[1]
 
 
-def audit_groups(publisher: Publisher, subjects: list[Subject]) -> AuditResult:
-    has_copies = publisher.descriptor.layout == "full"
+def audit_groups(mirror: OpenMirror, subjects: list[Subject]) -> AuditResult:
+    has_copies = mirror.descriptor.layout == "full"
     keys = [key for subject in subjects for key in _keys_of(subject, has_copies)]
-    bodies = {
-        key: found.body for key, found in zip(keys, publisher.store.get_many(keys), strict=True) if found
-    }
+    bodies = {key: found.body for key, found in zip(keys, mirror.store.get_many(keys), strict=True) if found}
     result = AuditResult(objects=len(bodies))
     for subject in subjects:
-        _Examination(publisher, subject, bodies, result).run()
+        _Examination(mirror, subject, bodies, result).run()
     return result
 
 
@@ -65,13 +63,13 @@ def _keys_of(subject: Subject, has_copies: bool) -> list[str]:
 
 @dataclass
 class _Examination:
-    publisher: Publisher
+    mirror: OpenMirror
     subject: Subject
     bodies: dict[str, bytes]
     result: AuditResult
 
     def run(self) -> None:
-        subject, withdrawals = self.subject, self.publisher.withdrawals
+        subject, withdrawals = self.subject, self.mirror.withdrawals
         key = key_for(subject.kind, subject.name)
         if withdrawals.cover(subject.name, None):
             for present in self.bodies.keys() & _keys_of(subject, has_copies=True):
@@ -84,7 +82,7 @@ class _Examination:
             self._fault(key, "withdrawn", "its paper is withdrawn, but it is still in the store")
         elif document:
             self._check_against_records(key, document)
-            for copy in copies_of(document, self.publisher.descriptor.layout):
+            for copy in copies_of(document, self.mirror.descriptor.layout):
                 if copy.key not in self.bodies:
                     self._fault(copy.key, "missing", "the bundle is there, and this copy is not")
                 elif self.bodies[copy.key] != copy.body:
@@ -103,7 +101,7 @@ class _Examination:
     def _verify(self, key: str) -> Document | None:
         if key not in self.bodies:
             return None
-        raw, keys = self.bodies[key], self.publisher.keys
+        raw, keys = self.bodies[key], self.mirror.keys
         try:
             return verify_held(raw, keys, self.subject.kind, self.subject.name)
         except Rejected as rejection:

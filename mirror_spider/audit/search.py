@@ -13,7 +13,7 @@ from mirror_spider.feed.writer import read_own_head
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger, scratch_database
 from mirror_spider.mirror.last_writer import read_last_writer
-from mirror_spider.mirror.publish import Publisher
+from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.reading import reading
 from mirror_spider.pith import Kind
 from mirror_spider.run.context import Context
@@ -33,11 +33,11 @@ Selection = Callable[[str], bool]
 
 def find_faults(context: Context, selected: Selection) -> tuple[AuditResult, str | None]:
     """Also gives the last name that was checked, if the search was cut short."""
-    with reading(context.config) as (publisher, ledger):
-        writer = read_last_writer(publisher.store)
-        audit = _Audit(context, publisher, ledger, selected)
+    with reading(context.config) as (mirror, ledger):
+        writer = read_last_writer(mirror.store)
+        audit = _Audit(context, mirror, ledger, selected)
         result = audit.run(leave_time=context.config.repair)
-        if writer.finished and read_last_writer(publisher.store) == writer:
+        if writer.finished and read_last_writer(mirror.store) == writer:
             return result, audit.stopped_after
     if result.faults and not context.stop.requested():
         # A run is at work beside this one. What it was in the middle of writing is no fault.
@@ -55,19 +55,19 @@ def names_in(faults: Collection[Fault]) -> set[str]:
 
 def look_again(context: Context, faults: Collection[Fault]) -> AuditResult:
     names = names_in(faults)
-    with reading(context.config) as (publisher, ledger):
-        result = _Audit(context, publisher, ledger, names.__contains__).run()
+    with reading(context.config) as (mirror, ledger):
+        result = _Audit(context, mirror, ledger, names.__contains__).run()
     # A look that was cut short clears nothing.
     return AuditResult(faults=list(faults)) if context.stop.requested() else result
 
 
 class _Audit:
     def __init__(
-        self, context: Context, publisher: Publisher, ledger: Ledger | None, selected: Selection
+        self, context: Context, mirror: OpenMirror, ledger: Ledger | None, selected: Selection
     ) -> None:
         self._context = context
-        self._publisher = publisher
-        self._store = publisher.store
+        self._mirror = mirror
+        self._store = mirror.store
         self._ledger = ledger
         self._selected = selected
         self._db = scratch_database(_SCHEMA)
@@ -86,7 +86,7 @@ class _Audit:
         """`leave_time`: once there is a fault, keep half of `--max-time` for mending."""
         context = self._context
         workers = Workers(
-            context.config, worker_spec(context.config, publisher=self._publisher), self._store, lambda: 0
+            context.config, worker_spec(context.config, mirror=self._mirror), self._store, lambda: 0
         )
         try:
             _ = workers.pool  # its processes start up while the store is listed
@@ -139,7 +139,7 @@ class _Audit:
         self._result.faults.append(Fault(key, reason, detail))
 
     def _store_mentions(self) -> Iterator[tuple[str, str, str, object, float]]:
-        has_copies = self._publisher.descriptor.layout == "full"
+        has_copies = self._mirror.descriptor.layout == "full"
         for count, item in enumerate(self._store.scan(), 1):
             if count % 1000 == 0:
                 self._context.progress.update("Listing the store", count, None, "objects")
@@ -172,7 +172,7 @@ class _Audit:
     def _read_feed(self) -> list[PackRef]:
         try:
             head = read_own_head(self._store)
-            if head is None or head.mirror_id != self._publisher.descriptor.mirror_id:
+            if head is None or head.mirror_id != self._mirror.descriptor.mirror_id:
                 raise FeedError("this mirror has no feed of its own; the next run writes one")
             packs = feed.packs_after(head, -1, self._store.read)
             if head.withdrawals:
@@ -194,7 +194,7 @@ class _Audit:
             self._mention(
                 (item.name, pack.kind, "feed", bytes.fromhex(item.sha256), item.serial) for item in entries
             )
-            if any(self._publisher.withdrawals.cover(entry.name, None) for entry in entries):
+            if any(self._mirror.withdrawals.cover(entry.name, None) for entry in entries):
                 self._fault(pack.key, "damaged_pack", "the pack holds a document that is withdrawn")
         return readable
 

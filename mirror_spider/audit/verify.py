@@ -15,7 +15,7 @@ from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.seeds import Seed, is_never_fetched, parse_seed
 from mirror_spider.mirror.local_files import LocalFile, find_files
-from mirror_spider.mirror.publish import expected
+from mirror_spider.mirror.open_mirror import expected
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.pith import ArxivId, BadIdentifier, Document, Keyring, Kind, Rejected, verify
 from mirror_spider.store.layout import HISTORY_KINDS, Role, key_for, kind_in

@@ -11,7 +11,7 @@ from mirror_spider import __version__
 from mirror_spider.catalog.csv_cells import CsvTable
 from mirror_spider.catalog.papers import Paper
 from mirror_spider.catalog.rows import Row
-from mirror_spider.mirror.publish import Publisher
+from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.pith import Document, Kind
 from mirror_spider.store.layout import Role, key_for
 from mirror_spider.text import timestamp
@@ -27,9 +27,9 @@ _DESCRIPTION = (
 
 
 class Bag:
-    def __init__(self, folder: Path, publisher: Publisher) -> None:
+    def __init__(self, folder: Path, mirror: OpenMirror) -> None:
         self._folder = folder
-        self._publisher = publisher
+        self._mirror = mirror
         self._files = ExitStack()
         self._manifests = {
             name: self._files.enter_context((folder / f"manifest-{name}.txt").open("x", encoding="utf-8"))
@@ -76,7 +76,7 @@ class Bag:
                 "public_key_b64": base64.b64encode(key.raw).decode(),
                 "fingerprint": key.fingerprint,
             }
-            for key in self._publisher.keys
+            for key in self._mirror.keys
             if key.key_id in self._key_ids
         ]
         (self._folder / "public-keys.json").write_text(json.dumps(keys, indent=2) + "\n")

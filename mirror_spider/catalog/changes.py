@@ -154,7 +154,7 @@ def _events(catalog: Catalog) -> Iterator[_Event]:
         )
         if until:
             yield f"back {key}", until, "restored", number, None, "a source has it again"
-    withdrawals = catalog.publisher.withdrawals
+    withdrawals = catalog.mirror.withdrawals
     for lifting in withdrawals.lifted:
         yield from _of_withdrawal(lifting, lifting.at, "withdrawn", "withdrawn from this mirror")
         yield from _of_withdrawal(lifting, lifting.lifted_at, "restored", "its withdrawal was lifted")

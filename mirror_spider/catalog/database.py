@@ -18,7 +18,7 @@ from platformdirs import user_cache_path
 from mirror_spider.ledger.database import is_corruption
 from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.publish import Publisher
+from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.withdrawals import Announcement
 from mirror_spider.pith import Kind
 from mirror_spider.store.layout import key_for
@@ -121,15 +121,15 @@ class Database:
             rows = self.execute("SELECT number FROM papers WHERE number = ?", (target,))
         return [number for (number,) in rows]
 
-    def purge(self, publisher: Publisher) -> None:
+    def purge(self, mirror: OpenMirror) -> None:
         """Forget what is withdrawn, and leave none of its text in the file."""
-        withdrawals = publisher.withdrawals
+        withdrawals = mirror.withdrawals
         going = {document for entry in withdrawals.withdrawals for document in self._covered_by(entry)}
         # What was withdrawn and let back in since the last look may not have come back.
         lifted = {f"lifted {entry.target} {entry.at}": entry for entry in withdrawals.lifted}
         unseen = [key for key in lifted if not self.has_event(key)]
         doubtful = [document for key in unseen for document in self._covered_by(lifted[key])]
-        stored = publisher.store.get_many([key_for(kind, name) for name, kind in doubtful])
+        stored = mirror.store.get_many([key_for(kind, name) for name, kind in doubtful])
         going.update(document for document, found in zip(doubtful, stored, strict=True) if not found)
         if not going and not unseen:
             return
@@ -182,21 +182,21 @@ def _digest(*parts: str) -> str:
     return hashlib.sha256(os.fsencode("\n".join(parts))).hexdigest()[:12]
 
 
-def _cache_folder(publisher: Publisher) -> Path:
-    return user_cache_path("mirror-spider") / _digest(publisher.store.address, publisher.descriptor.mirror_id)
+def _cache_folder(mirror: OpenMirror) -> Path:
+    return user_cache_path("mirror-spider") / _digest(mirror.store.address, mirror.descriptor.mirror_id)
 
 
-def open_database(state_folder: Path, publisher: Publisher) -> Database:
+def open_database(state_folder: Path, mirror: OpenMirror) -> Database:
     """In the state folder if that is this user's, or else in the user's cache, or else in a temporary file."""
     # What verifies depends on the keys, and one command without --trust must not cost the catalog.
-    keys = sorted(f"{key.key_id} {key.fingerprint} {key.revoked}" for key in publisher.keys)
+    keys = sorted(f"{key.key_id} {key.fingerprint} {key.revoked}" for key in mirror.keys)
     name = f"catalog-{_digest(_SCHEMA, *keys)}.sqlite"
     with suppress(OSError, sqlite3.OperationalError):
         # A file of another user's would be one that `withdraw` cannot clean.
         if state_folder.stat().st_uid == os.geteuid():
             return _open(state_folder / name)
     with suppress(OSError, sqlite3.OperationalError):
-        (cache := _cache_folder(publisher)).mkdir(mode=0o700, parents=True, exist_ok=True)
+        (cache := _cache_folder(mirror)).mkdir(mode=0o700, parents=True, exist_ok=True)
         return _open(cache / name)
     log.warning(
         "There is no folder in which to keep the catalog, so it is built each time. Set XDG_CACHE_HOME."
@@ -221,12 +221,12 @@ def discard(path: Path) -> None:
         Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
-def purge_catalogs(state_folder: Path, publisher: Publisher) -> None:
+def purge_catalogs(state_folder: Path, mirror: OpenMirror) -> None:
     """For a run that withdraws: its user's catalogs must not keep the text until they are next read."""
-    for folder in (state_folder, _cache_folder(publisher)):
+    for folder in (state_folder, _cache_folder(mirror)):
         for path in folder.glob("catalog-*.sqlite"):
             try:
                 with closing(Database(path)) as database:
-                    database.purge(publisher)
+                    database.purge(mirror)
             except sqlite3.DatabaseError:
                 discard(path)

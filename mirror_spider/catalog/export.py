@@ -62,13 +62,13 @@ def check_destination(destination: str, store_address: str, form: Form) -> Path:
 
 
 def export(catalog: Catalog, selection: Selection, destination: Path, form: Form) -> Exported:
-    withdrawn = {entry.target for entry in catalog.publisher.withdrawals.withdrawals}
+    withdrawn = {entry.target for entry in catalog.mirror.withdrawals.withdrawals}
     with _staging(destination) as folder:
-        writer = Bag(folder, catalog.publisher) if form == "bagit" else Tables(folder, catalog, form)
+        writer = Bag(folder, catalog.mirror) if form == "bagit" else Tables(folder, catalog, form)
         with closing(writer), closing(_Export(catalog, writer)) as work:
             work.run(selection)
             if not withdrawn >= {
-                entry.target for entry in read_withdrawals(catalog.publisher.store).withdrawals
+                entry.target for entry in read_withdrawals(catalog.mirror.store).withdrawals
             }:
                 raise ExportFailed(
                     "Something was withdrawn during the export.", "Nothing was exported. Run it again."

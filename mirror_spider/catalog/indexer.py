@@ -9,7 +9,7 @@ from mirror_spider.catalog.papers import notices, paper_of, references
 from mirror_spider.catalog.words import fold
 from mirror_spider.feed.format import Entry
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.mirror.publish import Publisher, verify_held
+from mirror_spider.mirror.open_mirror import OpenMirror, verify_held
 from mirror_spider.pith import ArxivId, Document, Kind, Rejected
 from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.store.layout import HISTORY_KINDS, classify
@@ -33,9 +33,9 @@ def digest_of(entry: Entry) -> bytes:
 
 
 class Indexer:
-    def __init__(self, db: Database, publisher: Publisher, ledger: Ledger | None) -> None:
+    def __init__(self, db: Database, mirror: OpenMirror, ledger: Ledger | None) -> None:
         self._db = db
-        self._publisher = publisher
+        self._mirror = mirror
         self._ledger = ledger
         self._serial, published = db.get("read_to", (0, 0))
         #: Whatever is found now came after this time.
@@ -64,13 +64,13 @@ class Indexer:
 
     def _verify(self, copy: Copy) -> Document | str | None:
         """The document, or what is wrong with it, or None if it is withdrawn."""
-        covers = self._publisher.withdrawals.cover
+        covers = self._mirror.withdrawals.cover
         if covers(copy.name, _arxiv_of(copy)):
             return None
         if copy.body is None:
             return "lost"
         try:
-            document = verify_held(copy.body, self._publisher.keys, copy.kind, copy.name)
+            document = verify_held(copy.body, self._mirror.keys, copy.kind, copy.name)
         except Rejected as rejection:
             return str(rejection.reason)
         return None if covers(document.name, document.arxiv) else document
@@ -143,7 +143,7 @@ class Indexer:
         replaced = []
         if known is not None or self._may_have_history(copy.name):
             replaced = [
-                old for old in self._publisher.history(copy.name, copy.kind) if old.stamp < document.stamp
+                old for old in self._mirror.history(copy.name, copy.kind) if old.stamp < document.stamp
             ]
         missed = [old for old in replaced if known is None or old.stamp.timestamp() > known]
         before = next((old for old in replaced if old.stamp.timestamp() == known), None)
@@ -184,7 +184,7 @@ class Indexer:
             return False
         if not self._history_is_listed:
             self._db.execute("CREATE TEMP TABLE IF NOT EXISTS replaced (name TEXT PRIMARY KEY) WITHOUT ROWID")
-            places = (classify(item.key) for item in self._publisher.store.scan("history/"))
+            places = (classify(item.key) for item in self._mirror.store.scan("history/"))
             names = ((place[1],) for place in places if place and place[0] in HISTORY_KINDS)
             self._db.executemany("INSERT OR IGNORE INTO replaced VALUES (?)", names)
             self._history_is_listed = True

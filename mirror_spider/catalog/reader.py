@@ -15,7 +15,7 @@ from mirror_spider.ledger.database import Ledger, is_corruption
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.seeds import Seed, ShortNumber, parse_seed
-from mirror_spider.mirror.publish import Publisher, verify_held
+from mirror_spider.mirror.open_mirror import OpenMirror, verify_held
 from mirror_spider.mirror.reading import read_only
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.mirror.withdrawals import read_withdrawals
@@ -36,10 +36,8 @@ class Citation:
 class Catalog:
     """It answers as of its last `refresh`. Use it from one thread at a time."""
 
-    def __init__(
-        self, publisher: Publisher, ledger: Ledger | None, db: Database, progress: OnProgress
-    ) -> None:
-        self.publisher = publisher
+    def __init__(self, mirror: OpenMirror, ledger: Ledger | None, db: Database, progress: OnProgress) -> None:
+        self.mirror = mirror
         self.ledger = ledger
         self.db = db
         self.progress = progress
@@ -66,24 +64,24 @@ class Catalog:
             self._read_withdrawals()
 
     def _update(self, wait: bool) -> None:
-        update = Update(self.db, self.publisher)
+        update = Update(self.db, self.mirror)
         self._read_withdrawals()
-        self.db.purge(self.publisher)
+        self.db.purge(self.mirror)
         backlog = update.backlog
         if not wait and backlog > LIMITS.catalog_quick_update:
             return
-        update.run(self.publisher, self.ledger, self.progress)
+        update.run(self.mirror, self.ledger, self.progress)
         if backlog:  # it may have taken long
             self._read_withdrawals()
-            self.db.purge(self.publisher)
+            self.db.purge(self.mirror)
         self.is_current = True
 
     def _read_withdrawals(self) -> None:
-        self.publisher = replace(self.publisher, withdrawals=read_withdrawals(self.publisher.store))
+        self.mirror = replace(self.mirror, withdrawals=read_withdrawals(self.mirror.store))
 
     def is_withdrawn(self, paper: str) -> bool:
         """Whether every version of an arXiv paper is."""
-        return self.publisher.withdrawals.cover(paper, ArxivId(paper))
+        return self.mirror.withdrawals.cover(paper, ArxivId(paper))
 
     def withdrawn_number(self, target: str) -> str | None:
         """The ID of `arxiv:PAPERvN`, if it was withdrawn by that ID after this catalog had seen it."""
@@ -92,7 +90,7 @@ class Catalog:
             return None
         query = "SELECT number FROM forgotten WHERE paper = ? AND version = ?"
         number: str | None = self.db.one(query, arxiv.paper, arxiv.version)
-        return number if number and self.publisher.withdrawals.cover_target(number) else None
+        return number if number and self.mirror.withdrawals.cover_target(number) else None
 
     def count_faulty(self) -> int:
         """The documents that did not verify, and are left out."""
@@ -117,7 +115,7 @@ class Catalog:
     def numbers(self, target: str) -> list[str]:
         """The held records that an ID or `arxiv:PAPER` means, latest version first."""
         index = self.ledger.holdings if self.ledger and not self.is_current else self.db
-        withdrawals = self.publisher.withdrawals
+        withdrawals = self.mirror.withdrawals
         if withdrawals.cover_target(target):
             return []
         return [number for number in index.numbers(target) if not withdrawals.cover_target(number)]
@@ -146,16 +144,16 @@ class Catalog:
             yield paper_of(main, records.get(main.name), citation_record, self.is_withdrawn)
 
     def documents(self, kind: Kind, names: Sequence[str]) -> dict[str, Document]:
-        publisher = self.publisher
-        wanted = [name for name in dict.fromkeys(names) if not publisher.withdrawals.cover(name, None)]
-        stored = publisher.store.get_many([key_for(kind, name) for name in wanted])
+        mirror = self.mirror
+        wanted = [name for name in dict.fromkeys(names) if not mirror.withdrawals.cover(name, None)]
+        stored = mirror.store.get_many([key_for(kind, name) for name in wanted])
         documents = {}
         for name, found in zip(wanted, stored, strict=True):
             try:
-                document = verify_held(found.body, publisher.keys, kind, name) if found else None
+                document = verify_held(found.body, mirror.keys, kind, name) if found else None
             except Rejected as rejection:
                 raise Rejected(rejection.reason, f"{key_for(kind, name)}: {rejection.detail}") from None
-            if document and not publisher.withdrawals.cover(name, document.arxiv):
+            if document and not mirror.withdrawals.cover(name, document.arxiv):
                 documents[name] = document
         return documents
 
@@ -184,7 +182,7 @@ class Catalog:
 
     def history(self, document: Document) -> list[Document]:
         """The valid copies that it replaced, oldest first."""
-        return self.publisher.history(document.name, document.kind)
+        return self.mirror.history(document.name, document.kind)
 
 
 @contextmanager
@@ -192,16 +190,16 @@ def open_catalog(
     config: Config, progress: OnProgress = lambda *_: None, *, with_ledger: bool = True
 ) -> Iterator[Catalog]:
     """Call `refresh` before asking it anything. A ledger is bound to the thread that opens it."""
-    state, publisher = StateFolder(config), read_only(config)
+    state, mirror = StateFolder(config), read_only(config)
     with ExitStack() as stack:
         ledger = None
         try:
-            ledger = stack.enter_context(state.reading(publisher.descriptor)) if with_ledger else None
+            ledger = stack.enter_context(state.reading(mirror.descriptor)) if with_ledger else None
         except (OSError, sqlite3.OperationalError) as error:
             log.warning("The ledger cannot be read (%s), so only what is held is known.", error)
-        db = stack.enter_context(closing(open_database(state.folder, publisher)))
+        db = stack.enter_context(closing(open_database(state.folder, mirror)))
         try:
-            yield Catalog(publisher, ledger, db, progress)
+            yield Catalog(mirror, ledger, db, progress)
         except sqlite3.DatabaseError as error:
             if is_corruption(error) and db.is_damaged() and db.path:
                 discard(db.path)

@@ -147,7 +147,7 @@ def absent(catalog: Catalog, statuses: Sequence[Status]) -> Iterator[Row]:
                 if not catalog.numbers(target):
                     yield _not_held(catalog, target)
     if Status.WITHDRAWN in statuses:
-        for entry in catalog.publisher.withdrawals.withdrawals:
+        for entry in catalog.mirror.withdrawals.withdrawals:
             for target in entry.numbers or [entry.target]:
                 yield _withdrawn(catalog, target, entry)
 
@@ -160,7 +160,7 @@ def row_of(catalog: Catalog, seed: Seed | ShortNumber) -> Row:
         return Row(Status.UNREADABLE, reason=error.cause)
     if target is None:
         assert isinstance(seed, ShortNumber)
-        entries = catalog.publisher.withdrawals.withdrawals
+        entries = catalog.mirror.withdrawals.withdrawals
         target = next((n for entry in entries for n in entry.numbers if n.startswith(seed.prefix)), None)
     if target is None:
         return Row(Status.UNKNOWN, reason="no held record has this short number")
@@ -221,7 +221,7 @@ def _papers(catalog: Catalog, condition: str, values: Sequence[Any]) -> list[Row
 
 
 def _with_status(catalog: Catalog, rows: Iterable[Row], keep: Filter) -> Iterator[Row]:
-    ledger, withdrawals = catalog.ledger, catalog.publisher.withdrawals
+    ledger, withdrawals = catalog.ledger, catalog.mirror.withdrawals
     for row in filter(keep.admits_paper, rows):
         assert row.number
         if not withdrawals.cover(row.number, ArxivId(row.arxiv, row.version) if row.arxiv else None):
@@ -261,7 +261,7 @@ def _withdrawn(catalog: Catalog, target: str, entry: Announcement) -> Row:
 
 
 def _not_held(catalog: Catalog, target: str) -> Row:
-    arxiv, withdrawals = arxiv_in(target), catalog.publisher.withdrawals
+    arxiv, withdrawals = arxiv_in(target), catalog.mirror.withdrawals
     paper = arxiv and arxiv.paper
     if withdrawals.cover_target(target) or (paper and catalog.is_withdrawn(paper)):
         for entry in withdrawals.withdrawals:

@@ -12,7 +12,7 @@ from mirror_spider.catalog.reader import Catalog, Citation
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.lists.seeds import Seed, ShortNumber
-from mirror_spider.mirror.publish import Publisher, expected
+from mirror_spider.mirror.open_mirror import OpenMirror, expected
 from mirror_spider.net.order import hints_in
 from mirror_spider.pith import Document, Kind
 from mirror_spider.store.layout import classify, history_prefix, key_for, kind_in
@@ -20,7 +20,7 @@ from mirror_spider.text import timestamp
 
 
 def show(catalog: Catalog, seed: Seed | ShortNumber, *, diff: bool = False) -> dict[str, Any]:
-    publisher, ledger, target = catalog.publisher, catalog.ledger, catalog.target(seed)
+    mirror, ledger, target = catalog.mirror, catalog.ledger, catalog.target(seed)
     if target is None:
         assert isinstance(seed, ShortNumber)
         raise UsageError(
@@ -28,22 +28,22 @@ def show(catalog: Catalog, seed: Seed | ShortNumber, *, diff: bool = False) -> d
             "Give the full Pith Number, of 26 characters.",
         )
     arxiv = arxiv_in(target)
-    withdrawn = publisher.withdrawals.cover_target(target) or bool(
+    withdrawn = mirror.withdrawals.cover_target(target) or bool(
         arxiv and (catalog.is_withdrawn(arxiv.paper) or catalog.withdrawn_number(target))
     )
     numbers = catalog.numbers(target) if arxiv else [] if withdrawn else [target]
     verdicts = [
-        _examine(publisher, kind, number) for number in numbers[:1] for kind in (Kind.BUNDLE, Kind.RECORD)
+        _examine(mirror, kind, number) for number in numbers[:1] for kind in (Kind.BUNDLE, Kind.RECORD)
     ]
     first = next((verdict.document for verdict in verdicts if verdict and verdict.document), None)
-    if first and publisher.withdrawals.cover(first.name, first.arxiv):  # but not yet deleted
+    if first and mirror.withdrawals.cover(first.name, first.arxiv):  # but not yet deleted
         withdrawn, verdicts, first = True, [], None
     about = first.arxiv if first else arxiv
     # The versions of a paper share its citation record, so that alone counts only where none of them is known.
     if about and not any(verdicts) and (withdrawn or catalog.numbers(arxiv_target(about.paper))):
         about = None
     if about and not catalog.is_withdrawn(about.paper):
-        verdicts.append(_examine(publisher, Kind.CITATION_RECORD, about.paper))
+        verdicts.append(_examine(mirror, Kind.CITATION_RECORD, about.paper))
     present = [verdict for verdict in verdicts if verdict]
     valid = {verdict.document.kind: verdict.document for verdict in present if verdict.document}
     paper = first and paper_of(
@@ -62,12 +62,12 @@ def show(catalog: Catalog, seed: Seed | ShortNumber, *, diff: bool = False) -> d
     }
 
 
-def _examine(publisher: Publisher, kind: Kind, name: str, key: str | None = None) -> Verdict | None:
+def _examine(mirror: OpenMirror, kind: Kind, name: str, key: str | None = None) -> Verdict | None:
     key = key or key_for(kind, name)
-    raw = publisher.store.read(key)
+    raw = mirror.store.read(key)
     if raw is None:
         return None
-    return judge(key, raw, publisher.keys, expected(kind, name), kind=kind, held=True)
+    return judge(key, raw, mirror.keys, expected(kind, name), kind=kind, held=True)
 
 
 def _paper(paper: Paper) -> dict[str, Any]:
@@ -121,7 +121,7 @@ def _citations(catalog: Catalog, paper: Paper) -> dict[str, Any]:
 
 
 def _provenance(catalog: Catalog, paper: Paper) -> dict[str, Any]:
-    publisher, number = catalog.publisher, paper.number
+    mirror, number = catalog.mirror, paper.number
     held = catalog.ledger.holdings.record(number) if catalog.ledger else None
     versions = catalog.numbers(arxiv_target(paper.arxiv)) if paper.arxiv else []
     gone_since = catalog.ledger.refresh.gone_since(number) if catalog.ledger else None
@@ -133,20 +133,18 @@ def _provenance(catalog: Catalog, paper: Paper) -> dict[str, Any]:
             "answered": held and held.source,
             "hinted": [site.base for site in hints_in(paper.documents[0])[0]],
         },
-        "history": _history(publisher, Kind.BUNDLE, number),
-        "record_history": _history(publisher, Kind.RECORD, number),
-        "citation_record_history": _history(publisher, Kind.CITATION_RECORD, paper.arxiv)
-        if paper.arxiv
-        else [],
+        "history": _history(mirror, Kind.BUNDLE, number),
+        "record_history": _history(mirror, Kind.RECORD, number),
+        "citation_record_history": _history(mirror, Kind.CITATION_RECORD, paper.arxiv) if paper.arxiv else [],
         "other_versions": [other for other in versions if other != number],
         "versions": [{"version": _version(catalog.version(other)), "number": other} for other in versions],
     }
 
 
-def _history(publisher: Publisher, kind: Kind, name: str) -> list[dict[str, Any]]:
-    listed = publisher.store.scan(history_prefix(name, kind))
+def _history(mirror: OpenMirror, kind: Kind, name: str) -> list[dict[str, Any]]:
+    listed = mirror.store.scan(history_prefix(name, kind))
     keys = [item.key for item in listed if (place := classify(item.key)) and kind_in(place[0]) == kind]
-    verdicts = filter(None, (_examine(publisher, kind, name, key) for key in keys))
+    verdicts = filter(None, (_examine(mirror, kind, name, key) for key in keys))
     entries = [
         {key: _document(verdict)[key] for key in ("key", "date", "valid", "reason")} for verdict in verdicts
     ]

@@ -14,7 +14,7 @@ from mirror_spider.feed.format import Entry, FeedError, Head, PackRef, packs_aft
 from mirror_spider.feed.writer import read_own_head
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.mirror.last_writer import read_last_writer
-from mirror_spider.mirror.publish import Publisher
+from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.pith import Kind
 from mirror_spider.store.layout import BUNDLES, classify, key_for
 
@@ -38,26 +38,26 @@ class FeedMoved(Exception):
     """A file of the feed went while it was being read, as in a withdrawal. The new head lists others."""
 
 
-def _head_and_state(publisher: Publisher) -> tuple[Head | None, str]:
+def _head_and_state(mirror: OpenMirror) -> tuple[Head | None, str]:
     """The mirror's head, if it has one, and a value that changes when the catalog has to."""
     try:
-        head = read_own_head(publisher.store)
+        head = read_own_head(mirror.store)
     except FeedError:
         head = None
-    if head and head.mirror_id == publisher.descriptor.mirror_id:
+    if head and head.mirror_id == mirror.descriptor.mirror_id:
         return head, hashlib.sha256(head.encode()).hexdigest()
     # Every run writes a feed, so a store that has none changes only with its last writer.
-    return None, repr(read_last_writer(publisher.store))
+    return None, repr(read_last_writer(mirror.store))
 
 
 class Update:
     """Make it before reading the withdrawals, so that no entry that it takes is newer than they are."""
 
-    def __init__(self, db: Database, publisher: Publisher) -> None:
+    def __init__(self, db: Database, mirror: OpenMirror) -> None:
         self._db = db
-        self._publisher = publisher
-        self._store = publisher.store
-        self._head, self._state = _head_and_state(publisher)
+        self._mirror = mirror
+        self._store = mirror.store
+        self._head, self._state = _head_and_state(mirror)
 
     @property
     def backlog(self) -> float:
@@ -68,17 +68,17 @@ class Update:
             return float("inf")
         return max(1, self._head.serial - (0 if self._is_another_feed(self._head) else self._read_to))
 
-    def run(self, publisher: Publisher, ledger: Ledger | None, progress: OnProgress) -> None:
+    def run(self, mirror: OpenMirror, ledger: Ledger | None, progress: OnProgress) -> None:
         def enter(copies: Iterable[Copy], total: int | None = None) -> None:
-            indexer, done = Indexer(self._db, publisher, ledger), 0
+            indexer, done = Indexer(self._db, mirror, ledger), 0
             for batch in batches(copies):
                 indexer.enter(batch)
                 done += len(batch)
                 progress("Updating the catalog", done, total, "documents")
 
         if self.backlog:
-            self._publisher = publisher
-            if self._db.get("mirror_id") != publisher.descriptor.mirror_id:
+            self._mirror = mirror
+            if self._db.get("mirror_id") != mirror.descriptor.mirror_id:
                 self._start_again()
             try:
                 packs = self._unread_packs()
@@ -99,10 +99,10 @@ class Update:
 
     def _start_again(self) -> None:
         self._db.clear()
-        self._db.set("mirror_id", self._publisher.descriptor.mirror_id)
+        self._db.set("mirror_id", self._mirror.descriptor.mirror_id)
 
     def _check_that_the_head_stands(self) -> None:
-        if _head_and_state(self._publisher)[1] != self._state:
+        if _head_and_state(self._mirror)[1] != self._state:
             raise FeedMoved
 
     def _unread_packs(self) -> list[PackRef]:

@@ -12,7 +12,7 @@ from mirror_spider.crawl.outcome import Trace
 from mirror_spider.crawl.sites import RejectedCopy, SiteCache
 from mirror_spider.items import DocumentItem, Expectation
 from mirror_spider.middlewares.base import header
-from mirror_spider.mirror.publish import OLDER, Action, PublishResult
+from mirror_spider.mirror.open_mirror import OLDER, Action, Written
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason
 from mirror_spider.net.order import Site
 from mirror_spider.pipelines.verify import WrongPaper
@@ -62,7 +62,7 @@ class Copies:
         response = await monitors.fetch(site, kind, url, options, conditions)
         if response and response.status == 304:
             # "Not modified" is only worth something if the store really has that copy.
-            stored = await to_thread(self._spider.publisher.store.read, key_for(kind, name))
+            stored = await to_thread(self._spider.mirror.store.read, key_for(kind, name))
             if known and stored and hashlib.sha256(stored).digest() == known.digest:
                 self._result.validators[slot] = saved
                 self._actions[kind].add(Action.SAME)
@@ -89,7 +89,7 @@ class Copies:
         assert item.document
         return self._note(item.document, published, response, slot)
 
-    def _note(self, document: Document, published: PublishResult, response: Response, slot: str) -> Got:
+    def _note(self, document: Document, published: Written, response: Response, slot: str) -> Got:
         action, holding = published.action, published.holding
         if action in OLDER and holding is None:
             raise FetchError(

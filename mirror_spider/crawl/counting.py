@@ -2,9 +2,9 @@
 
 from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.ledger.rows import arxiv_target
-from mirror_spider.mirror.publish import Action
+from mirror_spider.mirror.open_mirror import Action
 from mirror_spider.pith import Kind
-from mirror_spider.run.session import Run
+from mirror_spider.run.writing import Run
 
 _UNCHANGED = (Action.SAME, Action.STALE, Action.CONFLICT)
 

@@ -5,7 +5,7 @@ from typing import Protocol
 from scrapy.http import Response
 
 from mirror_spider.items import DocumentItem
-from mirror_spider.mirror.publish import Publisher, PublishResult
+from mirror_spider.mirror.open_mirror import OpenMirror, Written
 from mirror_spider.net.fetch import FetchOptions
 from mirror_spider.net.pool import HostPool
 from mirror_spider.workers.spec import WorkerSpec
@@ -16,7 +16,7 @@ class Fetcher(Protocol):
     hosts: HostPool
 
     @property
-    def publisher(self) -> Publisher: ...
+    def mirror(self) -> OpenMirror: ...
 
     @property
     def hints(self) -> str: ...
@@ -25,4 +25,4 @@ class Fetcher(Protocol):
         self, url: str, fetch: FetchOptions, headers: dict[str, str] | None = None
     ) -> Response | None: ...
 
-    async def submit(self, item: DocumentItem) -> PublishResult: ...
+    async def submit(self, item: DocumentItem) -> Written: ...

@@ -17,7 +17,7 @@ from mirror_spider.mirror.overview import state_of
 from mirror_spider.net.fetch import FetchReason, Outage
 from mirror_spider.net.findings import Alarm, Problem
 from mirror_spider.net.samples import Sample, Samples
-from mirror_spider.run.session import Run
+from mirror_spider.run.writing import Run
 from mirror_spider.urls import is_http, origin_of
 from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.task import TaskResult
@@ -36,7 +36,7 @@ class Crawl:
     ) -> None:
         """Without a `numbering`, arXiv ids go to the resolver, and no job is queued for a second chance."""
         self._run = run
-        self._limits = run.context.limits
+        self._limits = run.limits
         self._workers = workers
         self._numbering = numbering
         self._queue = run.ledger.queue
@@ -197,18 +197,18 @@ class Crawl:
         run = self._run
         with run.ledger.transaction():
             for done in results:
-                run.recorder.add_findings(done.findings)
+                run.add_findings(done.findings)
                 for result in done.result:
                     self._record(result)
         waiting = run.ledger.tally("jobs").get(JobState.QUEUED, 0)
-        run.context.progress.update("Fetching", self._finished, max(self._started + waiting, self.expected))
+        run.progress.update("Fetching", self._finished, max(self._started + waiting, self.expected))
         run.tick()
 
     def _record(self, result: JobResult) -> None:
         run, name = self._run, result.number or result.job.target
         contested = self._spread and run.report.outcome_of(name) is not None
         for holding in result.holdings:
-            run.recorder.record(holding, contested=contested)
+            run.mirror.record(holding, contested=contested)
         if result.served_by and self._samples and result.served_by not in self._samples.served:
             arxiv = next((holding.arxiv for holding in result.holdings if holding.arxiv), None)
             sample = Sample(result.number, arxiv.paper if arxiv else None)

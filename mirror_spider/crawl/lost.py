@@ -8,7 +8,7 @@ from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.crawl.loop import Crawl, Supply
 from mirror_spider.ledger.rows import Job, JobReason, arxiv_target
 from mirror_spider.pith import Kind
-from mirror_spider.run.session import Run
+from mirror_spider.run.writing import Run
 from mirror_spider.store.layout import key_for
 from mirror_spider.text import counted
 

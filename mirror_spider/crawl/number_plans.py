@@ -16,7 +16,7 @@ from mirror_spider.net.resolver import read_reply, resolver_url
 from mirror_spider.net.samples import RESOLVER
 from mirror_spider.pith import ArxivId
 from mirror_spider.run.details import NumberCounts
-from mirror_spider.run.session import Run
+from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
 from mirror_spider.urls import is_http
 from mirror_spider.workers.dispatch import Workers

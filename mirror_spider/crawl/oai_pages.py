@@ -3,7 +3,7 @@
 from mirror_spider.arxiv.oai import BadReply, Page, read_page
 from mirror_spider.limits import LIMITS
 from mirror_spider.net.fetch import FetchError, FetchReason
-from mirror_spider.run.session import Run
+from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
 from mirror_spider.workers.dispatch import Workers, run_task
 from mirror_spider.workers.file_tasks import FetchFile, FileResult
@@ -20,7 +20,7 @@ def fetch_file(run: Run, workers: Workers, task: FetchFile) -> FileResult:
     done = run_task(workers.local, task, run.stop)
     if done is None:
         raise Stopped
-    run.recorder.add_findings(done.findings)
+    run.add_findings(done.findings)
     return done.result
 
 

@@ -3,7 +3,7 @@
 import logging
 import time
 
-from mirror_spider.run.session import Run
+from mirror_spider.run.writing import Run
 from mirror_spider.text import duration
 
 log = logging.getLogger("mirror_spider.progress")
@@ -26,7 +26,7 @@ class Outages:
 
         Each sleep is as long as the outage has been, so that they double. `not_before` is the source's own wish.
         """
-        run, limits, now = self._run, self._run.context.limits, time.time()
+        run, limits, now = self._run, self._run.limits, time.time()
         since = self._since.get(source, now)
         deadline = since + self._patience
         pause = min(max(now - since, limits.first_outage_pause), limits.longest_outage_pause)

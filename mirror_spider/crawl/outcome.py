@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from mirror_spider.crawl.jobs import Conclusion, Outcome, Retry
-from mirror_spider.mirror.publish import Action
+from mirror_spider.mirror.open_mirror import Action
 from mirror_spider.net.fetch import FetchReason, Outage
 from mirror_spider.net.findings import Problem
 from mirror_spider.pith import Kind

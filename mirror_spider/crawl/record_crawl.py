@@ -14,7 +14,7 @@ from mirror_spider.crawl.outcome import REFUSED, WRITTEN, Fault, Trace, change_o
 from mirror_spider.crawl.sites import SiteCache
 from mirror_spider.ledger.rows import Job, JobReason, arxiv_in
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.publish import OLDER, Action
+from mirror_spider.mirror.open_mirror import OLDER, Action
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, Stopping
 from mirror_spider.net.findings import Findings
 from mirror_spider.net.order import Search, Site, hints_in, sites_of
@@ -62,7 +62,7 @@ class RecordCrawl:
 
     async def run(self) -> JobResult:
         result = self.result
-        if self._spider.publisher.withdrawals.cover_target(self._job.target):
+        if self._spider.mirror.withdrawals.cover_target(self._job.target):
             return JobResult(self._job, Conclusion(Outcome.WITHDRAWN))
         if self._sites.ignored.cover_target(self._job.target) or self._is_held_and_ignored:
             return JobResult(self._job, Conclusion(Outcome.IGNORED))
@@ -82,7 +82,7 @@ class RecordCrawl:
 
     async def _gather(self) -> None:
         job, wanted, trace = self._job, arxiv_in(self._job.target), self._trace
-        scope = self._spider.publisher.descriptor.scope
+        scope = self._spider.mirror.descriptor.scope
         trace.sought = set(job.kinds or scope.kinds)
         if Kind.BUNDLE not in trace.sought:
             self.result.number = job.target

@@ -9,7 +9,7 @@ from mirror_spider.ledger.database import scratch_database
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_in, arxiv_target
 from mirror_spider.limits import LIMITS
 from mirror_spider.net.fetch import FetchReason
-from mirror_spider.run.session import Run
+from mirror_spider.run.writing import Run
 
 NO_RESOLVER_ADVICE = "For arXiv ids, a source with no resolver needs --arxiv-metadata."
 

@@ -27,7 +27,7 @@ from mirror_spider.pith import Kind
 from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.run.context import Context
 from mirror_spider.run.details import FollowEstimate, UpstreamPosition
-from mirror_spider.run.session import Run, write_to_mirror
+from mirror_spider.run.writing import Run, write_to_mirror
 from mirror_spider.text import counted, duration
 from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.make_spec import worker_spec
@@ -57,13 +57,13 @@ def follow(context: Context, argument: str) -> None:
 
 
 def _preview(context: Context, address: str) -> None:
-    with previewing(context.config) as (publisher, ledger), suppress(Unavailable):
+    with previewing(context.config) as (mirror, ledger), suppress(Unavailable):
         workers = Workers(
             context.config, worker_spec(context.config, "follow", upstream=address), None, lambda: 0
         )
         try:
             upstream = Upstream(context, workers, context.report.add_findings)
-            head, scope = upstream.head(), publisher.descriptor.scope
+            head, scope = upstream.head(), mirror.descriptor.scope
             bookmark = Bookmark(ledger, upstream.base)
             position = Position() if context.config.from_start else bookmark.position
             if not position.is_ahead_of(head, signed=bool(upstream.keys)):
@@ -86,8 +86,8 @@ class _Follower:
     def __init__(self, run: Run, workers: Workers) -> None:
         self._run = run
         self._workers = workers
-        self._upstream = Upstream(run.context, workers, run.recorder.add_findings, Outages(run))
-        self._scope = run.recorder.publisher.descriptor.scope
+        self._upstream = Upstream(run, workers, run.add_findings, Outages(run))
+        self._scope = run.mirror.descriptor.scope
         self._bookmark = Bookmark(run.ledger, self._upstream.base)
         self._crawl = Crawl(run, workers)
         self._pending = Pending(run, self._crawl, self._bookmark)
@@ -221,7 +221,7 @@ class _Follower:
         return self._position.needs(pack, self._scope)
 
     def _is_missing(self, entry: Entry) -> bool:
-        ledger, withdrawals = self._run.ledger, self._run.recorder.publisher.withdrawals
+        ledger, withdrawals = self._run.ledger, self._run.mirror.withdrawals
         return not (
             ledger.holdings.known(Kind.BUNDLE, entry.name)
             or ledger.queue.standing(entry.name)
@@ -258,7 +258,7 @@ class _Follower:
         memory.went_back = False
 
     def _update_workers(self) -> None:
-        withdrawals, told = self._run.recorder.publisher.withdrawals, self._workers.spec.destination
+        withdrawals, told = self._run.mirror.withdrawals, self._workers.spec.destination
         if told and told.withdrawals != withdrawals:
             self._workers.restart(withdrawals)
 

@@ -15,11 +15,11 @@ from mirror_spider.follow.take_pack import PackResult, TakePack
 from mirror_spider.follow.upstream import Unavailable, Upstream
 from mirror_spider.ledger.rows import JobState
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.publish import Action
+from mirror_spider.mirror.open_mirror import Action
 from mirror_spider.net.findings import Problem, untrusted_key_alarm
 from mirror_spider.pith import Kind, Reason
-from mirror_spider.run.session import Run
 from mirror_spider.run.withdrawals import learn_papers, note_passed_over
+from mirror_spider.run.writing import Run
 from mirror_spider.store.layout import key_for
 from mirror_spider.text import counted
 from mirror_spider.workers.dispatch import Workers
@@ -40,7 +40,7 @@ class PackReader:
         self._upstream = upstream
         self._bookmark = bookmark
         self._pending = pending
-        self._scope = run.recorder.publisher.descriptor.scope
+        self._scope = run.mirror.descriptor.scope
         self._has_losses = run.ledger.wanted.count() > 0
         self._first_copy = not (run.ledger.tally("documents") or self._has_losses)
         self._documents_read = 0
@@ -75,12 +75,12 @@ class PackReader:
             for done in results:
                 result = done.result
                 with run.ledger.transaction():
-                    run.recorder.add_findings(done.findings)
+                    run.add_findings(done.findings)
                     if result.fault:
                         faults.append((result.pack, result.fault, result.damaged))
                     else:
                         self._settle(result.pack, result)
-            run.context.progress.update("Reading packs", self._documents_read, total, "documents")
+            run.progress.update("Reading packs", self._documents_read, total, "documents")
             run.tick()
         if not self._upstream.is_reachable:
             raise Unavailable
@@ -128,7 +128,7 @@ class PackReader:
         """Rather than merely under a key that this run does not trust."""
         known, body = (
             self._run.ledger.holdings.known(kind, name),
-            self._run.publisher.store.read(key_for(kind, name)),
+            self._run.mirror.store.read(key_for(kind, name)),
         )
         return known is not None and known.digest != hashlib.sha256(body or b"").digest()
 
@@ -136,7 +136,7 @@ class PackReader:
         run, now = self._run, time.time()
         for name, action, holding in result.taken:
             if holding:
-                run.recorder.record(
+                run.mirror.record(
                     holding, contested=self._workers.is_spread and run.report.outcome_of(name) is not None
                 )
             elif (
@@ -144,7 +144,7 @@ class PackReader:
                 and not run.ledger.wanted.has(pack.kind, name)
                 and self._is_lost(pack.kind, name)
             ):
-                run.recorder.note_lost(pack.kind, name)
+                run.mirror.note_lost(pack.kind, name)
             if holding and pack.kind == Kind.BUNDLE:
                 run.ledger.refresh.mark_checked(name, now, self._upstream.base)
             elif action == Action.UPDATED and (number := record_of(run, pack.kind, name)):
@@ -156,7 +156,7 @@ class PackReader:
                 count_document(run, pack.kind, name, action)
         refused = [name for name, action, _ in result.taken if action == Action.WITHDRAWN]
         note_passed_over(run.ledger, () if pack.kind == Kind.CITATION_RECORD else refused)
-        learn_papers(run.recorder, result.withdrawn_papers)
+        learn_papers(run.mirror, result.withdrawn_papers)
         self._documents_read += pack.documents
         self.edited += result.edited
 

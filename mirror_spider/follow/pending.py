@@ -15,7 +15,7 @@ from mirror_spider.net.fetch import FetchReason
 from mirror_spider.net.findings import Problem
 from mirror_spider.pith import Kind
 from mirror_spider.pith.fields import arxiv_or_none
-from mirror_spider.run.session import Run
+from mirror_spider.run.writing import Run
 from mirror_spider.store.layout import key_for
 from mirror_spider.text import counted
 

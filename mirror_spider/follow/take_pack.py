@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from mirror_spider.feed.format import Entry, PackRef
 from mirror_spider.ledger.rows import Fingerprint, StoredDocument
 from mirror_spider.mirror.ignored import Ignored
-from mirror_spider.mirror.publish import Action
+from mirror_spider.mirror.open_mirror import Action
 from mirror_spider.net.findings import Problem
 from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.workers.task import Task

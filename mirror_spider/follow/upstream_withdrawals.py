@@ -14,8 +14,8 @@ from mirror_spider.mirror.withdrawals import Announcement, LocalWithdrawal, With
 from mirror_spider.net.findings import Alarm
 from mirror_spider.run.details import UpstreamWithdrawal
 from mirror_spider.run.liftings import lift
-from mirror_spider.run.session import Run
 from mirror_spider.run.withdrawals import extents, withdraw
+from mirror_spider.run.writing import Run
 from mirror_spider.text import counted, printable
 
 _Tell = Callable[[str], None]
@@ -42,7 +42,7 @@ def heed_withdrawals(run: Run, upstream: Upstream, head: Head, *, went_back: boo
 
 def _heed_absences(run: Run, head: Head, listed: WithdrawalList, went_back: bool, tell: _Tell) -> None:
     """Of what this upstream once withdrew and no longer lists, only what it has lifted comes back."""
-    recorder, current = run.recorder, run.recorder.publisher.withdrawals
+    recorder, current = run.mirror, run.mirror.withdrawals
     others = {position.get("mirror_id") for position in run.ledger.get(meta.UPSTREAMS).values()} - {
         head.mirror_id
     }
@@ -77,7 +77,7 @@ def _heed_absences(run: Run, head: Head, listed: WithdrawalList, went_back: bool
         )
     staying = [
         entry
-        for entry in recorder.publisher.withdrawals.withdrawals
+        for entry in recorder.withdrawals.withdrawals
         if entry.via and entry.target not in announced and is_lifted(entry)
     ]
     if staying:
@@ -100,15 +100,15 @@ def _heed_absences(run: Run, head: Head, listed: WithdrawalList, went_back: bool
 def _heed_announcements(
     run: Run, upstream: Upstream, head: Head, announced: Sequence[Announcement], tell: _Tell
 ) -> None:
-    publisher, config, report = run.recorder.publisher, run.config, run.report
+    mirror, config, report = run.mirror, run.config, run.report
     settled, own_id = (
-        {entry.target for entry in publisher.withdrawals.withdrawals},
-        publisher.descriptor.mirror_id,
+        {entry.target for entry in mirror.withdrawals.withdrawals},
+        mirror.descriptor.mirror_id,
     )
-    over = {(lifting.target, lifting.at) for lifting in publisher.withdrawals.lifted}
+    over = {(lifting.target, lifting.at) for lifting in mirror.withdrawals.lifted}
     # This mirror's operator overrules what the upstream had decided by then.
     overruled_until = {
-        lifting.target: lifting.lifted_at for lifting in publisher.withdrawals.lifted if lifting.is_own
+        lifting.target: lifting.lifted_at for lifting in mirror.withdrawals.lifted if lifting.is_own
     }
     new: list[Announcement] = []
     disputed: list[Announcement] = []
@@ -141,7 +141,7 @@ def _heed_announcements(
         f"The upstream has withdrawn {_named(shown, 'record')}, of which this mirror holds {len(held):,}."
     )
     if apply:
-        withdraw(run.recorder, extents(new, run.ledger, via=head.mirror_id), keep_copy=True)
+        withdraw(run.mirror, extents(new, run.ledger, via=head.mirror_id), keep_copy=True)
         copies = f"; private copies are in {run.state.private.address}" if held else ""
         report.note(f"{summary} They are withdrawn here too{copies}.")
     elif config.apply_withdrawals:

@@ -8,7 +8,7 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import DropItem
 
 from mirror_spider.items import DocumentItem
-from mirror_spider.mirror.publish import WRITTEN, Action, Publisher, PublishRequest, PublishResult
+from mirror_spider.mirror.open_mirror import WRITTEN, Action, Offer, OpenMirror, Written
 
 _FULL_BATCH = 96
 _LULL = 0.001
@@ -22,7 +22,7 @@ class PublishPipeline:
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
-        self._waiting: list[tuple[PublishRequest, asyncio.Future[PublishResult]]] = []
+        self._waiting: list[tuple[Offer, asyncio.Future[Written]]] = []
         self._writer: asyncio.Task[None] | None = None
         self._failure: Exception | None = None
 
@@ -36,18 +36,16 @@ class PublishPipeline:
         known = expectation.known
         outranks = known is not None and known.second_hand and self._crawler.spidercls.name != "follow"
         if item.action:  # a local file, which the coordinator has stored
-            result = PublishResult(Action(item.action))
+            result = Written(Action(item.action))
         else:
-            result = await self._publish(
-                PublishRequest(item.document, known, expectation.probably_new, outranks)
-            )
+            result = await self._publish(Offer(item.document, known, expectation.probably_new, outranks))
         item.action = str(result.action)
         self._crawler.spider.submissions.published(item, result)  # type: ignore[union-attr]
         if result.action == Action.WITHDRAWN or (expectation.is_second_copy and result.action not in WRITTEN):
             raise DropItem(result.action, log_level="DEBUG")
         return copy.copy(item)  # the spider still reads the item, whatever a later pipeline does to it
 
-    def _publish(self, request: PublishRequest) -> asyncio.Future[PublishResult]:
+    def _publish(self, request: Offer) -> asyncio.Future[Written]:
         done = asyncio.get_running_loop().create_future()
         self._waiting.append((request, done))
         if self._writer is None or self._writer.done():
@@ -62,7 +60,7 @@ class PublishPipeline:
             await asyncio.sleep(_LULL)
 
     async def _write(self) -> None:
-        publisher: Publisher = self._crawler.spider.publisher  # type: ignore[union-attr]
+        mirror: OpenMirror = self._crawler.spider.mirror  # type: ignore[union-attr]
         while self._waiting:
             await self._gather_a_batch()
             batch, self._waiting = self._waiting, []
@@ -70,7 +68,7 @@ class PublishPipeline:
                 # A store that has failed is not made to fail again, slowly, for each batch behind it.
                 if self._failure:
                     raise self._failure
-                results = await asyncio.to_thread(publisher.publish, [offer for offer, _ in batch])
+                results = await asyncio.to_thread(mirror.write, [offer for offer, _ in batch])
             except Exception as error:
                 self._failure = error
                 for _, done in batch:

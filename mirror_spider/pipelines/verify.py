@@ -8,7 +8,7 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import DropItem
 
 from mirror_spider.items import DocumentItem
-from mirror_spider.mirror.publish import expected
+from mirror_spider.mirror.open_mirror import expected
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.pith import ArxivId, Keyring, Kind, Reason, Rejected, verify
 from mirror_spider.pith.documents import full_number_of

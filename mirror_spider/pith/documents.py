@@ -15,6 +15,15 @@ class Kind(StrEnum):
     RECORD = "record"
     CITATION_RECORD = "citation_record"
 
+    @property
+    def is_named_by_paper(self) -> bool:
+        """Whether all versions of an arXiv paper share one. The other kinds are named by a Pith Number."""
+        return self is Kind.CITATION_RECORD
+
+    @property
+    def has_signed_date(self) -> bool:
+        return self is Kind.BUNDLE
+
 
 class Level(StrEnum):
     SIGNED = "signed"

@@ -4,18 +4,18 @@ from collections.abc import Collection
 
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
-from mirror_spider.mirror.publish import held_or_none
+from mirror_spider.mirror.locked_mirror import LockedMirror
+from mirror_spider.mirror.open_mirror import held_or_none
 from mirror_spider.mirror.withdrawals import LocalLifting, LocalWithdrawal, Withdrawals
 from mirror_spider.pith import Kind
-from mirror_spider.run.recorder import Recorder
 from mirror_spider.run.withdrawals import PRIVATE_COPIES, now, stored_objects
 from mirror_spider.store.base import Stored, Write
 from mirror_spider.store.layout import HISTORY_KINDS, Role, classify, key_for, kind_in
 
 
-def lift(recorder: Recorder, entries: Collection[LocalWithdrawal], *, is_own: bool) -> None:
+def lift(recorder: LockedMirror, entries: Collection[LocalWithdrawal], *, is_own: bool) -> None:
     """The decision is stored first, so that a killed run is finished by the next."""
-    current = recorder.publisher.withdrawals
+    current = recorder.withdrawals
     liftings = [
         LocalLifting(
             **entry.model_dump(include={"target", "at", "by", "numbers"}),
@@ -38,9 +38,9 @@ def lift(recorder: Recorder, entries: Collection[LocalWithdrawal], *, is_own: bo
     finish_liftings(recorder)
 
 
-def finish_liftings(recorder: Recorder) -> None:
+def finish_liftings(recorder: LockedMirror) -> None:
     """Bring back the private copies. What has none, or was passed over meanwhile, is left for the next crawl."""
-    ledger, current = recorder.ledger, recorder.publisher.withdrawals
+    ledger, current = recorder.ledger, recorder.withdrawals
     unfinished = [lifting for lifting in current.lifted if not lifting.complete]
     if not unfinished:
         return
@@ -53,9 +53,9 @@ def finish_liftings(recorder: Recorder) -> None:
     wanted = {number for number in absent.union(passed_over) if not current.cover_target(number)}
     with ledger.transaction():
         ledger.wanted.add(((Kind.BUNDLE, number) for number in wanted), lost=False)
-        if ledger.get(meta.UPSTREAMS) and Kind.CITATION_RECORD in recorder.publisher.descriptor.scope.kinds:
+        if ledger.get(meta.UPSTREAMS) and Kind.CITATION_RECORD in recorder.descriptor.scope.kinds:
             # A feed may have offered a newer one meanwhile, and offers nothing twice.
-            mirror_id = recorder.publisher.descriptor.mirror_id
+            mirror_id = recorder.descriptor.mirror_id
             papers = {each.paper for each in unfinished if each.paper and each.by == mirror_id}
             held = (paper for paper in papers if ledger.holdings.numbers(arxiv_target(paper)))
             ledger.wanted.add(((Kind.CITATION_RECORD, paper) for paper in held), lost=False)
@@ -66,31 +66,31 @@ def finish_liftings(recorder: Recorder) -> None:
     recorder.set_withdrawals(Withdrawals(withdrawals=current.withdrawals, lifted=done))
 
 
-def _bring_back(recorder: Recorder, copies: dict[str, bytes]) -> None:
+def _bring_back(recorder: LockedMirror, copies: dict[str, bytes]) -> None:
     """Only what verifies, and what no other withdrawal covers. The rest stays in the private folder."""
-    publisher, current, history, used = recorder.publisher, [], {}, []
+    mirror, current, history, used = recorder, [], {}, []
     for key, body in copies.items():
         role, name = classify(key) or (Role.PRIVATE, "")
         kind = kind_in(role)
         deciding = copies.get(key_for(kind, name), b"") if role == Role.STATE else body
-        document = held_or_none(Stored(deciding, ""), publisher.keys, kind, name)
-        if document is None or publisher.withdrawals.cover(name, document.arxiv):
+        document = held_or_none(Stored(deciding, ""), mirror.keys, kind, name)
+        if document is None or mirror.withdrawals.cover(name, document.arxiv):
             continue
         used.append(PRIVATE_COPIES + key)
         if role in HISTORY_KINDS:
             history[key] = document
         elif key == key_for(kind, name):
             current.append(document)
-    publisher.store.put_many([Write(key, document.raw) for key, document in history.items()])
+    mirror.store.put_many([Write(key, document.raw) for key, document in history.items()])
     for key, document in history.items():
         recorder.ledger.holdings.note_history(document.name, key)
-    recorder.publish(current, in_any_scope=True)
+    recorder.add(current, in_any_scope=True)
     recorder.state.private.delete_many(used)
 
 
-def _paper_of_copy(recorder: Recorder, entry: LocalWithdrawal) -> str | None:
+def _paper_of_copy(recorder: LockedMirror, entry: LocalWithdrawal) -> str | None:
     for number in entry.numbers:
         copy = recorder.state.private.get(PRIVATE_COPIES + key_for(Kind.BUNDLE, number))
-        if (bundle := held_or_none(copy, recorder.publisher.keys, Kind.BUNDLE, number)) and bundle.arxiv:
+        if (bundle := held_or_none(copy, recorder.keys, Kind.BUNDLE, number)) and bundle.arxiv:
             return bundle.arxiv.paper
     return None

@@ -11,11 +11,11 @@ from mirror_spider.config import Config
 from mirror_spider.errors import Exit
 from mirror_spider.feed.bookmark import upstream_time
 from mirror_spider.ledger import meta
+from mirror_spider.mirror.locked_mirror import LockedMirror
 from mirror_spider.mirror.overview import describe_mirror, state_of
 from mirror_spider.net.addresses import is_public
 from mirror_spider.pith.links import SUFFIX
 from mirror_spider.pith.merge import MERGE_VERSION
-from mirror_spider.run.recorder import Recorder
 from mirror_spider.store.base import Write
 from mirror_spider.store.layout import CHANGES, FRONT_PAGE, MANIFEST, RECORD_PAGE, Role, key_for
 from mirror_spider.text import timestamp
@@ -49,12 +49,12 @@ _PRIVATE_DOMAINS = (
 )
 
 
-def publish_site(recorder: Recorder, config: Config, this_run: dict[str, Any] | None) -> None:
+def publish_site(recorder: LockedMirror, config: Config, this_run: dict[str, Any] | None) -> None:
     """`this_run` is the summary of the run, which the ledger does not have yet."""
-    store, ledger = recorder.publisher.store, recorder.ledger
+    store, ledger = recorder.store, recorder.ledger
     if config.public_url:
         ledger.set(meta.PUBLIC_URL, site_of(config.public_url))
-        manifest = _manifest(site_of(config.public_url), recorder.publisher.descriptor.layout)
+        manifest = _manifest(site_of(config.public_url), recorder.descriptor.layout)
         store.put(MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n")
     publish_lookup(store, ledger)
     facts = _facts(recorder, config, this_run)
@@ -95,8 +95,8 @@ def _manifest(base: str, layout: str) -> dict[str, Any]:
     }
 
 
-def _facts(recorder: Recorder, config: Config, this_run: dict[str, Any] | None) -> PageFacts:
-    ledger, descriptor = recorder.ledger, recorder.publisher.descriptor
+def _facts(recorder: LockedMirror, config: Config, this_run: dict[str, Any] | None) -> PageFacts:
+    ledger, descriptor = recorder.ledger, recorder.descriptor
     status = describe_mirror(descriptor, ledger, config)
     oldest = ledger.refresh.least_recently_checked() if status["refresh"] else None
     public_url = ledger.get(meta.PUBLIC_URL)
@@ -142,7 +142,7 @@ def _facts(recorder: Recorder, config: Config, this_run: dict[str, Any] | None) 
             for run in runs
         ],
         sources=sources,
-        keys=list(recorder.publisher.keys),
+        keys=list(recorder.keys),
         feed_serial=status["feed_serial"],
     )
 

@@ -16,12 +16,12 @@ from mirror_spider.feed.format import FeedError, read_pack
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.limits import LIMITS
+from mirror_spider.mirror.locked_mirror import LockedMirror
+from mirror_spider.mirror.open_mirror import Offer, OpenMirror, describe, held_or_none, history_key_of
 from mirror_spider.mirror.precedence import precedence
-from mirror_spider.mirror.publish import Publisher, PublishRequest, describe, held_or_none, history_key_of
 from mirror_spider.net.findings import Findings
 from mirror_spider.pith import Document, Freshness, Kind
 from mirror_spider.run.context import Context
-from mirror_spider.run.recorder import Recorder
 from mirror_spider.store.base import Listed, Stored
 from mirror_spider.store.layout import BUNDLES, HISTORY_KINDS, Role, classify, key_for, kind_in
 
@@ -31,7 +31,7 @@ _END = "~"
 _READ_AT_ONCE = 200
 
 
-def passes_spot_check(publisher: Publisher, ledger: Ledger) -> bool:
+def passes_spot_check(mirror: OpenMirror, ledger: Ledger) -> bool:
     """Whether a few records, spread evenly from a random start, are there. It shows a loss that left no other sign."""
     first, step = int.from_bytes(os.urandom(5)), 2**40 // LIMITS.spot_checks
     starts = [
@@ -47,28 +47,28 @@ def passes_spot_check(publisher: Publisher, ledger: Ledger) -> bool:
             for kind, name in names.items()
             if kind in held.known and not ledger.wanted.has(kind, name)
         ]
-        keys += [key_for(role, held.number) for role in _copy_roles(publisher)]
-    return all(publisher.store.get_many(keys)) and not _has_withdrawn_bundles(publisher)
+        keys += [key_for(role, held.number) for role in _copy_roles(mirror)]
+    return all(mirror.store.get_many(keys)) and not _has_withdrawn_bundles(mirror)
 
 
-def _has_withdrawn_bundles(publisher: Publisher) -> bool:
+def _has_withdrawn_bundles(mirror: OpenMirror) -> bool:
     """As after a restore that copied only the files that were missing."""
-    numbers = [number for entry in publisher.withdrawals.withdrawals for number in entry.numbers]
+    numbers = [number for entry in mirror.withdrawals.withdrawals for number in entry.numbers]
     latest = numbers[-LIMITS.spot_checks :]
-    return any(publisher.store.get_many([key_for(Kind.BUNDLE, number) for number in latest]))
+    return any(mirror.store.get_many([key_for(Kind.BUNDLE, number) for number in latest]))
 
 
-def _copy_roles(publisher: Publisher) -> tuple[Role, ...]:
-    return (Role.BUNDLE_COPY, Role.STATE) if publisher.descriptor.layout == "full" else ()
+def _copy_roles(mirror: OpenMirror) -> tuple[Role, ...]:
+    return (Role.BUNDLE_COPY, Role.STATE) if mirror.descriptor.layout == "full" else ()
 
 
 class Recovery:
-    def __init__(self, context: Context, recorder: Recorder, scan: meta.Scan) -> None:
+    def __init__(self, context: Context, recorder: LockedMirror, scan: meta.Scan) -> None:
         #: Documents that came back from the packs.
         self.mended = 0
         self._recorder = recorder
         self._ledger = recorder.ledger
-        self._publisher = recorder.publisher
+        self._mirror = recorder
         # The first release kept no names, so a scan that it began starts again.
         self._scan = scan if scan.seen else meta.Scan(rebuilding=scan.rebuilding)
         self._context = context
@@ -82,7 +82,7 @@ class Recovery:
         """List the store, and read what the ledger does not know. False if stopped; the next run goes on."""
         batch: list[Listed] = []
         for prefix in _PREFIXES:
-            for item in self._publisher.store.scan(prefix, self._scan.after):
+            for item in self._mirror.store.scan(prefix, self._scan.after):
                 batch.append(item)
                 if len(batch) >= _READ_AT_ONCE:
                     self._compare(batch, item.key)
@@ -94,7 +94,7 @@ class Recovery:
 
     def _compare(self, batch: Sequence[Listed], up_to: str) -> None:
         holdings, scan = self._ledger.holdings, self._scan
-        copies = _copy_roles(self._publisher)
+        copies = _copy_roles(self._mirror)
         listed: dict[Role, dict[str, str]] = {role: {} for role in (*map(Role, Kind), *copies)}
         self._listed += len(batch)
         with self._ledger.transaction():
@@ -118,22 +118,22 @@ class Recovery:
             self._ledger.set(meta.SCAN, scan)
 
     def _read(self, kind: Kind, names: Sequence[str]) -> None:
-        publisher, holdings, valid = self._publisher, self._ledger.holdings, []
+        mirror, holdings, valid = self._mirror, self._ledger.holdings, []
         for name, stored in zip(
-            names, publisher.store.get_many([key_for(kind, name) for name in names]), strict=True
+            names, mirror.store.get_many([key_for(kind, name) for name in names]), strict=True
         ):
-            document, known = held_or_none(stored, publisher.keys, kind, name), holdings.known(kind, name)
+            document, known = held_or_none(stored, mirror.keys, kind, name), holdings.known(kind, name)
             is_known = stored and known and known.digest == hashlib.sha256(stored.body).digest()
-            witness = publisher.in_force(known)
+            witness = mirror.in_force(known)
             self._scan.invalid += stored is not None and document is None
-            if stored and document and (is_known or witness is None or publisher.succeeds(document, witness)):
+            if stored and document and (is_known or witness is None or mirror.succeeds(document, witness)):
                 valid.append((document, stored.version))
             elif stored and is_known:
                 holdings.set_version(kind, name, stored.version)
             elif known:
                 self._ledger.wanted.add([(kind, name)], lost=True)
                 if document and holdings.had_in_history(name, key := history_key_of(document)):
-                    publisher.store.put(key, document.raw)  # the restore took that back too
+                    mirror.store.put(key, document.raw)  # the restore took that back too
         self._recorder.complete_and_enter(valid)
 
     def compare_with_feed(self) -> bool:
@@ -142,9 +142,9 @@ class Recovery:
         for pack, rows in groupby(self._ledger.wanted.disputed_with_feed(), lambda row: row[0]):
             reference, bodies = packs[pack], {}
             with suppress(FeedError):
-                contents = read_pack(reference, self._publisher.store.read(reference.key))
+                contents = read_pack(reference, self._mirror.store.read(reference.key))
                 bodies = {entry.name: Stored(body, "") for entry, body in contents}
-            names = [name for _, _, name in rows if not self._publisher.withdrawals.cover(name, None)]
+            names = [name for _, _, name in rows if not self._mirror.withdrawals.cover(name, None)]
             self._settle(reference.kind, names, bodies)
             if self._should_stop():
                 return False
@@ -154,16 +154,16 @@ class Recovery:
         return True
 
     def _settle(self, kind: Kind, names: Sequence[str], packed: dict[str, Stored]) -> None:
-        publisher, requests, findings = self._publisher, [], Findings()
+        mirror, requests, findings = self._mirror, [], Findings()
         for name, stored in zip(
-            names, publisher.store.get_many([key_for(kind, name) for name in names]), strict=True
+            names, mirror.store.get_many([key_for(kind, name) for name in names]), strict=True
         ):
-            published = held_or_none(packed.get(name), publisher.keys, kind, name)
+            published = held_or_none(packed.get(name), mirror.keys, kind, name)
             if published is None:
                 self._ledger.wanted.add([] if stored else [(kind, name)], lost=True)
             elif self._should_bring_back(published, stored):
-                requests.append(PublishRequest(published, describe(published, "").known))
-        results = publisher.publish(requests)
+                requests.append(Offer(published, describe(published, "").known))
+        results = mirror.write(requests)
         with self._ledger.transaction():
             for request, result in zip(requests, results, strict=True):
                 key = key_for(kind, request.document.name)
@@ -177,21 +177,21 @@ class Recovery:
             self._recorder.add_findings(findings)
 
     def _should_bring_back(self, published: Document, stored: Stored | None) -> bool:
-        publisher, kind, name = self._publisher, published.kind, published.name
+        mirror, kind, name = self._mirror, published.kind, published.name
         known, attested = (
-            publisher.in_force(self._ledger.holdings.known(kind, name)),
+            mirror.in_force(self._ledger.holdings.known(kind, name)),
             describe(published, "").known,
         )
-        held = held_or_none(stored, publisher.keys, kind, name)
+        held = held_or_none(stored, mirror.keys, kind, name)
         if held is None or known is None or known.digest != hashlib.sha256(held.raw).digest():
             # Lost. If the feed went back with the store, its copy is no better than the store's.
             return (
                 known is None
                 or known == attested
                 or known.stamp < attested.stamp
-                or publisher.succeeds(published, known)
+                or mirror.succeeds(published, known)
             )
-        if publisher.succeeds(held, attested):
+        if mirror.succeeds(held, attested):
             return False
         return (
             self._scan.rebuilding
@@ -200,7 +200,7 @@ class Recovery:
         )
 
 
-def name_old_archives(recorder: Recorder) -> None:
+def name_old_archives(recorder: LockedMirror) -> None:
     """The first release knew no arXiv ids in archives such as q-bio, and so fetched no citation record for them."""
     ledger = recorder.ledger
     if ledger.get(meta.ALL_ARCHIVES):
@@ -211,7 +211,7 @@ def name_old_archives(recorder: Recorder) -> None:
             recorder.record_from_store(
                 [(Kind.BUNDLE, number) for number in numbers[start : start + _READ_AT_ONCE]]
             )
-        if Kind.CITATION_RECORD in recorder.publisher.descriptor.scope.kinds:
+        if Kind.CITATION_RECORD in recorder.descriptor.scope.kinds:
             records = filter(None, map(ledger.holdings.record, numbers))
             ledger.wanted.add(
                 ((Kind.CITATION_RECORD, held.arxiv.paper) for held in records if held.arxiv), lost=False

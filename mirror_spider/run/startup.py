@@ -12,14 +12,14 @@ from mirror_spider.ledger.meta import LastWriter
 from mirror_spider.ledger.rows import Job, JobReason, JobState
 from mirror_spider.mirror.descriptor import SCOPE, Descriptor, Scope, apply_options
 from mirror_spider.mirror.last_writer import read_last_writer, save_last_writer
-from mirror_spider.mirror.publish import Publisher
+from mirror_spider.mirror.locked_mirror import LockedMirror
+from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.mirror.withdrawals import Withdrawals
 from mirror_spider.net.findings import Alarm
 from mirror_spider.pith import Reason
 from mirror_spider.run.context import Context
 from mirror_spider.run.liftings import finish_liftings
-from mirror_spider.run.recorder import Recorder
 from mirror_spider.run.recovery import Recovery, name_old_archives, passes_spot_check
 from mirror_spider.run.withdrawals import decide, extents, finish_withdrawals, withdraw
 from mirror_spider.run.witnesses import marked_targets
@@ -64,14 +64,14 @@ def replace_ledger(
     return aside
 
 
-def catch_up(context: Context, recorder: Recorder, token: str, *, is_new: bool) -> bool:
+def catch_up(context: Context, recorder: LockedMirror, token: str, *, is_new: bool) -> bool:
     """Mark the store as being written by the run `token`, and recover. False if stopped before the work can begin."""
-    ledger, store, report = recorder.ledger, recorder.publisher.store, context.report
+    ledger, store, report = recorder.ledger, recorder.store, context.report
     if not is_new and (aside := ledger.get(meta.EMPTIED)) and Path(aside).exists():
         report.warn(
             f"This mirror was begun where another had vanished. Mount its disk; or, if that was meant, delete {aside}."
         )
-    must_scan = not _is_in_step(recorder.publisher, ledger)
+    must_scan = not _is_in_step(recorder, ledger)
     rebuilding = ledger.get(meta.LAST_RUN) is None and not is_new
     with ledger.transaction():
         must_scan |= _apply_changed_options(context, recorder)
@@ -101,31 +101,31 @@ def catch_up(context: Context, recorder: Recorder, token: str, *, is_new: bool) 
     return True
 
 
-def _is_in_step(publisher: Publisher, ledger: Ledger) -> bool:
+def _is_in_step(mirror: OpenMirror, ledger: Ledger) -> bool:
     """Whether the store is as this ledger's last run left it, or as far as an unfinished scan has found it."""
-    last, ours = read_last_writer(publisher.store), ledger.get(meta.LAST_RUN)
+    last, ours = read_last_writer(mirror.store), ledger.get(meta.LAST_RUN)
     if ours is None or ours != last:
         return False
     if ledger.get(meta.SCAN):
         return True
     head, published = None, ledger.get(meta.FEED)
     with suppress(FeedError):
-        head = read_own_head(publisher.store)
+        head = read_own_head(mirror.store)
     same_feed = head and published and (head.session, head.serial) == (published.session, published.serial)
-    return bool(ours.finished and same_feed and passes_spot_check(publisher, ledger))
+    return bool(ours.finished and same_feed and passes_spot_check(mirror, ledger))
 
 
-def _apply_changed_options(context: Context, recorder: Recorder) -> bool:
+def _apply_changed_options(context: Context, recorder: LockedMirror) -> bool:
     """True if documents that an earlier scan could not verify may verify now."""
-    ledger, publisher = recorder.ledger, recorder.publisher
-    keys = sorted(f"{key.key_id} {key.fingerprint} {key.not_after} {key.revoked}" for key in publisher.keys)
+    ledger, mirror = recorder.ledger, recorder
+    keys = sorted(f"{key.key_id} {key.fingerprint} {key.not_after} {key.revoked}" for key in mirror.keys)
     other_keys = ledger.get(meta.KEYS) not in (None, keys)
     if other_keys:
         ledger.queue.requeue(JobState.FAILED, Reason.UNTRUSTED_KEY)
-    scope, earlier = publisher.descriptor.scope, ledger.get(SCOPE)
+    scope, earlier = mirror.descriptor.scope, ledger.get(SCOPE)
     if earlier and earlier != scope:
         ledger.queue.requeue(JobState.OUT_OF_SCOPE)
-        _warn_of_unasked_scope(context, publisher.descriptor, earlier)
+        _warn_of_unasked_scope(context, mirror.descriptor, earlier)
     if earlier and len(earlier.kinds) < len(scope.kinds) and context.report.command != "follow":
         ledger.queue.add([Job(number, JobReason.REFRESH) for number in ledger.refresh.incomplete()])
     ledger.queue.release_active()
@@ -135,7 +135,7 @@ def _apply_changed_options(context: Context, recorder: Recorder) -> bool:
         ledger.forget_hosts()
     ledger.set(meta.KEYS, keys)
     ledger.set(SCOPE, scope)
-    ledger.set(meta.CONDITIONAL_WRITES, publisher.store.conditional)
+    ledger.set(meta.CONDITIONAL_WRITES, mirror.store.conditional)
     return other_keys and ledger.get(meta.INVALID_IN_SCAN) > 0
 
 
@@ -149,7 +149,7 @@ def _warn_of_unasked_scope(context: Context, descriptor: Descriptor, earlier: Sc
         )
 
 
-def _recover(context: Context, recorder: Recorder, scan: meta.Scan) -> bool:
+def _recover(context: Context, recorder: LockedMirror, scan: meta.Scan) -> bool:
     recovery = Recovery(context, recorder, scan)
     if not (
         recovery.compare_with_store()
@@ -173,20 +173,20 @@ def _recover(context: Context, recorder: Recorder, scan: meta.Scan) -> bool:
     return True
 
 
-def _withdraw_marked(recorder: Recorder, marks: dict[str, str]) -> None:
-    publisher = recorder.publisher
-    settled = {entry.target for entry in publisher.withdrawals.withdrawals}
+def _withdraw_marked(recorder: LockedMirror, marks: dict[str, str]) -> None:
+    mirror = recorder
+    settled = {entry.target for entry in mirror.withdrawals.withdrawals}
     decisions = [
         decide(
             target,
-            (publisher.store.read(key) or b"").decode(errors="replace")[:500],
-            publisher.descriptor.mirror_id,
+            (mirror.store.read(key) or b"").decode(errors="replace")[:500],
+            mirror.descriptor.mirror_id,
         )
         for key, target in marks.items()
         if target not in settled
     ]
     withdraw(recorder, extents(decisions, recorder.ledger), keep_copy=False)
-    publisher.store.delete_many(list(marks))
+    mirror.store.delete_many(list(marks))
 
 
 def save_recovered_withdrawals(

@@ -11,14 +11,14 @@ from mirror_spider.sync.list_table import export, leftovers_in
 
 
 def status(config: Config) -> dict[str, Any]:
-    with reading(config) as (publisher, found):
+    with reading(config) as (mirror, found):
         ledger = found or Ledger(None)
         result = {
-            "store": publisher.store.address,
+            "store": mirror.store.address,
             "has_ledger": found is not None,
-            **describe_mirror(publisher.descriptor, ledger, config, pace_as_asked(ledger, config)),
+            **describe_mirror(mirror.descriptor, ledger, config, pace_as_asked(ledger, config)),
             **describe_troubles(ledger),
-            "withdrawn": [entry.target for entry in publisher.withdrawals.withdrawals],
+            "withdrawn": [entry.target for entry in mirror.withdrawals.withdrawals],
         }
         if config.export:
             result["export"] = {"file": config.export, "lines": export(config.export, leftovers_in(ledger))}

@@ -8,9 +8,9 @@ from mirror_spider.catalog.database import purge_catalogs
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
+from mirror_spider.mirror.locked_mirror import LockedMirror
 from mirror_spider.mirror.withdrawals import Announcement, LocalWithdrawal, Withdrawal, Withdrawals
 from mirror_spider.pith import Kind
-from mirror_spider.run.recorder import Recorder
 from mirror_spider.store.base import ABSENT, Store, Write
 from mirror_spider.store.layout import FEED_FILES, Role, history_prefix, key_for
 
@@ -75,9 +75,9 @@ def stored_objects(store: Store, entry: Announcement, prefix: str = "") -> dict[
     return {key: stored.body for key, stored in zip(keys, found, strict=True) if stored}
 
 
-def withdraw(recorder: Recorder, entries: Sequence[LocalWithdrawal], *, keep_copy: bool) -> None:
+def withdraw(recorder: LockedMirror, entries: Sequence[LocalWithdrawal], *, keep_copy: bool) -> None:
     """The decision is stored first, so that a killed run is finished by the next."""
-    current = recorder.publisher.withdrawals
+    current = recorder.withdrawals
     listed = {entry.target: entry for entry in current.withdrawals}
     for entry in entries:
         earlier = listed.get(entry.target, entry)
@@ -96,9 +96,9 @@ def _widened(entry: LocalWithdrawal, other: LocalWithdrawal) -> LocalWithdrawal:
     )
 
 
-def finish_withdrawals(recorder: Recorder) -> None:
+def finish_withdrawals(recorder: LockedMirror) -> None:
     """Take down what is withdrawn and still there: after a kill, a restore, or another machine's decision."""
-    ledger, store, current = recorder.ledger, recorder.publisher.store, recorder.publisher.withdrawals
+    ledger, store, current = recorder.ledger, recorder.store, recorder.withdrawals
     unfinished = [
         entry
         for entry in current.withdrawals
@@ -131,20 +131,20 @@ def finish_withdrawals(recorder: Recorder) -> None:
         for change in [change for change in recorder.changes if change[1] in numbers]:
             recorder.changes.remove(change)
         recorder.save()
-    keys += recorder.feed.purge(documents, recorder.publisher.withdrawals)
+    keys += recorder.feed.purge(documents, recorder.withdrawals)
     prefixes = [prefix for entry in entries for prefix in (*document_keys(entry), *_history_prefixes(entry))]
     erase_old_versions(
         recorder, [*prefixes, FEED_FILES]
     )  # packs that were compacted away hold the record too
     recorder.has_withdrawn = True
     recorder.taken_down += keys
-    purge_catalogs(recorder.state.folder, recorder.publisher)
+    purge_catalogs(recorder.state.folder, recorder)
     done = tuple(entry.model_copy(update={"complete": True}) for entry in listed.values())
     recorder.set_withdrawals(Withdrawals(withdrawals=done, lifted=current.lifted))
 
 
-def erase_old_versions(recorder: Recorder, prefixes: Sequence[str]) -> None:
-    if remaining := recorder.publisher.store.erase_old_versions(prefixes):
+def erase_old_versions(recorder: LockedMirror, prefixes: Sequence[str]) -> None:
+    if remaining := recorder.store.erase_old_versions(prefixes):
         recorder.report.note(
             "What was withdrawn is no longer served, but the bucket keeps old versions of it, such as"
             f" {remaining[0]}. Allow s3:ListBucketVersions and s3:DeleteObjectVersion, or wait until"
@@ -163,9 +163,9 @@ def note_passed_over(ledger: Ledger, numbers: Collection[str]) -> None:
         ledger.set(meta.PASSED_OVER, sorted({*ledger.get(meta.PASSED_OVER), *numbers}))
 
 
-def learn_papers(recorder: Recorder, papers: Mapping[str, str]) -> None:
+def learn_papers(recorder: LockedMirror, papers: Mapping[str, str]) -> None:
     """A number that was withdrawn before it was held turns out to be of a paper, whose citation record goes too."""
-    current, holdings = recorder.publisher.withdrawals, recorder.ledger.holdings
+    current, holdings = recorder.withdrawals, recorder.ledger.holdings
     entries = tuple(
         entry.model_copy(update={"paper": paper})
         if not entry.paper

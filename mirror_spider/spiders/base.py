@@ -22,7 +22,7 @@ from mirror_spider.items import DocumentItem
 from mirror_spider.ledger.rows import Job
 from mirror_spider.middlewares.base import header
 from mirror_spider.middlewares.hold import holding_open
-from mirror_spider.mirror.publish import Publisher, PublishResult
+from mirror_spider.mirror.open_mirror import OpenMirror, Written
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, Stopping
 from mirror_spider.net.pool import HostPool
 from mirror_spider.net.resolver import RESOLVER_REDIRECT
@@ -47,15 +47,15 @@ class MirrorSpider(Spider):
 
     submissions: Submissions
 
-    def __init__(self, spec: WorkerSpec, publisher: Publisher | None, hosts: HostPool) -> None:
+    def __init__(self, spec: WorkerSpec, mirror: OpenMirror | None, hosts: HostPool) -> None:
         super().__init__()
         self.spec = spec
         self.hosts = hosts
-        self.trusted_keys = publisher.keys if publisher else Keyring.builtin()
+        self.trusted_keys = mirror.keys if mirror else Keyring.builtin()
         #: Set if Scrapy closed the spider before the run did, as for CLOSESPIDER_ITEMCOUNT.
         self.close_reason: str | None = None
         self._is_closing, self._has_closed = False, asyncio.Event()
-        self._publisher = publisher
+        self._mirror = mirror
         self._order = itertools.count(1)
 
     @classmethod
@@ -104,13 +104,13 @@ class MirrorSpider(Spider):
         self.hosts.stop()
 
     @property
-    def publisher(self) -> Publisher:
-        assert self._publisher, "this spider was given no mirror to write to"
-        return self._publisher
+    def mirror(self) -> OpenMirror:
+        assert self._mirror, "this spider was given no mirror to write to"
+        return self._mirror
 
-    @publisher.setter
-    def publisher(self, publisher: Publisher) -> None:
-        self._publisher = publisher
+    @mirror.setter
+    def mirror(self, mirror: OpenMirror) -> None:
+        self._mirror = mirror
 
     @cached_property
     def sites(self) -> SiteCache:
@@ -198,6 +198,6 @@ class MirrorSpider(Spider):
         finally:
             self.hosts.end_turn(options)  # a project's middleware may have swapped the request for another
 
-    async def submit(self, item: DocumentItem) -> PublishResult:
+    async def submit(self, item: DocumentItem) -> Written:
         """Verify and publish. Raises `Rejected`."""
         return await self.submissions.submit(item)

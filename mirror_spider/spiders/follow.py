@@ -12,7 +12,7 @@ from mirror_spider.feed.vouched import SignedFeed
 from mirror_spider.follow.take_pack import PackResult, TakePack
 from mirror_spider.items import DocumentItem, Expectation
 from mirror_spider.limits import LIMITS, MIB
-from mirror_spider.mirror.publish import OLDER, WRITTEN, Action, PublishResult
+from mirror_spider.mirror.open_mirror import OLDER, WRITTEN, Action, Written
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, Stopping
 from mirror_spider.net.stored import read_stored
 from mirror_spider.pith import Document, Kind, Reason, Rejected
@@ -60,7 +60,7 @@ class FollowSpider(MirrorSpider):
         body = await read_stored(self.hosts, store, self.upstream, url, fetch.limit)
         return None if body is None else Response(url, body=body)
 
-    async def submit(self, item: DocumentItem) -> PublishResult:
+    async def submit(self, item: DocumentItem) -> Written:
         """For a document that was fetched by itself. Breaking a pack must be no way round the head's signature."""
         if self.spec.upstream_keys and item.kind != Kind.BUNDLE and item.url.startswith(f"{self.upstream}/"):
             known = item.expectation.known

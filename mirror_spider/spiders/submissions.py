@@ -10,7 +10,7 @@ from twisted.python.failure import Failure
 
 from mirror_spider.items import DocumentItem
 from mirror_spider.limits import Limits
-from mirror_spider.mirror.publish import PublishResult
+from mirror_spider.mirror.open_mirror import Written
 from mirror_spider.net.fetch import Stopping
 from mirror_spider.pipelines.verify import InvalidDocument
 from mirror_spider.text import counted
@@ -24,7 +24,7 @@ class Submissions:
     def __init__(self, crawler: Crawler, limits: Limits) -> None:
         self._limits = limits
         self._queue: asyncio.Queue[DocumentItem | None] = asyncio.Queue()
-        self._verdicts: dict[int, asyncio.Future[PublishResult]] = {}
+        self._verdicts: dict[int, asyncio.Future[Written]] = {}
         #: The tasks in which Scrapy takes published items through the later pipelines.
         self._past_the_store: set[asyncio.Task[object]] = set()
         self.is_closed = False
@@ -33,11 +33,11 @@ class Submissions:
         crawler.signals.connect(self._failed, signals.item_error)
         crawler.signals.connect(self._abandon, signals.spider_closed)
 
-    async def submit(self, item: DocumentItem) -> PublishResult:
+    async def submit(self, item: DocumentItem) -> Written:
         """Verify and publish. Raises `Rejected`."""
         if self.is_closed:
             raise Stopping
-        verdict = self._verdicts[id(item)] = asyncio.Future[PublishResult]()
+        verdict = self._verdicts[id(item)] = asyncio.Future[Written]()
         self._queue.put_nowait(item)
         return await verdict
 
@@ -82,7 +82,7 @@ class Submissions:
                 for task in busy:
                     task.cancel()
 
-    def published(self, item: DocumentItem, result: PublishResult) -> None:
+    def published(self, item: DocumentItem, result: Written) -> None:
         """Called from the task that takes the item through the pipelines."""
         if task := asyncio.current_task():
             self._past_the_store.add(task)

@@ -26,8 +26,8 @@ _PACKED_SHARE = 0.16
 
 def estimate_crawl(context: Context, seeds: Seeds, list_table: ListTable | None, *, refresh: bool) -> None:
     config, report = context.config, context.report
-    with previewing(config) as (publisher, ledger):
-        scope = publisher.descriptor.scope
+    with previewing(config) as (mirror, ledger):
+        scope = mirror.descriptor.scope
         targets = {target_of(seed, ledger) for seed in seeds.named}
         new = sum(not ledger.holdings.numbers(target) for target in targets)
         fetched, lookups, known_misses = len(targets), sum(bool(arxiv_in(target)) for target in targets), 0
@@ -38,7 +38,7 @@ def estimate_crawl(context: Context, seeds: Seeds, list_table: ListTable | None,
             settled.append(JobState.OUT_OF_SCOPE)
         if list_table:
             list_table.lengthen_short_numbers(ledger)
-            for job in wanted_jobs(context, list_table.new_jobs(ledger, publisher.withdrawals)):
+            for job in wanted_jobs(context, list_table.new_jobs(ledger, mirror.withdrawals)):
                 standing = ledger.queue.standing(job.target)
                 if standing and standing[0] in (JobState.QUEUED, JobState.ACTIVE):
                     queued -= 1
@@ -71,7 +71,7 @@ def estimate_crawl(context: Context, seeds: Seeds, list_table: ListTable | None,
             files=sum(1 for path in seeds.paths for _ in find_files(path, DOCUMENT_ROLES)),
             requests=requests,
             seconds=requests / config.rate if config.rate else None,
-            bytes=round(new * _bytes_per_record(publisher.descriptor, ledger)),
+            bytes=round(new * _bytes_per_record(mirror.descriptor, ledger)),
         )
         if config.export and (list_table is None or list_table.is_whole):
             leftovers = list_table.leftovers(ledger) if list_table else leftovers_in(ledger)

@@ -14,7 +14,7 @@ from mirror_spider.crawl.paper_news import note_papers
 from mirror_spider.ledger.meta import Key
 from mirror_spider.limits import LIMITS
 from mirror_spider.net.findings import Problem
-from mirror_spider.run.session import Run
+from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
 from mirror_spider.urls import origin_of
 from mirror_spider.workers.dispatch import Workers
@@ -143,7 +143,7 @@ class Harvest:
             if not page.token:
                 return
             tokens.add(page.token)
-            run.context.progress.update(f"Listing {self._wanted}", self._pages, None, "pages")
+            run.progress.update(f"Listing {self._wanted}", self._pages, None, "pages")
             run.tick()
 
     def _next_page(self) -> Page:

@@ -21,7 +21,7 @@ from mirror_spider.ledger.rows import Job, JobReason, arxiv_target
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.reading import previewing
 from mirror_spider.run.context import Context
-from mirror_spider.run.session import Run
+from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
 from mirror_spider.sync.harvest import Harvest
 from mirror_spider.sync.list_table import ListTable

@@ -11,7 +11,7 @@ from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.local_files import LocalFile, find_files
 from mirror_spider.net.findings import Findings
 from mirror_spider.pith import Document, Kind, Reason, Rejected, verify
-from mirror_spider.run.session import Run
+from mirror_spider.run.writing import Run
 from mirror_spider.store.layout import Role
 from mirror_spider.text import counted
 from mirror_spider.workers.dispatch import Workers, run_task
@@ -40,7 +40,7 @@ def store_local_files(run: Run, workers: Workers, paths: Iterable[Path]) -> None
             batch += [(file.path, document)] if document else []
             if len(batch) >= _BATCH:
                 _store(run, workers, batch)
-                run.context.progress.update("Storing files", seen, None, "files")
+                run.progress.update("Storing files", seen, None, "files")
         else:
             if seen == passed_over:
                 run.report.failures.append(f"There are no Pith documents in {root}.")
@@ -60,7 +60,7 @@ def _verified(run: Run, file: LocalFile, ignored: Ignored, *, in_folder: bool) -
         if name := ignored.name_in(raw):
             run.report.count(name, Outcome.IGNORED)
             return None
-        return verify(raw, run.recorder.publisher.keys, now=datetime.now(UTC))
+        return verify(raw, run.mirror.keys, now=datetime.now(UTC))
     except OSError as error:
         problem = findings.problem(str(file.path), "unreadable", f"cannot be read ({error.strerror})")
     except Rejected as rejection:
@@ -71,7 +71,7 @@ def _verified(run: Run, file: LocalFile, ignored: Ignored, *, in_folder: bool) -
             raise _NoDocument from None
         advice = "; for a list of identifiers, use --list or backfill" if foreign else ""
         problem = findings.problem(str(file.path), rejection.reason, rejection.detail + advice, raw)
-    run.recorder.add_findings(findings)
+    run.add_findings(findings)
     run.report.count(problem.url, Outcome.FAILED)
     run.report.failures.append(f"{problem.url} was not stored: {problem.detail}.")
     return None
@@ -80,7 +80,7 @@ def _verified(run: Run, file: LocalFile, ignored: Ignored, *, in_folder: bool) -
 def _store(run: Run, workers: Workers, batch: list[tuple[Path, Document]]) -> None:
     batch.sort(key=lambda pair: list(Kind).index(pair[1].kind))
     findings, jobs = Findings(), []
-    results = run.recorder.publish([document for _, document in batch])
+    results = run.mirror.add([document for _, document in batch])
     for (path, document), published in zip(batch, results, strict=True):
         published.report(findings, "files", str(path), document.raw)
         count_document(run, document.kind, document.name, published.action)
@@ -89,7 +89,7 @@ def _store(run: Run, workers: Workers, batch: list[tuple[Path, Document]]) -> No
             target = arxiv_target(document.name) if document.kind == Kind.CITATION_RECORD else document.name
             jobs.append(Job(target, JobReason.LINK, run.config.depth))
     with run.ledger.transaction():
-        run.recorder.add_findings(findings)
+        run.add_findings(findings)
         run.ledger.queue.add(jobs, revive=JobState)
     if run.config.project is not None:
         stored = [

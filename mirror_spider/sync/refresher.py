@@ -14,7 +14,7 @@ from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.overview import refresh_requests, schedule_of
 from mirror_spider.mirror.pace import IGNORED, pace_of, remember_pace
 from mirror_spider.pith import Kind
-from mirror_spider.run.session import Run
+from mirror_spider.run.writing import Run
 from mirror_spider.sync.list_table import ListTable
 from mirror_spider.text import counted, duration
 
@@ -26,7 +26,7 @@ class Refresher:
         self._run = run
         self._refresh = run.ledger.refresh
         self._list_table = list_table
-        self._scope = run.publisher.descriptor.scope
+        self._scope = run.mirror.descriptor.scope
         ignored = Ignored.of(run.config.ignore).among(run.ledger.holdings)
         self._schedule: Schedule = schedule_of(pace_of(run.config), self._scope, ignored)
         self._listed = 0
@@ -94,7 +94,7 @@ class Refresher:
 
 def due_by_schedule(run: Run) -> int:
     """How many records the mirror's usual `sync` would check now. None are due where it has had none."""
-    pace, scope = run.ledger.get(meta.PACE), run.publisher.descriptor.scope
+    pace, scope = run.ledger.get(meta.PACE), run.mirror.descriptor.scope
     if pace is None:
         return 0
     return run.ledger.refresh.backlog(schedule_of(pace, scope, run.ledger.get(IGNORED)), time.time())[0]

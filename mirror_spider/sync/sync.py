@@ -19,7 +19,7 @@ from mirror_spider.net.fetch import HOST_REFUSALS
 from mirror_spider.pith import Kind
 from mirror_spider.run.context import Context
 from mirror_spider.run.details import Exported
-from mirror_spider.run.session import Run, write_to_mirror
+from mirror_spider.run.writing import Run, write_to_mirror
 from mirror_spider.store.connect import open_store
 from mirror_spider.sync.arguments import Seeds, misses_due_before, target_of, wanted_jobs
 from mirror_spider.sync.estimate import estimate_crawl
@@ -156,8 +156,8 @@ def _enqueue(
     if list_table is None:
         return
     list_table.lengthen_short_numbers(run.ledger)
-    missed_before = misses_due_before(run.context) if with_misses else 0
-    jobs = wanted_jobs(run.context, list_table.new_jobs(run.ledger, run.publisher.withdrawals))
+    missed_before = misses_due_before(run) if with_misses else 0
+    jobs = wanted_jobs(run, list_table.new_jobs(run.ledger, run.mirror.withdrawals))
     while chunk := list(islice(jobs, _ENQUEUED_AT_ONCE)):
         with run.ledger.transaction():
             run.ledger.queue.add(chunk, revive=revive, missed_before=missed_before)

@@ -11,7 +11,7 @@ from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
 from mirror_spider.limits import LIMITS
 from mirror_spider.pith.ids import serial_width
-from mirror_spider.run.session import Run
+from mirror_spider.run.writing import Run
 
 #: The first month that `--new` has still to look through.
 _NEW_FROM = meta.Key[str | None]("new_from", str | None)

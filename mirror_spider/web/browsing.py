@@ -151,7 +151,7 @@ def _record(catalog: Catalog, number: str) -> dict[str, Any]:
         raise NoRecord("not_held")
     if paper.bundle is None:
         raise NoRecord("no_bundle", number=number)
-    key = catalog.publisher.keys.get(paper.bundle.key_id or "")
+    key = catalog.mirror.keys.get(paper.bundle.key_id or "")
     versions = catalog.numbers(arxiv_target(paper.arxiv)) if paper.arxiv else []
     return {
         "paper": paper,

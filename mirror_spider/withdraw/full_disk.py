@@ -11,15 +11,15 @@ from mirror_spider.errors import MirrorError, StoreError, UsageError
 from mirror_spider.feed import format as feed
 from mirror_spider.feed.writer import read_own_head
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
-from mirror_spider.mirror.publish import held_or_none
+from mirror_spider.mirror.open_mirror import held_or_none
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.mirror.withdrawals import Announcement
 from mirror_spider.pith import Keyring, Kind, parse_arxiv
 from mirror_spider.run.context import Context
 from mirror_spider.run.locking import locked
-from mirror_spider.run.session import Run, write_to_mirror
 from mirror_spider.run.withdrawals import keep_private_copies, stored_objects
+from mirror_spider.run.writing import Run, write_to_mirror
 from mirror_spider.store.base import Store
 from mirror_spider.store.connect import open_store
 from mirror_spider.store.layout import (

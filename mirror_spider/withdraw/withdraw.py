@@ -16,8 +16,8 @@ from mirror_spider.run import withdrawals as withdrawing
 from mirror_spider.run.context import Context
 from mirror_spider.run.details import Restored, Withdrawn
 from mirror_spider.run.liftings import lift
-from mirror_spider.run.session import Run, write_to_mirror
 from mirror_spider.run.witnesses import known_withdrawals
+from mirror_spider.run.writing import Run, write_to_mirror
 from mirror_spider.store.layout import CHANGES, FEED_HEAD, FRONT_PAGE, LOOKUP_ROOT
 from mirror_spider.sync.arguments import read_seed
 from mirror_spider.sync.arguments import target_of as held_target
@@ -34,19 +34,17 @@ def withdraw(context: Context, arguments: Sequence[str]) -> None:
     gone_before: list[str] = []
 
     def work(run: Run) -> None:
-        recorder = run.recorder
-        entries, result = _decide(context, seeds, run.ledger, run.publisher.descriptor.mirror_id)
+        recorder = run.mirror
+        entries, result = _decide(context, seeds, run.ledger, run.mirror.descriptor.mirror_id)
         # A try that was killed may have deleted them without saying so.
-        earlier = [
-            entry for entry in run.publisher.withdrawals.withdrawals if entry.target in result.withdrawn
-        ]
+        earlier = [entry for entry in run.mirror.withdrawals.withdrawals if entry.target in result.withdrawn]
         withdrawing.withdraw(recorder, entries, keep_copy=not config.no_copy)
         keys = [
             *gone_before,
             *recorder.taken_down,
             *(key for entry in earlier for key in withdrawing.document_keys(entry)),
         ]
-        result.purge = _urls([*keys, *publish_lookup(run.publisher.store, run.ledger)], config, run.ledger)
+        result.purge = _urls([*keys, *publish_lookup(run.mirror.store, run.ledger)], config, run.ledger)
         if result.records and not config.no_copy:
             result.private_copy = f"{run.state.private.address}/{withdrawing.PRIVATE_COPIES}"
         context.report.details.result = result
@@ -64,10 +62,10 @@ def withdraw(context: Context, arguments: Sequence[str]) -> None:
                 raise
             withdraw_on_a_full_disk(context, list(map(_text, seeds)), work, gone_before)
         return
-    with reading(config) as (publisher, ledger):
+    with reading(config) as (mirror, ledger):
         ledger = ledger or Ledger(None)
-        entries, result = _decide(context, seeds, ledger, publisher.descriptor.mirror_id)
-        keys = [key for entry in entries for key in withdrawing.stored_objects(publisher.store, entry)]
+        entries, result = _decide(context, seeds, ledger, mirror.descriptor.mirror_id)
+        keys = [key for entry in entries for key in withdrawing.stored_objects(mirror.store, entry)]
         result.purge = _urls(keys, config, ledger)
         context.report.details.result = result
 
@@ -91,17 +89,17 @@ def _urls(keys: Sequence[str], config: Config, ledger: Ledger) -> list[str]:
 
 def restore(context: Context, arguments: Sequence[str]) -> None:
     seeds = [read_seed(argument) for argument in arguments]
-    with reading(context.config) as (publisher, ledger):
-        known, _ = known_withdrawals(publisher.store, ledger)
+    with reading(context.config) as (mirror, ledger):
+        known, _ = known_withdrawals(mirror.store, ledger)
         # A `restore` that was killed may have lifted the withdrawal already. Any run finishes it.
-        begun = () if read_last_writer(publisher.store).finished else known.lifted
+        begun = () if read_last_writer(mirror.store).finished else known.lifted
     by_name = _by_name(begun) | _by_name(known.withdrawals)
     found = [entry for seed in seeds for entry in _matching(seed, by_name)]
     targets = {entry.target for entry in found}
 
     def work(run: Run) -> None:
-        standing = run.recorder.publisher.withdrawals.withdrawals
-        lift(run.recorder, [entry for entry in standing if entry.target in targets], is_own=True)
+        standing = run.mirror.withdrawals.withdrawals
+        lift(run.mirror, [entry for entry in standing if entry.target in targets], is_own=True)
         numbers = dict.fromkeys(number for entry in found for number in entry.numbers)
         context.report.details.result = Restored(
             sorted(targets), list(filter(run.ledger.holdings.numbers, numbers))

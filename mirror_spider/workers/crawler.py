@@ -10,7 +10,7 @@ from scrapy.settings import Settings
 
 from mirror_spider.addon import force
 from mirror_spider.errors import MirrorError, UsageError
-from mirror_spider.mirror.publish import Publisher
+from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.net.pool import HostPool
 from mirror_spider.spiders.backfill import BackfillSpider
 from mirror_spider.spiders.base import MirrorSpider
@@ -22,7 +22,7 @@ SPIDERS = {spider.name: spider for spider in (SyncSpider, BackfillSpider, Follow
 
 
 async def open_spider(
-    spec: WorkerSpec, publisher: Publisher | None, hosts: HostPool
+    spec: WorkerSpec, mirror: OpenMirror | None, hosts: HostPool
 ) -> tuple[MirrorSpider, asyncio.Task[None]]:
     """The spider, ready for tasks, and the crawl, which ends when its submissions are closed."""
     crawler = Crawler(SPIDERS[spec.spider], _settings(spec))
@@ -34,7 +34,7 @@ async def open_spider(
     if spec.project is not None:
         logging.getLogger("scrapy.utils.signal").addFilter(_count_export_errors)
     crawler.signals.connect(on_started, signals.engine_started)
-    crawl = asyncio.create_task(crawler.crawl_async(spec, publisher, hosts))
+    crawl = asyncio.create_task(crawler.crawl_async(spec, mirror, hosts))
     crawl.add_done_callback(lambda _: opened.set())
     await opened.wait()
     if crawl.done() and (error := crawl.exception()):

@@ -8,7 +8,7 @@ from mirror_spider.feed.signing import load_upstream_key
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.limits import LIMITS, Limits
-from mirror_spider.mirror.publish import Publisher
+from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.net.pool import HttpOptions
 from mirror_spider.urls import is_http, origin_of, site_of, split_credentials
 from mirror_spider.workers.spec import Destination, StoreAddress, WorkerSpec
@@ -19,7 +19,7 @@ def worker_spec(
     spider: str = "sync",
     *,
     ledger: Ledger | None = None,
-    publisher: Publisher | None = None,
+    mirror: OpenMirror | None = None,
     named_urls: Iterable[str] = (),
     upstream: str | None = None,
     limits: Limits = LIMITS,
@@ -49,7 +49,7 @@ def worker_spec(
         hints=config.hints,
         manifests=ledger.get(meta.MANIFESTS) if ledger else {},
         last_resorts=ledger.get(meta.LAST_RESORTS) if ledger else (),
-        destination=_destination(config, publisher) if publisher else None,
+        destination=_destination(config, mirror) if mirror else None,
         upstream=upstream_store,
         upstream_keys=tuple(map(load_upstream_key, config.upstream_key)) if upstream else (),
         project=config.project,
@@ -57,15 +57,15 @@ def worker_spec(
     )
 
 
-def _destination(config: Config, publisher: Publisher) -> Destination:
-    store = publisher.store
+def _destination(config: Config, mirror: OpenMirror) -> Destination:
+    store = mirror.store
     address = StoreAddress(store.address, config.endpoint_url)
     return Destination(
         address,
         store.conditional,
-        publisher.descriptor,
-        publisher.keys,
-        publisher.withdrawals,
+        mirror.descriptor,
+        mirror.keys,
+        mirror.withdrawals,
         store.wait_outage,
         store.has_worked,
     )

@@ -12,7 +12,7 @@ from mirror_spider.audit.examine_pack import audit_pack
 from mirror_spider.audit.tasks import AuditGroups, AuditPack
 from mirror_spider.errors import StoreError
 from mirror_spider.mirror.descriptor import read_descriptor
-from mirror_spider.mirror.publish import Publisher
+from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.withdrawals import Withdrawals
 from mirror_spider.net.pool import HostPool
 from mirror_spider.store.base import Store
@@ -55,8 +55,8 @@ class Worker:
         self.failed_exports = 0
         self._spec = spec
         destination = spec.destination
-        self._publisher = (
-            Publisher(store, destination.keys, destination.descriptor, destination.withdrawals)
+        self._mirror = (
+            OpenMirror(store, destination.keys, destination.descriptor, destination.withdrawals)
             if store and destination
             else None
         )
@@ -85,8 +85,8 @@ class Worker:
 
     def set_withdrawals(self, withdrawals: Withdrawals) -> None:
         """Only while no task is running."""
-        assert self._publisher
-        self._publisher = replace(self._publisher, withdrawals=withdrawals)
+        assert self._mirror
+        self._mirror = replace(self._mirror, withdrawals=withdrawals)
 
     def interrupt(self) -> None:
         asyncio.run_coroutine_threadsafe(self._interrupt(), self._loop)
@@ -106,17 +106,17 @@ class Worker:
 
     async def _run_task(self, task: Task[Any]) -> TaskResult[Any]:
         if isinstance(task, AuditGroups | AuditPack):
-            assert self._publisher
+            assert self._mirror
             if isinstance(task, AuditPack):
-                return TaskResult(audit_pack(self._publisher.store, task.pack))
-            return TaskResult(audit_groups(self._publisher, task.subjects))
+                return TaskResult(audit_pack(self._mirror.store, task.pack))
+            return TaskResult(audit_groups(self._mirror, task.subjects))
         # A project's middlewares must see every request.
         if isinstance(task, FetchFile) and self._spec.spider == "follow" and self._spec.project is None:
             self._feed_files = self._feed_files or FeedFiles(self._spec, self._hosts)
             return TaskResult(await self._feed_files.fetch(task), self._hosts.take_findings())
         spider = await self._opened_spider()
-        if self._publisher:
-            spider.publisher = self._publisher
+        if self._mirror:
+            spider.mirror = self._mirror
         result = await spider.run_task(task)
         close_reason = await spider.wait_for_close_reason()
         return TaskResult(result, spider.hosts.take_findings(), close_reason)
@@ -129,7 +129,7 @@ class Worker:
         # Imported late: a run with nothing to fetch should not pay for Scrapy.
         from mirror_spider.workers.crawler import open_spider
 
-        spider, self._crawl = await open_spider(self._spec, self._publisher, self._hosts)
+        spider, self._crawl = await open_spider(self._spec, self._mirror, self._hosts)
         return spider
 
     async def _close_feed_files(self) -> None:

@@ -11,7 +11,7 @@ from mirror_spider.arxiv.oai import Page
 from mirror_spider.arxiv.sets import ArxivSet
 from mirror_spider.ledger.papers import Paper
 from mirror_spider.limits import DAY, HOUR, LIMITS
-from mirror_spider.run.session import write_to_mirror
+from mirror_spider.run.writing import write_to_mirror
 from mirror_spider.simulator import Registry, Site, faults
 from mirror_spider.sync.harvest import Harvest, Position
 from tests.support.cli import Mirror, finish

@@ -15,7 +15,7 @@ from mirror_spider.catalog.reader import open_catalog
 from mirror_spider.feed.writer import read_own_head
 from mirror_spider.mirror.withdrawals import LocalWithdrawal, Withdrawals
 from mirror_spider.pith import BadIdentifier, Rejected, verify
-from mirror_spider.run.session import write_to_mirror
+from mirror_spider.run.writing import write_to_mirror
 from mirror_spider.simulator import forge
 from mirror_spider.store.connect import open_store
 from mirror_spider.store.layout import FEED_HEAD, Role, key_for
@@ -149,7 +149,7 @@ def test_what_a_killed_run_left_out_of_the_feed_is_listed_once(library, registry
     cursor = library.changes()[-1].cursor
 
     def store_and_die(run):
-        run.recorder.publish([verify(registry.bundle(paper), run.recorder.publisher.keys, now=None)])
+        run.mirror.add([verify(registry.bundle(paper), run.mirror.keys, now=None)])
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

@@ -4,7 +4,7 @@ import pytest
 
 from mirror_spider.crawl.jobs import Outcome, Retry
 from mirror_spider.crawl.outcome import Fault, Trace, conclude
-from mirror_spider.mirror.publish import Action
+from mirror_spider.mirror.open_mirror import Action
 from mirror_spider.net.fetch import FetchReason, Outage
 from mirror_spider.net.findings import Problem
 from mirror_spider.pith import Kind

@@ -11,7 +11,7 @@ from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import Fingerprint, StoredDocument
 from mirror_spider.mirror.descriptor import Scope
-from mirror_spider.mirror.publish import Publisher, PublishRequest, PublishResult, describe, held_or_none
+from mirror_spider.mirror.open_mirror import Offer, OpenMirror, Written, describe, held_or_none
 from mirror_spider.mirror.quarantine import Quarantine
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.mirror.withdrawals import WITHDRAWALS_IN_LEDGER, Withdrawals
@@ -26,11 +26,11 @@ _CHANGES_KEPT = 20
 _HINTS_REMEMBERED = 48
 
 
-class Recorder:
-    def __init__(self, publisher: Publisher, ledger: Ledger, state: StateFolder, report: Report) -> None:
-        self.publisher = publisher
+class LockedMirror(OpenMirror):
+    def __init__(self, mirror: OpenMirror, ledger: Ledger, state: StateFolder, report: Report) -> None:
+        super().__init__(mirror.store, mirror.keys, mirror.descriptor, mirror.withdrawals)
         self.ledger = ledger
-        self.feed = FeedWriter(publisher.store, ledger, publisher.descriptor.mirror_id)
+        self.feed = FeedWriter(mirror.store, ledger, mirror.descriptor.mirror_id)
         #: Time, number, action, title and arXiv id of the latest changes, for the front page.
         self.changes = deque(ledger.get(meta.CHANGES), _CHANGES_KEPT)
         self.state = state
@@ -42,9 +42,9 @@ class Recorder:
         self._hints: dict[str, None] = {}
 
     def set_withdrawals(self, withdrawals: Withdrawals) -> None:
-        withdrawals.save(self.publisher.store)
+        withdrawals.save(self.store)
         self.ledger.set(WITHDRAWALS_IN_LEDGER, withdrawals)
-        self.publisher = replace(self.publisher, withdrawals=withdrawals)
+        self.withdrawals = withdrawals
 
     def add_findings(self, findings: Findings) -> None:
         self.report.add_findings(findings)
@@ -65,7 +65,7 @@ class Recorder:
 
     def record(self, holding: StoredDocument, *, contested: bool = False) -> None:
         """Enter what a worker left in the store. `contested`: another process may have written it too."""
-        self.publisher.store.has_worked = True  # in whichever process
+        self.store.has_worked = True  # in whichever process
         if holding.replaced:
             self.ledger.holdings.note_history(holding.name, holding.replaced)
         known = self.ledger.holdings.known(holding.kind, holding.name)
@@ -90,10 +90,10 @@ class Recorder:
         kind, name = holding.kind, holding.name
         valid = self._read_valid([(kind, name)])
         went_back = any(
-            document.stamp.timestamp() < known.stamp and not self.publisher.succeeds(document, known)
+            document.stamp.timestamp() < known.stamp and not self.succeeds(document, known)
             for document, _ in valid
         )
-        if went_back and self.publisher.in_force(known):
+        if went_back and self.in_force(known):
             self.note_lost(kind, name)  # the ledger keeps its date, so that the feed does not go back
         else:
             self.complete_and_enter(valid)
@@ -115,34 +115,32 @@ class Recorder:
 
     def _read_valid(self, names: Sequence[tuple[Kind, str]]) -> list[tuple[Document, str]]:
         """Those that the store holds and that verify, each with its version."""
-        publisher = self.publisher
-        stored = publisher.store.get_many([key_for(kind, name) for kind, name in names])
+        mirror = self
+        stored = mirror.store.get_many([key_for(kind, name) for kind, name in names])
         return [
             (document, found.version)
             for (kind, name), found in zip(names, stored, strict=True)
-            if found and (document := held_or_none(found, publisher.keys, kind, name))
+            if found and (document := held_or_none(found, mirror.keys, kind, name))
         ]
 
     def complete_and_enter(self, valid: Sequence[tuple[Document, str]]) -> None:
         """Enter documents as the store has them, each with its version, and finish their copies."""
-        newer = self.publisher.complete([document for document, _ in valid])
+        newer = self.complete([document for document, _ in valid])
         for document, version in valid:
             self.enter(describe(document, version))
         if newer:  # second copies, which show that the first was rolled back
-            self.publish(newer)
+            self.add(newer)
 
-    def publish(self, documents: Sequence[Document], *, in_any_scope: bool = False) -> list[PublishResult]:
+    def add(self, documents: Sequence[Document], *, in_any_scope: bool = False) -> list[Written]:
         """Store documents that the coordinator has in hand: local files, repairs, what is restored."""
         offers = [
-            PublishRequest(document, self.ledger.holdings.known(document.kind, document.name))
+            Offer(document, self.ledger.holdings.known(document.kind, document.name))
             for document in documents
         ]
-        publisher = self.publisher
+        mirror = OpenMirror(self.store, self.keys, self.descriptor, self.withdrawals)
         if in_any_scope:  # a narrower scope keeps new documents out, not those that were held
-            publisher = replace(
-                publisher, descriptor=publisher.descriptor.model_copy(update={"scope": Scope()})
-            )
-        results = publisher.publish(offers)
+            mirror = replace(mirror, descriptor=mirror.descriptor.model_copy(update={"scope": Scope()}))
+        results = mirror.write(offers)
         with self.ledger.transaction():
             for result in results:
                 if result.holding:

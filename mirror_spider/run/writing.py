@@ -20,16 +20,17 @@ from mirror_spider.mirror.descriptor import (
     require_descriptor,
 )
 from mirror_spider.mirror.last_writer import save_last_writer
+from mirror_spider.mirror.locked_mirror import LockedMirror
+from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.overview import describe_mirror
-from mirror_spider.mirror.publish import Publisher
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.mirror.withdrawals import WITHDRAWALS_IN_LEDGER, Withdrawals
+from mirror_spider.net.findings import Findings
 from mirror_spider.pith import Keyring
 from mirror_spider.run.context import Context
 from mirror_spider.run.locking import locked
 from mirror_spider.run.public_files import publish_site
-from mirror_spider.run.recorder import Recorder
 from mirror_spider.run.startup import catch_up, describe_store, replace_ledger, save_recovered_withdrawals
 from mirror_spider.run.withdrawals import erase_old_versions
 from mirror_spider.run.witnesses import known_withdrawals
@@ -44,31 +45,29 @@ from mirror_spider.workers.make_spec import worker_spec
 CRAWLS = ("sync", "backfill", "follow")
 
 
-class Run:
+class Run(Context):
     """What the work of a command gets, once the mirror is locked and the ledger is up to date."""
 
-    def __init__(self, context: Context, recorder: Recorder, state: StateFolder, lock: Lock) -> None:
-        self.config, self.report, self.stop = context.config, context.report, context.stop
-        self.context = context
-        self.recorder = recorder
-        self.ledger = recorder.ledger
+    def __init__(self, context: Context, mirror: LockedMirror, state: StateFolder, lock: Lock) -> None:
+        super().__init__(context.config, context.report, context.stop, context.progress, context.limits)
+        self.mirror = mirror
+        self.ledger = mirror.ledger
         self.state = state
         self.lock = lock
         #: False once something may have been written that the ledger has not heard of.
         self.accounted_for = True
         self._published_at = self._saved_at = time.monotonic()
 
-    @property
-    def publisher(self) -> Publisher:
-        return self.recorder.publisher
+    def add_findings(self, findings: Findings) -> None:
+        self.mirror.add_findings(findings)
 
     @contextmanager
     def workers(self, spider: str, **naming: Any) -> Iterator[Workers]:
-        publisher = self.recorder.publisher
+        mirror = self.mirror
         spec = worker_spec(
-            self.config, spider, ledger=self.ledger, publisher=publisher, limits=self.context.limits, **naming
+            self.config, spider, ledger=self.ledger, mirror=mirror, limits=self.limits, **naming
         )
-        workers = Workers(self.config, spec, publisher.store, self.lock.valid_until)
+        workers = Workers(self.config, spec, mirror.store, self.lock.valid_until)
         try:
             if spec.project is not None:
                 workers.local.open(self.stop.requested)
@@ -87,30 +86,23 @@ class Run:
     def tick(self) -> None:
         """Called all through a long piece of work, so that it publishes and saves as it goes."""
         self.lock.check()
-        self.context.progress.offer_status(
-            lambda: describe_mirror(self.recorder.publisher.descriptor, self.ledger, self.config)
-        )
+        self.progress.offer_status(lambda: describe_mirror(self.mirror.descriptor, self.ledger, self.config))
         now = time.monotonic()
         if self.stop.requested():
             return
-        if (
-            self.recorder.feed.has_a_pack_ready
-            or now - self._published_at > self.context.limits.publish_every
-        ):
+        if self.mirror.feed.has_a_pack_ready or now - self._published_at > self.limits.publish_every:
             self.publish_feed(renew=False)
-        if now - self._saved_at > self.context.limits.save_state_every:
+        if now - self._saved_at > self.limits.save_state_every:
             self.save_ledger()
 
     def publish_feed(self, *, renew: bool) -> None:
-        self.recorder.feed.publish(
-            self.recorder.publisher.withdrawals, renew=renew, should_stop=self.stop.requested
-        )
+        self.mirror.feed.publish(self.mirror.withdrawals, renew=renew, should_stop=self.stop.requested)
         self._published_at = time.monotonic()
 
     def save_ledger(self) -> None:
-        self.recorder.save()
+        self.mirror.save()
         self.lock.check()
-        self.state.private.has_worked = self.recorder.publisher.store.has_worked
+        self.state.private.has_worked = self.mirror.store.has_worked
         self.state.save_ledger(self.ledger)
         self._saved_at = time.monotonic()
 
@@ -153,16 +145,16 @@ class _Session:
         descriptor = describe_store(context, store, existing)
         ledger, withdrawals = self._open_ledger(descriptor, is_new=existing is None)
         try:
-            publisher = Publisher(store, self._keys, descriptor, withdrawals)
+            mirror = OpenMirror(store, self._keys, descriptor, withdrawals)
             run = Run(
-                context, Recorder(publisher, ledger, self._state, self._report), self._state, self._lock
+                context, LockedMirror(mirror, ledger, self._state, self._report), self._state, self._lock
             )
             ready = False
             try:
-                run.recorder.feed.prepare(load_feed_key(run.config.feed_key))
+                run.mirror.feed.prepare(load_feed_key(run.config.feed_key))
                 if descriptor != existing:
                     store.put(DESCRIPTOR, descriptor.encode())
-                ready = catch_up(context, run.recorder, self._token, is_new=existing is None)
+                ready = catch_up(context, run.mirror, self._token, is_new=existing is None)
                 if ready:
                     work(run)
                 elif if_skipped:
@@ -223,12 +215,12 @@ class _Session:
 
     def _publish_site(self, run: Run) -> None:
         this_run = None if self._report.exit_code == Exit.USAGE else self._report.summary()
-        publish_site(run.recorder, run.config, this_run)
-        if run.recorder.has_withdrawn:  # the pages named it
-            erase_old_versions(run.recorder, [FRONT_PAGE, CHANGES, LOOKUP_ROOT, LOOKUP_SHARDS])
+        publish_site(run.mirror, run.config, this_run)
+        if run.mirror.has_withdrawn:  # the pages named it
+            erase_old_versions(run.mirror, [FRONT_PAGE, CHANGES, LOOKUP_ROOT, LOOKUP_SHARDS])
 
     def _record(self, run: Run) -> None:
         run.ledger.queue.release_active()
         run.ledger.add_run(self._report.summary())
-        self._report.status = describe_mirror(run.recorder.publisher.descriptor, run.ledger, run.config)
+        self._report.status = describe_mirror(run.mirror.descriptor, run.ledger, run.config)
         run.save_ledger()

@@ -48,7 +48,7 @@ OLDER = (Action.STALE, Action.CONFLICT)
 
 
 @dataclass(frozen=True, slots=True)
-class PublishRequest:
+class Offer:
     document: Document
     #: The ledger's word on this document. If the store agrees, the copies are known to be complete.
     known: Fingerprint | None = None
@@ -59,7 +59,7 @@ class PublishRequest:
 
 
 @dataclass(frozen=True, slots=True)
-class PublishResult:
+class Written:
     action: Action
     #: What the store holds now; None if it holds no valid copy.
     holding: StoredDocument | None = None
@@ -93,12 +93,12 @@ class _Plan:
     history: Write | None = None
     displaced: bytes | None = None
 
-    def result(self, version: str | None) -> PublishResult:
+    def result(self, version: str | None) -> Written:
         if self.winner is None or version is None:
-            return PublishResult(self.action)
+            return Written(self.action)
         replaced = self.history.key if self.history else None
         holding = describe(self.winner, version, with_body=self.write, replaced=replaced)
-        return PublishResult(self.action, holding, self.displaced)
+        return Written(self.action, holding, self.displaced)
 
 
 def expected(kind: Kind, name: str) -> str | ArxivId:
@@ -152,8 +152,8 @@ def copies_of(document: Document, layout: str) -> list[Write]:
     ]
 
 
-@dataclass(frozen=True)
-class Publisher:
+@dataclass
+class OpenMirror:
     """Works on batches, so that a folder syncs once for many documents and S3 takes them side by side."""
 
     store: Store
@@ -161,9 +161,9 @@ class Publisher:
     descriptor: Descriptor
     withdrawals: Withdrawals
 
-    def publish(self, offers: Sequence[PublishRequest]) -> list[PublishResult]:
+    def write(self, offers: Sequence[Offer]) -> list[Written]:
         results = {
-            position: PublishResult(refusal)
+            position: Written(refusal)
             for position, offer in enumerate(offers)
             if (refusal := self._refusal(offer))
         }
@@ -218,16 +218,14 @@ class Publisher:
         self.store.put_many(writes)
         return newer
 
-    def _refusal(self, offer: PublishRequest) -> Action | None:
+    def _refusal(self, offer: Offer) -> Action | None:
         document = offer.document
         if self.withdrawals.cover(document.name, document.arxiv):
             return Action.WITHDRAWN
         # A narrower scope keeps new documents out. It does not let those that are held go stale.
         return None if offer.known or self.descriptor.scope.admits(document) else Action.OUT_OF_SCOPE
 
-    def _publish_distinct(
-        self, offers: dict[str, PublishRequest], blind: set[str]
-    ) -> dict[str, PublishResult]:
+    def _publish_distinct(self, offers: dict[str, Offer], blind: set[str]) -> dict[str, Written]:
         """Gives a result for each key but those where another writer came first."""
         to_read = [key for key in offers if key not in blind]
         stored = dict(zip(to_read, self.store.get_many(to_read), strict=True))
@@ -259,8 +257,8 @@ class Publisher:
         unsure += self._write_copies([plan for plan in plans.values() if plan.write])
         for newer in self.complete(unsure):
             key = key_for(newer.kind, newer.name)
-            (restored,) = self.publish([PublishRequest(newer, offers[key].known)])
-            results[key] = PublishResult(Action.STALE, restored.holding)
+            (restored,) = self.write([Offer(newer, offers[key].known)])
+            results[key] = Written(Action.STALE, restored.holding)
         return results
 
     def _write_copies(self, plans: Sequence[_Plan]) -> list[Document]:
@@ -278,7 +276,7 @@ class Publisher:
             if version is None
         ]
 
-    def _plan(self, offer: PublishRequest, stored: Stored | None) -> _Plan:
+    def _plan(self, offer: Offer, stored: Stored | None) -> _Plan:
         offered = offer.document
         if stored is None:
             return (
@@ -334,7 +332,7 @@ class Publisher:
         history = Write(history_key(offered.name, sha256, offered.kind), raw)
         return _Plan(Action.UPDATED, offered, write=True, history=history)
 
-    def _plan_mending(self, offer: PublishRequest, damaged: bytes | None) -> _Plan:
+    def _plan_mending(self, offer: Offer, damaged: bytes | None) -> _Plan:
         """The deciding copy is lost or damaged. The ledger, the second copy and the history say how new it was."""
         offered, known = offer.document, self.in_force(offer.known)
         floor = known.stamp if known and not offer.outranks else float("-inf")
