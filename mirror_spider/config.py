@@ -88,6 +88,11 @@ def _flag(description: str) -> Any:
     return Field(False, description=description)
 
 
+def _switch(default: bool, description: str) -> Any:
+    """A flag that also has a `--no-NAME` form."""
+    return Field(default, description=description, json_schema_extra={"negatable": True})
+
+
 class Config(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, populate_by_name=False)
 
@@ -164,7 +169,7 @@ class Config(BaseModel):
         (), "FILE", "Refuse a head not signed by this public key (PEM). Repeatable."
     )
     from_start: bool = _flag("Read the upstream's whole feed again.")
-    apply_withdrawals: bool = _flag("Withdraw here what the upstream has withdrawn.")
+    apply_withdrawals: bool = _switch(False, "Withdraw here what the upstream has withdrawn.")
     max_withdrawals: int = _option(20, "N", "Apply none when more than this many are waiting.", ge=0)
     max_age: Age | None = _option(
         None, "AGE", "Exit 1 if the last good run (follow: the upstream's) is older."
@@ -173,7 +178,10 @@ class Config(BaseModel):
     repair: bool = _flag("Mend the faults: from the store's own copies first, then from sources.")
     sample: Annotated[Percent, Field(gt=0)] = _option(100, "PERCENT", "Check a different part each run.")
     reason: str = _option("", "TEXT", "Why. The feed makes this public.", max_length=500)
-    no_copy: bool = _flag("Keep no private copy.")
+    no_copy: bool = _flag(
+        "withdraw: keep no private copy. "
+        "restore: lift the withdrawal although its private copy is in another state folder."
+    )
     host: Text = _option("127.0.0.1", "HOST", "The address to listen on.")
     port: int = _option(8000, "PORT", "The port to listen on; 0 picks a free one.", ge=0, le=65535)
     # Reading
@@ -222,6 +230,10 @@ OPTIONS = {field.alias or name: field for name, field in Config.model_fields.ite
 
 def is_repeatable(option: str) -> bool:
     return isinstance(OPTIONS[option].default, tuple)
+
+
+def is_negatable(option: str) -> bool:
+    return OPTIONS[option].json_schema_extra == {"negatable": True}
 
 
 def load_config(flags: Mapping[str, Any], file: str | None, accepted: Collection[str]) -> Config:

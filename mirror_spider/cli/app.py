@@ -189,7 +189,7 @@ def withdraw(config: Config, seeds: Seeds) -> int:
 
 
 @app.command()
-@taking(MIRROR, WRITING, OUTPUT)
+@taking(own("no_copy"), MIRROR, WRITING, OUTPUT)
 def restore(config: Config, seeds: Seeds) -> int:
     """Undo a withdrawal."""
     from mirror_spider.withdraw.withdraw import restore

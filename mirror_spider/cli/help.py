@@ -22,7 +22,8 @@ class Command(TyperCommand):
             if isinstance(parameter, TyperArgument):
                 sections["Arguments"].append((parameter.metavar, parameter.help))
             else:
-                spelling = f"{', '.join(sorted(parameter.opts, key=len))} {parameter.metavar or ''}".strip()
+                flags = sorted(parameter.opts + parameter.secondary_opts, key=len)
+                spelling = f"{', '.join(flags)} {parameter.metavar or ''}".strip()
                 sections[parameter.rich_help_panel or "Options"].append((spelling, parameter.help))
         for title, rows in sections.items():
             with formatter.section(title):

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from mirror_spider.cli.output import reader_left
-from mirror_spider.config import OPTIONS, Config, ProjectSettings, is_repeatable, load_config
+from mirror_spider.config import OPTIONS, Config, ProjectSettings, is_negatable, is_repeatable, load_config
 from mirror_spider.errors import UsageError
 
 Group = tuple[str, tuple[str, ...]]
@@ -47,11 +47,7 @@ def own(*names: str) -> Group:
 def config_from(context: Any) -> Config:
     """The configuration of a parsed command line."""
     params = {name.removesuffix("_"): value for name, value in context.params.items()}
-    given = {
-        name: value
-        for name, value in params.items()
-        if name in OPTIONS and value not in (None, False, (), [])
-    }
+    given = {name: value for name, value in params.items() if name in OPTIONS and value not in (None, (), [])}
     return load_config(given, params.get("config"), OPTIONS.keys() & params.keys())
 
 
@@ -106,19 +102,21 @@ def taking(*groups: Group) -> Callable[[Callable[..., int]], Callable[..., None]
 def _parameter(name: str, panel: str) -> inspect.Parameter:
     field = OPTIONS[name]
     is_flag = field.annotation is bool
+    flag = name.replace("_", "-")
+    default = ("on" if is_flag else field.default) if field.default else None
     option = typer.Option(
-        "--" + name.replace("_", "-"),
+        f"--{flag}/--no-{flag}" if is_negatable(name) else f"--{flag}",
         *_SHORT_FLAGS.get(name, ()),
         metavar=field.title or "",  # a flag takes no value
-        help=f"{field.description}" + (f" Default: {field.default}." if field.default else ""),
+        help=f"{field.description}" + (f" Default: {default}." if default else ""),
         show_default=False,
         rich_help_panel=panel,
     )
     # Values stay text here: `Config` reads them by the same rules as those from a file.
-    kind: Any = bool if is_flag else list[str] | None if is_repeatable(name) else str | None
+    kind: Any = bool | None if is_flag else list[str] | None if is_repeatable(name) else str | None
     return inspect.Parameter(
         name + "_" * iskeyword(name),
         inspect.Parameter.KEYWORD_ONLY,
-        default=False if is_flag else None,
+        default=None,  # not given, so the environment and the file decide
         annotation=Annotated[kind, option],
     )

@@ -74,9 +74,7 @@ class Document:
 
     @property
     def title(self) -> str:
-        snapshots = list_at(self._tree, "state", "current", "graph_snapshots")
-        holder = dig(snapshots[-1], "payload", "graph_snapshot") if snapshots else self._tree
-        return text_at(holder, "paper", "title")
+        return text_at(description_of(self), "title")
 
     @property
     def categories(self) -> tuple[str, ...]:
@@ -116,6 +114,17 @@ def bundle_sha256_of(bundle: Document) -> str:
 def values_of(document: Document) -> Json:
     """Like `Document.json()`, but shared and not parsed again: never change them."""
     return document._tree
+
+
+def description_of(document: Document) -> Json:
+    """The object that gives the paper's title, authors and so on. A bundle has it in its last graph snapshot."""
+    holder = document._tree
+    if document.kind == Kind.BUNDLE:
+        snapshots = list_at(holder, "state", "current", "graph_snapshots")
+        if snapshots:
+            holder = dig(snapshots[-1], "payload", "graph_snapshot")
+    description = dig(holder, "paper")
+    return description if isinstance(description, dict) else {}
 
 
 def _content(document: Document) -> bytes:

@@ -1,6 +1,5 @@
 """What the checks of one document share: keys, the clock, and the findings so far."""
 
-import hashlib
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
@@ -78,7 +77,3 @@ class Inspection:
                 except BadKey:
                     return None
         return None
-
-
-def sha256_hex(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from mirror_spider.pith.agreement import text_digest
 from mirror_spider.pith.fields import Json
-from mirror_spider.pith.inspection import sha256_hex
 from mirror_spider.pith.record import pith_number_of
 
 
@@ -48,7 +48,3 @@ def canonical_records(metadata: Metadata, versions: int) -> list[Json]:
 
 def computed_numbers(metadata: Metadata, versions: int) -> tuple[str, ...]:
     return tuple(map(pith_number_of, canonical_records(metadata, versions)))
-
-
-def text_digest(text: str) -> str:
-    return sha256_hex(" ".join(text.split()).lower())

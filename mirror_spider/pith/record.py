@@ -1,12 +1,14 @@
 """The checks on a record, and on the canonical record that a bundle shares with it."""
 
 import hashlib
+from dataclasses import replace
 from typing import Any
 
+from mirror_spider.pith.agreement import hash_mismatches
 from mirror_spider.pith.documents import Document, Kind
 from mirror_spider.pith.fields import Json, arxiv_or_none, dig, field, number_or_none, text_at, time_field
 from mirror_spider.pith.ids import ArxivId, number_from_digest
-from mirror_spider.pith.inspection import Inspection, sha256_hex
+from mirror_spider.pith.inspection import Inspection
 from mirror_spider.pith.reasons import Reason, require
 from mirror_spider.pith.strict_json import canonical_json, digest
 
@@ -78,10 +80,10 @@ def check_record(inspection: Inspection) -> Document:
     )
     inspection.checks.append("source")
 
-    title_sha256 = dig(tree, "canonical_record", "metadata", "title_canon_sha256")
-    if sha256_hex(" ".join(text_at(tree, "paper", "title").split()).lower()) != title_sha256:
-        inspection.notes.append(TITLE_MISMATCH)
-    return inspection.conclude(Kind.RECORD, number, arxiv, key)
+    record = inspection.conclude(Kind.RECORD, number, arxiv, key)
+    if "title" in hash_mismatches(record):
+        return replace(record, notes=(*record.notes, TITLE_MISMATCH))
+    return record
 
 
 def _arxiv_of(canonical: Json) -> ArxivId | None:

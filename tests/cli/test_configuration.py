@@ -7,6 +7,7 @@ import pytest
 import typer
 
 from mirror_spider.cli.app import app
+from mirror_spider.cli.options import config_from
 from mirror_spider.config import OPTIONS, load_config
 from mirror_spider.errors import UsageError
 from tests.support.cli import run
@@ -33,6 +34,21 @@ def test_flags_win_and_then_the_environment(file, monkeypatch):
     config = load_config({"rate": "0"}, None, OPTIONS)
     assert (config.rate, config.depth, config.max_time, config.quiet) == (0, 2, 7200, False)
     assert config.source == ("http://a", "http://b")
+
+
+@pytest.mark.parametrize(
+    ("flags", "variable", "applied"),
+    [
+        ([], "1", True),
+        ([], "0", False),
+        (["--no-apply-withdrawals"], "1", False),
+        (["--apply-withdrawals"], "0", True),
+    ],
+)
+def test_either_form_of_a_switch_wins_over_the_environment(monkeypatch, flags, variable, applied):
+    monkeypatch.setenv("MIRROR_SPIDER_APPLY_WITHDRAWALS", variable)
+    follow = typer.main.get_command(app).commands["follow"]
+    assert config_from(follow.make_context("follow", ["upstream", *flags])).apply_withdrawals is applied
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -102,4 +118,4 @@ def test_the_manual_has_every_command_and_option_with_its_default():
     assert documented.keys() == flags
     for name, field in OPTIONS.items():
         row = documented["--" + name.replace("_", "-")]
-        assert not field.default or f"`{field.default}`" in row.split(" | ")[-1], row
+        assert field.default is True or not field.default or f"`{field.default}`" in row.split(" | ")[-1], row
