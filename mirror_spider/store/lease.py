@@ -132,6 +132,8 @@ class Lease(Lock):
             store.fence = self._check_time_left
             if self._is_mine(_read(store)[0]):
                 store.delete_many([LEASE])
+                if erasing and store.versioned:
+                    store.erase_old_versions([LEASE])
 
     def _check_time_left(self) -> None:
         if self._time_left() <= 0:

@@ -1,6 +1,11 @@
-"""One writer to a mirror: a file lock for a folder, a lease for S3."""
+"""One writer to a mirror: a file lock for a folder, a lease for S3.
+
+A lock carries a note on its holder, for the run that is turned away. The note never holds the host's name:
+a killed run cannot remove it, and the store may be copied or served whole.
+"""
 
 import fcntl
+import hashlib
 import json
 import os
 import socket
@@ -15,6 +20,9 @@ from mirror_spider.errors import LockedError
 from mirror_spider.limits import KIB, LIMITS
 from mirror_spider.store import disk
 from mirror_spider.text import printable, timestamp
+
+#: Linux draws this random number at each start.
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 class Lock(ABC):
@@ -40,7 +48,16 @@ def file_lock(path: Path, what: str) -> Lock:
 
 def this_run(now: float) -> dict[str, Any]:
     """What a lock says about its holder, for the run that is turned away."""
-    return {"host": socket.gethostname(), "pid": os.getpid(), "since": timestamp(now)}
+    return {"machine": _this_machine(), "pid": os.getpid(), "since": timestamp(now)}
+
+
+def _this_machine() -> str | None:
+    """A token by which a machine knows its own notes. The boot id keeps others from guessing the name in it."""
+    try:
+        boot_id = _BOOT_ID.read_text()
+    except OSError:
+        return None
+    return hashlib.sha256(os.fsencode(boot_id + socket.gethostname())).hexdigest()[:16]
 
 
 def read_note(body: bytes) -> dict[str, Any]:
@@ -52,14 +69,17 @@ def read_note(body: bytes) -> dict[str, Any]:
 
 
 def held_by(note: Mapping[str, Any], what: str, advice: str = "") -> LockedError:
-    labels = {"pid": "process", "host": "on", "since": "since"}
-    who = " ".join(
-        f"{label} {printable(str(note[name]), 100)}" for name, label in labels.items() if name in note
-    )
-    return LockedError(
-        f"Another run holds {what}" + (f": {who}." if who else "."),
-        f"Let it finish, or wait for it with --wait-lock AGE. {advice}".strip(),
-    )
+    """The error for a run that finds the lock taken. `note` comes from the store, and may hold anything."""
+    holder = []
+    if "pid" in note:
+        holder.append(f"process {printable(str(note['pid']), 100)}")
+    if note.get("machine"):
+        is_this_machine = note["machine"] == _this_machine()
+        holder.append(f"on {socket.gethostname()}" if is_this_machine else "on another machine")
+    if "since" in note:
+        holder.append(f"since {printable(str(note['since']), 100)}")
+    cause = f"Another run holds {what}: {' '.join(holder)}." if holder else f"Another run holds {what}."
+    return LockedError(cause, f"Let it finish, or wait for it with --wait-lock AGE. {advice}".strip())
 
 
 class _FileLock(Lock):
@@ -73,7 +93,7 @@ class _FileLock(Lock):
         try:
             self._take()
         except BaseException:
-            self.release()
+            self.close()
             raise
 
     def _take(self) -> None:
@@ -82,7 +102,7 @@ class _FileLock(Lock):
         except BlockingIOError:
             raise held_by(read_note(os.pread(self._fd, KIB, 0)), self._what) from None
         self._file = os.fstat(self._fd)
-        with suppress(OSError):  # the note is a courtesy; a full disk must not keep a run from freeing space
+        with suppress(OSError):  # the note is optional: a full disk must not keep a run from freeing space
             os.ftruncate(self._fd, 0)
             os.write(self._fd, json.dumps(this_run(time.time())).encode())
 
@@ -98,6 +118,13 @@ class _FileLock(Lock):
             )
 
     def release(self) -> None:
+        if self in _open_locks:
+            with suppress(OSError):
+                os.ftruncate(self._fd, 0)
+        self.close()
+
+    def close(self) -> None:
+        """Close the file and leave its note, which may be another process's."""
         with suppress(KeyError, OSError):
             _open_locks.remove(self)
             os.close(self._fd)
@@ -112,10 +139,10 @@ class _FileLock(Lock):
 _open_locks: set[_FileLock] = set()
 
 
-def _release_in_child() -> None:
+def _close_in_child() -> None:
     # A forked child shares the lock, and would keep it alive after its parent's death.
     for lock in list(_open_locks):
-        lock.release()
+        lock.close()
 
 
-os.register_at_fork(after_in_child=_release_in_child)
+os.register_at_fork(after_in_child=_close_in_child)

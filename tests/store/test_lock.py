@@ -86,6 +86,19 @@ def test_a_second_run_is_turned_away_until_the_first_lets_go(new_store, take):
     assert list(new_store().scan()) == []
 
 
+def test_no_host_name_is_stored_even_while_the_lock_is_held(tmp_path, moto_bucket, take, monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "private-name")
+    lock_file = tmp_path / ".mirror-spider/lock"
+    lock_file.parent.mkdir()
+    lock_file.write_text(json.dumps({"pid": 1, "since": "x" * 200, "host": "private-name"}))
+    lock = take(FolderStore(tmp_path), "me")
+    take(store := moto_bucket.store(), "me")
+    for body in (lock_file.read_bytes(), store.read(LEASE)):
+        assert json.loads(body)["pid"] == os.getpid() and b"private-name" not in body
+    lock.release()
+    assert lock_file.read_bytes() == b""
+
+
 def test_one_of_several_runs_starting_together_gets_the_lock(new_store, take):
     start = threading.Barrier(4)
 
@@ -144,8 +157,8 @@ def test_a_damaged_lease_is_taken_over(moto_bucket, take, body):
 
 
 def test_a_run_that_is_turned_away_writes_nothing_and_prints_no_escape_codes(s3_proxy):
-    plant(s3_proxy.bucket.store(), host="evil\x1b[2Jhost")
-    with pytest.raises(LockedError, match=r"on evil\\x1b\[2Jhost"):
+    plant(s3_proxy.bucket.store(), machine="0123", since="evil\x1b[2Jtime")
+    with pytest.raises(LockedError, match=r"on another machine since evil\\x1b\[2Jtime"):
         acquire(s3_proxy.store(QUICK), "me")
     assert {request.method for request in s3_proxy.log} == {"GET"}
 

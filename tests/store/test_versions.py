@@ -11,6 +11,7 @@ import pytest
 from mirror_spider.limits import LIMITS, MIB
 from mirror_spider.store.base import Write
 from mirror_spider.store.connect import acquire
+from mirror_spider.store.lease import LEASE
 from mirror_spider.store.s3.bucket import BucketSettings
 from tests.store.test_lock import QUICK, eventually
 from tests.support.s3 import Bucket
@@ -53,12 +54,16 @@ def test_only_the_old_versions_that_are_named_are_erased(versioned):
     assert store.get_many(["a/deleted"]) == [None]
 
 
-def test_a_lease_leaves_no_version_for_each_renewal(s3_proxy):
+def test_a_lease_leaves_no_versions_and_erases_those_of_earlier_runs(s3_proxy):
     bucket = s3_proxy.bucket.keep_versions()
+    bucket.store().put(LEASE, b'{"host": "private-name"}')
+    acquire(bucket.store(), "short").release()
+    assert [key for key, _ in bucket.versions() if key == LEASE] == []
     lock = acquire(s3_proxy.store(replace(QUICK, lease_release_seconds=60)), "me")
     eventually(lambda: len(s3_proxy.requests("PUT", "lease")) > 3)
+    assert s3_proxy.requests("DELETE", "lease")
     lock.release()
-    assert len([key for key, _ in bucket.versions() if "lease" in key]) == 1
+    assert [key for key, _ in bucket.versions() if key == LEASE] == []
 
 
 def test_under_object_lock_writes_work_and_what_remains_is_named(locked, tmp_path, caplog):
