@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
-from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any, NamedTuple
 
+from mirror_spider.arxiv.sets import matches
 from mirror_spider.catalog.reader import Catalog
 from mirror_spider.catalog.words import match_expression
 from mirror_spider.errors import UsageError
@@ -105,11 +105,7 @@ class Filter:
         """Whatever its status."""
         if (self.notices and not row.notices) or (self.since and (row.submitted or "") < self.since):
             return False
-        return not self.categories or any(
-            fnmatchcase(category.lower(), glob.lower())
-            for category in row.categories
-            for glob in self.categories
-        )
+        return not self.categories or matches(self.categories, row.categories)
 
 
 EVERYTHING = Filter()

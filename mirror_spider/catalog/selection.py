@@ -83,12 +83,12 @@ def _rows_in(catalog: Catalog, entry: Month | Category) -> Iterator[Row]:
         yield from rows.stored(catalog, prefix=f"{entry.month}.")
         listed = papers.of_month(entry.month) if papers else ()
     else:
-        wanted = ArxivSet(entry.name)
-        keep = keep if entry.name == ALL else Filter(categories=(entry.name, f"{entry.name}.*"))
+        wanted = ArxivSet.named(entry.name)
+        keep = keep if wanted.name == ALL else Filter(categories=(wanted.name,))
         yield from rows.stored(catalog, keep)
         listed = (paper for paper, names in papers.categories() if wanted.holds(names)) if papers else ()
     for paper in listed:
         row = rows.row_of(catalog, Seed(arxiv_target(paper)))
-        # A held paper may have joined the category since, or be in it under another name.
+        # A held paper may have joined the category since.
         if not (catalog.numbers(arxiv_target(paper)) and keep.admits_paper(row)):
             yield row

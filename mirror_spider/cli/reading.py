@@ -177,6 +177,7 @@ def _flags(**given: object) -> Config:
 
 
 def _filter(config: Config, categories: list[str] | None, since: str | None) -> "Filter":
+    from mirror_spider.arxiv.sets import split_patterns
     from mirror_spider.catalog.rows import Filter, Status
 
     flags = _flags(category=categories, since=since)
@@ -184,7 +185,7 @@ def _filter(config: Config, categories: list[str] | None, since: str | None) -> 
     for name in set(names).difference(Status):
         raise UsageError(f"{name!r} is not a status.", f"Give --status one of {', '.join(Status)}.")
     since = None if flags.since == "all" else flags.since
-    return Filter(tuple(map(Status, names)), _split(flags.category), since, config.notices)
+    return Filter(tuple(map(Status, names)), split_patterns(flags.category), since, config.notices)
 
 
 def _split(values: tuple[str, ...]) -> tuple[str, ...]:

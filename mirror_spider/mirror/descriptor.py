@@ -1,11 +1,11 @@
 """`mirror.json`: which mirror a store is, and what it keeps."""
 
 import uuid
-from fnmatch import fnmatchcase
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_serializer
 
+from mirror_spider.arxiv.sets import implied_by, matches, split_patterns
 from mirror_spider.config import Config
 from mirror_spider.errors import StoreError, UsageError
 from mirror_spider.ledger.meta import Key
@@ -22,6 +22,19 @@ class Scope(BaseModel):
     only: Literal["bundles", "all"] = "all"
     categories: tuple[str, ...] = ()
     since: str | None = None
+    #: What `categories` covers through arXiv's archives and aliases. It is saved with a run's progress, and not
+    #: in `mirror.json`, so that a release which gives the same words a wider meaning sees a changed scope.
+    implied: tuple[str, ...] = ()
+
+    @model_serializer(mode="wrap")
+    def _without_empty_implied(self, serialize: Any) -> Any:
+        fields = serialize(self)
+        if not self.implied:
+            fields.pop("implied", None)
+        return fields
+
+    def with_implied(self) -> "Scope":
+        return self.model_copy(update={"implied": implied_by(self.categories)})
 
     @property
     def kinds(self) -> tuple[Kind, ...]:
@@ -39,11 +52,7 @@ class Scope(BaseModel):
             return True
         if self.since and not (document.submitted and document.submitted.date().isoformat() >= self.since):
             return False
-        return not self.categories or any(
-            fnmatchcase(category.lower(), glob.lower())
-            for category in document.categories
-            for glob in self.categories
-        )
+        return not self.categories or matches(self.categories, document.categories)
 
 
 #: The scope of the last run, to tell when it changes.
@@ -58,8 +67,13 @@ class Descriptor(BaseModel):
     layout: Literal["full", "well-known"]
     scope: Scope = Scope()
 
+    @field_validator("scope")
+    @classmethod
+    def _add_implied(cls, scope: Scope) -> Scope:
+        return scope.with_implied()
+
     def encode(self) -> bytes:
-        return self.model_dump_json(indent=2).encode() + b"\n"
+        return self.model_dump_json(indent=2, exclude={"scope": {"implied"}}).encode() + b"\n"
 
 
 def read_descriptor(store: Store) -> Descriptor | None:
@@ -106,10 +120,10 @@ def apply_options(existing: Descriptor | None, config: Config) -> Descriptor:
             "Leave --layout out, or create a new mirror with `follow` from this one.",
         )
     old = descriptor.scope
-    globs = tuple(glob.strip() for given in config.category for glob in given.split(",") if glob.strip())
+    globs = split_patterns(config.category)
     scope = Scope(
         only=config.only or old.only,
         categories=() if "*" in globs else globs or old.categories,
         since=None if config.since == "all" else config.since or old.since,
     )
-    return descriptor.model_copy(update={"scope": scope})
+    return descriptor.model_copy(update={"scope": scope.with_implied()})

@@ -40,7 +40,7 @@ class Listing:
         """Raises `UsageError`, so it comes before the mirror is touched."""
         self._context = context
         self._table = list_table
-        self._sets = [ArxivSet(name) for name in list_table.categories] if list_table else []
+        self._sets = [ArxivSet.named(name) for name in list_table.categories] if list_table else []
         source = metadata_source(context.config)
         self._snapshot = source if isinstance(source, Path) else None
         self._service = source if isinstance(source, str) else None
