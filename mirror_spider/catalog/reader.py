@@ -194,7 +194,9 @@ def open_catalog(
     with ExitStack() as stack:
         ledger = None
         try:
-            ledger = stack.enter_context(state.reading(mirror.descriptor)) if with_ledger else None
+            ledger = (
+                stack.enter_context(state.reading(mirror.store, mirror.descriptor)) if with_ledger else None
+            )
         except (OSError, sqlite3.OperationalError) as error:
             log.warning("The ledger cannot be read (%s), so only what is held is known.", error)
         db = stack.enter_context(closing(open_database(state.folder, mirror)))

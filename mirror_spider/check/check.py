@@ -94,7 +94,7 @@ class Check:
         try:
             key = load_feed_key(self._config.feed_key)
             if self._descriptor:
-                with suppress(StoreError), self._state.reading(self._descriptor) as ledger:
+                with suppress(StoreError), self._state.reading(self._store, self._descriptor) as ledger:
                     FeedWriter(self._store, ledger or Ledger(None), self._descriptor.mirror_id).prepare(key)
         except UsageError as error:
             yield CheckResult("feed", error.cause, error.advice, error.exit_code)
@@ -121,7 +121,7 @@ class Check:
     def _record_to_try(self) -> tuple[str, ArxivId | None]:
         with (
             suppress(StoreError),
-            self._state.reading(self._descriptor) as ledger,
+            self._state.reading(self._store, self._descriptor) as ledger,
         ):
             oldest = ledger and ledger.refresh.least_recently_checked()
             if ledger and oldest and (held := ledger.holdings.record(oldest[0])):

@@ -1,16 +1,15 @@
 """Opening the ledger, and its small tables."""
 
 import json
-import re
 import sqlite3
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from importlib import resources
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.holdings import Holdings
@@ -24,8 +23,7 @@ from mirror_spider.ledger.rows import HostHealth
 from mirror_spider.ledger.wanted import Wanted
 from mirror_spider.limits import LIMITS
 
-SCHEMA_VERSION = 1
-_ADDITIONS = "-- Additions\n"
+SCHEMA_VERSION = 2
 
 T = TypeVar("T")
 
@@ -44,6 +42,38 @@ def scratch_database(schema: str) -> sqlite3.Connection:
     db = sqlite3.connect("")
     db.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -8000; {schema}")
     return db
+
+
+class OldFormat(Exception):
+    """The ledger has to go through `mirror_spider.migrations` first."""
+
+
+def create_tables(db: sqlite3.Connection) -> None:
+    schema = resources.files(__package__).joinpath("schema.sql").read_text()
+    db.executescript(f"BEGIN; {schema} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;")
+
+
+class Identity(NamedTuple):
+    """Whose ledger a file is. Both are None where it does not say."""
+
+    mirror_id: str | None = None
+    #: The store's address in the last run.
+    store: str | None = None
+
+
+def read_identity(path: Path) -> Identity:
+    """This reads only what every format has, so the ledger need not be migrated."""
+    query = """SELECT (SELECT value FROM meta WHERE key = 'mirror_id'),
+                      (SELECT value FROM meta WHERE key = 'store'),
+                      (SELECT summary FROM runs ORDER BY id DESC LIMIT 1)"""
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)) as db:
+            mirror_id, store, last_run = (json.loads(text or "null") for text in db.execute(query).fetchone())
+    except (sqlite3.Error, ValueError):
+        return Identity()
+    if store is None and isinstance(last_run, dict):
+        store = last_run.get("store")
+    return Identity(mirror_id, store)
 
 
 class Ledger:
@@ -71,16 +101,9 @@ class Ledger:
                 f"The ledger {path} has format {version}, and this release knows only {SCHEMA_VERSION}.",
                 "Upgrade mirror-spider. Nothing was changed.",
             )
-        schema = resources.files(__package__).joinpath("schema.sql").read_text()
-        first_release, additions = schema.split(_ADDITIONS)
+        if 0 < version < SCHEMA_VERSION:
+            raise OldFormat
         if read_only:
-            # Tables that a later release added read as empty, until a run that writes has made them.
-            present = {name for (name,) in self._db.execute("SELECT name FROM sqlite_master")}
-            for name, definition in re.findall(
-                r"CREATE TABLE IF NOT EXISTS (\w+) (.*?);$", additions, re.S | re.M
-            ):
-                if name not in present:
-                    self._db.execute(f"CREATE TEMP TABLE {name} {definition}")
             self._db.execute("PRAGMA query_only = ON")
             return
         # A power cut may take the last commits, but not consistency. The next run then catches up with the store.
@@ -89,8 +112,7 @@ class Ledger:
             "PRAGMA wal_autocheckpoint = 8000; PRAGMA fullfsync = ON;"  # the last is for macOS
         )
         if version == 0:
-            self._db.executescript(f"BEGIN; {first_release} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;")
-        self._db.executescript(f"BEGIN; {additions} COMMIT;")
+            create_tables(self._db)
 
     def close(self) -> None:
         self._db.close()
@@ -107,11 +129,11 @@ class Ledger:
     def copy_to(self, path: Path) -> None:
         """A consistent copy in one file."""
         path.unlink(missing_ok=True)
-        copy = sqlite3.connect(path)
-        try:
-            self._db.backup(copy)
-        finally:
-            copy.close()
+        with closing(sqlite3.connect(path)) as copy:
+            self.copy_into(copy)
+
+    def copy_into(self, other: sqlite3.Connection) -> None:
+        self._db.backup(other)
 
     def get(self, key: Key[T]) -> T:
         row = self._db.execute("SELECT value FROM meta WHERE key = ?", (key.name,)).fetchone()

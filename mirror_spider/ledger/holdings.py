@@ -8,10 +8,6 @@ from mirror_spider.ledger.rows import Fingerprint, HeldRecord, StoredDocument, V
 from mirror_spider.pith import ArxivId, Kind
 
 
-def _history_table(key: str) -> str:
-    return "unsigned_history" if "/record-" in key or "/paper/" in key else "history"
-
-
 class Holdings:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -42,6 +38,12 @@ class Holdings:
                    paper = excluded.paper, paper_version = excluded.paper_version""",
                 (holding.name, paper, version, holding.category, "\n".join(holding.hints), now, checked_at),
             )
+        elif holding.arxiv and not holding.kind.is_named_by_paper:
+            self._db.execute(
+                """INSERT OR IGNORE INTO unbundled SELECT ?1, ?2, ?3
+                   WHERE NOT EXISTS (SELECT 1 FROM records WHERE number = ?1)""",
+                (holding.name, holding.arxiv.paper, holding.arxiv.version),
+            )
 
     def set_source(self, number: str, source: str) -> None:
         self._db.execute("UPDATE records SET source = ? WHERE number = ?", (source, number))
@@ -49,8 +51,8 @@ class Holdings:
     def forget(self, kind: Kind, name: str) -> None:
         self._db.execute("DELETE FROM documents WHERE name = ? AND kind = ?", (name, kind))
         self._db.execute("DELETE FROM wanted WHERE name = ? AND kind = ?", (name, kind))
-        for table in ("history", "unsigned_history"):
-            self._db.execute(f"DELETE FROM {table} WHERE number = ?", (name,))
+        self._db.execute("DELETE FROM history WHERE name = ?", (name,))
+        self._db.execute("DELETE FROM unbundled WHERE number = ?", (name,))
         if kind == Kind.BUNDLE:
             self._db.execute("DELETE FROM records WHERE number = ?", (name,))
 
@@ -58,29 +60,22 @@ class Holdings:
         """Whether a document, its history or a pack of the feed has this name."""
         query = """SELECT EXISTS (SELECT 1 FROM documents WHERE name = ?1)
                    OR EXISTS (SELECT 1 FROM entries WHERE name = ?1)
-                   OR EXISTS (SELECT 1 FROM history WHERE number = ?1)
-                   OR EXISTS (SELECT 1 FROM unsigned_history WHERE number = ?1)"""
+                   OR EXISTS (SELECT 1 FROM history WHERE name = ?1)"""
         return bool(self._db.execute(query, (name,)).fetchone()[0])
 
-    def without_paper(self) -> list[str]:
-        return [number for (number,) in self._db.execute("SELECT number FROM records WHERE paper IS NULL")]
-
-    def note_history(self, number: str, key: str) -> None:
-        self._db.execute(f"INSERT OR IGNORE INTO {_history_table(key)} VALUES (?, ?)", (number, key))
+    def note_history(self, name: str, key: str) -> None:
+        self._db.execute("INSERT OR IGNORE INTO history VALUES (?, ?)", (name, key))
 
     def had_in_history(self, name: str, key: str) -> bool:
-        return bool(
-            self._db.execute(
-                f"SELECT 1 FROM {_history_table(key)} WHERE number = ? AND key = ?", (name, key)
-            ).fetchone()
-        )
+        row = self._db.execute("SELECT 1 FROM history WHERE name = ? AND key = ?", (name, key)).fetchone()
+        return row is not None
 
-    def forget_history(self, number: str, key: str) -> None:
-        self._db.execute(f"DELETE FROM {_history_table(key)} WHERE number = ? AND key = ?", (number, key))
+    def forget_history(self, name: str, key: str) -> None:
+        self._db.execute("DELETE FROM history WHERE name = ? AND key = ?", (name, key))
 
     def history(self) -> Iterator[tuple[str, str]]:
         """The name and key of every replaced document."""
-        return self._db.execute("SELECT * FROM history UNION ALL SELECT * FROM unsigned_history")
+        return self._db.execute("SELECT name, key FROM history")
 
     def known(self, kind: Kind, name: str) -> Fingerprint | None:
         row = self._db.execute(
@@ -169,8 +164,11 @@ class Holdings:
     def unpublished(self, kind: Kind, after: str, count: int) -> list[tuple[str, bytes, int, str | None]]:
         """Name, digest, size and arXiv id of the documents that are owed to the feed."""
         return self._db.execute(
-            """SELECT name, digest, size, paper || coalesce('v' || paper_version, '')
-               FROM documents INDEXED BY documents_unpublished LEFT JOIN records ON number = name
+            """SELECT name, digest, size, coalesce(
+                   r.paper || coalesce('v' || r.paper_version, ''), u.paper || coalesce('v' || u.paper_version, '')
+               )
+               FROM documents INDEXED BY documents_unpublished
+               LEFT JOIN records AS r ON r.number = name LEFT JOIN unbundled AS u ON u.number = name
                WHERE in_feed = 0 AND kind = ? AND name > ? ORDER BY name LIMIT ?""",
             (kind, after, count),
         ).fetchall()

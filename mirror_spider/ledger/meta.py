@@ -128,8 +128,6 @@ LAST_RESORTS = Key[tuple[str, ...]]("last_resorts", tuple[str, ...], "[]")
 UPSTREAMS = Key[dict[str, Any]]("upstreams", dict[str, dict[str, Any]], "{}")
 #: Records that a feed offered while they were withdrawn here.
 PASSED_OVER = Key[list[str]]("passed_over", list[str], "[]")
-#: Whether the records of the archives that the first release did not know have been given their arXiv ids.
-ALL_ARCHIVES = Key[bool]("all_archives", bool, "false")
 #: Where the ledger of the mirror lies in whose emptied store this one was begun.
 EMPTIED = Key[str | None]("emptied", str | None)
 WALKED = Key[int]("walked", int, "0")

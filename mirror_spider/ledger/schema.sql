@@ -1,4 +1,4 @@
--- Format 1. A change to these tables needs a new SCHEMA_VERSION and a migration; new ones go under "Additions".
+-- Format 2. A change to a released format needs a new SCHEMA_VERSION, and a step in mirror_spider.migrations.
 -- All SQL must run on SQLite 3.34, which RHEL 9 has.
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
@@ -31,8 +31,12 @@ CREATE TABLE records (
 CREATE INDEX records_by_paper ON records (paper, paper_version);
 CREATE INDEX records_by_check ON records (checked_at, number);
 
+-- The paper of each Pith Number of which a document was stored before its bundle, or without it.
+CREATE TABLE unbundled (number TEXT PRIMARY KEY, paper TEXT NOT NULL, paper_version INTEGER) WITHOUT ROWID;
+CREATE INDEX unbundled_by_paper ON unbundled (paper);
+
 -- One row for each object under history/. Nothing else would tell that one is gone.
-CREATE TABLE history (number TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (number, key)) WITHOUT ROWID;
+CREATE TABLE history (name TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (name, key)) WITHOUT ROWID;
 
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY,
@@ -107,44 +111,42 @@ CREATE TRIGGER job_removed AFTER DELETE ON jobs BEGIN
     UPDATE tallies SET n = n - 1 WHERE name = 'jobs' AND key = old.state;
 END;
 
--- Additions
--- These are made whenever a ledger is opened for writing. The first release ignores them.
 -- Where the published look-up index is out of date: the first characters of the keys that have changed.
-CREATE TABLE IF NOT EXISTS lookup_changes (prefix TEXT PRIMARY KEY) WITHOUT ROWID;
-CREATE TRIGGER IF NOT EXISTS lookup_record_added AFTER INSERT ON records BEGIN
+CREATE TABLE lookup_changes (prefix TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TRIGGER lookup_record_added AFTER INSERT ON records BEGIN
     INSERT INTO lookup_changes VALUES (substr(new.number, 1, 3)), ('arxiv:' || substr(coalesce(new.paper, ''), 1, 7))
     ON CONFLICT (prefix) DO NOTHING;
 END;
-CREATE TRIGGER IF NOT EXISTS lookup_record_removed AFTER DELETE ON records BEGIN
+CREATE TRIGGER lookup_record_removed AFTER DELETE ON records BEGIN
     INSERT INTO lookup_changes VALUES (substr(old.number, 1, 3)), ('arxiv:' || substr(coalesce(old.paper, ''), 1, 7))
     ON CONFLICT (prefix) DO NOTHING;
 END;
-CREATE TRIGGER IF NOT EXISTS lookup_paper_changed AFTER UPDATE OF paper, paper_version ON records BEGIN
+CREATE TRIGGER lookup_paper_changed AFTER UPDATE OF paper, paper_version ON records BEGIN
     INSERT INTO lookup_changes VALUES (substr(new.number, 1, 3)), ('arxiv:' || substr(coalesce(new.paper, ''), 1, 7))
     ON CONFLICT (prefix) DO NOTHING;
 END;
-CREATE TRIGGER IF NOT EXISTS lookup_history_added AFTER INSERT ON history BEGIN
-    INSERT INTO lookup_changes VALUES (substr(new.number, 1, 3))
+CREATE TRIGGER lookup_history_added AFTER INSERT ON history BEGIN
+    INSERT INTO lookup_changes VALUES (substr(new.name, 1, 3))
     ON CONFLICT (prefix) DO NOTHING;
 END;
-CREATE TRIGGER IF NOT EXISTS lookup_history_removed AFTER DELETE ON history BEGIN
-    INSERT INTO lookup_changes VALUES (substr(old.number, 1, 3))
+CREATE TRIGGER lookup_history_removed AFTER DELETE ON history BEGIN
+    INSERT INTO lookup_changes VALUES (substr(old.name, 1, 3))
     ON CONFLICT (prefix) DO NOTHING;
 END;
 
 -- What arXiv's metadata says of each paper, held or not.
-CREATE TABLE IF NOT EXISTS papers (
+CREATE TABLE papers (
     paper TEXT PRIMARY KEY,
     categories TEXT NOT NULL,
     numbers TEXT NOT NULL,  -- computed for each version, from the first
     changed_on TEXT NOT NULL,
     new_at INTEGER NOT NULL
 ) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS dois (doi TEXT NOT NULL, paper TEXT NOT NULL, PRIMARY KEY (doi, paper)) WITHOUT ROWID;
+CREATE TABLE dois (doi TEXT NOT NULL, paper TEXT NOT NULL, PRIMARY KEY (doi, paper)) WITHOUT ROWID;
 
 -- How many checks in a row found each document of a record unchanged, and how long after the bundle's last check
 -- (records.checked_at) the other two had theirs. A record gets its row at its first refresh.
-CREATE TABLE IF NOT EXISTS backoff (
+CREATE TABLE backoff (
     number TEXT PRIMARY KEY,
     bundle INTEGER NOT NULL,
     record INTEGER NOT NULL,
@@ -153,19 +155,16 @@ CREATE TABLE IF NOT EXISTS backoff (
     citation_record_lag REAL NOT NULL
 ) WITHOUT ROWID;
 -- Each time that the named sources did not have a held record.
-CREATE TABLE IF NOT EXISTS gone (number TEXT NOT NULL, since REAL NOT NULL, until REAL, PRIMARY KEY (number, since)) WITHOUT ROWID;
-CREATE TRIGGER IF NOT EXISTS refresh_record_removed AFTER DELETE ON records BEGIN
+CREATE TABLE gone (number TEXT NOT NULL, since REAL NOT NULL, until REAL, PRIMARY KEY (number, since)) WITHOUT ROWID;
+CREATE TRIGGER refresh_record_removed AFTER DELETE ON records BEGIN
     DELETE FROM backoff WHERE number = old.number;
     DELETE FROM gone WHERE number = old.number;
 END;
 -- Documents to fetch again. Where the store has lost one, its row in `documents` stays as the witness.
-CREATE TABLE IF NOT EXISTS wanted (
+CREATE TABLE wanted (
     name TEXT NOT NULL,
     kind TEXT NOT NULL,
     lost INTEGER NOT NULL,  -- 0 after a lifted withdrawal
     given_up INTEGER NOT NULL DEFAULT 0,  -- no source has it, and a run has said so
     PRIMARY KEY (name, kind)
 ) WITHOUT ROWID;
-
--- Like `history`, for records and citation records. The first release takes every row there for a bundle's.
-CREATE TABLE IF NOT EXISTS unsigned_history (number TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (number, key)) WITHOUT ROWID;

@@ -30,7 +30,7 @@ def read_only(config: Config, *, may_be_new: bool = False) -> OpenMirror:
 def reading(config: Config, *, may_be_new: bool = False) -> Iterator[tuple[OpenMirror, Ledger | None]]:
     """The mirror, and its ledger if there is one that can be used."""
     state, mirror = StateFolder(config), read_only(config, may_be_new=may_be_new)
-    with state.reading(mirror.descriptor) as ledger:
+    with state.reading(mirror.store, mirror.descriptor) as ledger:
         # What a restored store has forgotten stays out of sight until the next run takes it down again.
         if remembered := ledger and remembered_withdrawals(mirror.store, ledger, mirror.withdrawals):
             mirror = replace(mirror, withdrawals=mirror.withdrawals.joined_with(remembered))

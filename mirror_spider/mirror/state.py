@@ -15,8 +15,10 @@ from platformdirs import user_state_path
 from mirror_spider.config import Config
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.ledger import meta
-from mirror_spider.ledger.database import Ledger, is_corruption
+from mirror_spider.ledger.database import Ledger, OldFormat, is_corruption, read_identity
+from mirror_spider.migrations.ledger_1 import migrate_ledger
 from mirror_spider.mirror.descriptor import Descriptor
+from mirror_spider.store.base import Store
 from mirror_spider.store.connect import normal_address, open_store
 from mirror_spider.store.folder import FolderStore
 from mirror_spider.store.lock import Lock, file_lock
@@ -59,6 +61,19 @@ class StateFolder:
             self._remove(self.ledger_path)
             fetched.replace(self.ledger_path)
 
+    def open_ledger(self, store: Store) -> Ledger:
+        """For the run that holds the lock."""
+        try:
+            return Ledger(self.ledger_path)
+        except OldFormat:
+            migrated = self.folder / "ledger.migrated"
+            migrate_ledger(self.ledger_path, migrated, store)
+            # Unlike a rename, this is one transaction, which also replaces the old write-ahead log.
+            with closing(Ledger(migrated)) as new, closing(sqlite3.connect(self.ledger_path)) as old:
+                new.copy_into(old)
+            self._remove(migrated)
+            return Ledger(self.ledger_path)
+
     def save_ledger(self, ledger: Ledger) -> None:
         if self._remote:
             ledger.copy_to(copy := self.folder / "ledger.outgoing")
@@ -71,9 +86,7 @@ class StateFolder:
     def swap_ledger(self, mirror_id: str) -> tuple[Path, bool]:
         """Set the ledger aside. If the one that was set aside before is this mirror's, it comes back: then True."""
         aside, waiting = self.folder / _ASIDE, self.folder / "ledger.returning"
-        is_its_own = False
-        with suppress(sqlite3.Error, UsageError), closing(Ledger(aside, read_only=True)) as earlier:
-            is_its_own = earlier.get(meta.MIRROR_ID) == mirror_id
+        is_its_own = read_identity(aside).mirror_id == mirror_id
         if is_its_own:
             self._move(aside, waiting)
         self.set_ledger_aside()
@@ -82,7 +95,7 @@ class StateFolder:
         return aside, is_its_own
 
     @contextmanager
-    def reading(self, descriptor: Descriptor | None) -> Iterator[Ledger | None]:
+    def reading(self, store: Store, descriptor: Descriptor | None) -> Iterator[Ledger | None]:
         """The ledger of this mirror, for commands that take no lock. None if there is none that can be used."""
         with ExitStack() as stack:
             path = self.ledger_path
@@ -90,7 +103,7 @@ class StateFolder:
                 path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / _LEDGER
                 self.private.download(_LEDGER, path)
             try:
-                ledger = Ledger(path, read_only=True) if path.exists() else None
+                ledger = _open_to_read(path, store, stack) if path.exists() else None
                 if ledger:
                     stack.callback(ledger.close)
                     ledger.check_values()
@@ -121,6 +134,15 @@ class StateFolder:
     def _remove(ledger: Path) -> None:
         for suffix in ("", "-wal", "-shm"):
             Path(f"{ledger}{suffix}").unlink(missing_ok=True)
+
+
+def _open_to_read(path: Path, store: Store, stack: ExitStack) -> Ledger:
+    try:
+        return Ledger(path, read_only=True)
+    except OldFormat:
+        migrated = Path(stack.enter_context(tempfile.TemporaryDirectory())) / _LEDGER
+        migrate_ledger(path, migrated, store)
+        return Ledger(migrated, read_only=True)
 
 
 def _default_folder(store: str, remote_state: str | None, config: Config) -> Path:

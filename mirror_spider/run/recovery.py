@@ -198,22 +198,3 @@ class Recovery:
             or precedence(published, held) == Freshness.NEWER
             or published.stamp == held.stamp
         )
-
-
-def name_old_archives(recorder: LockedMirror) -> None:
-    """The first release knew no arXiv ids in archives such as q-bio, and so fetched no citation record for them."""
-    ledger = recorder.ledger
-    if ledger.get(meta.ALL_ARCHIVES):
-        return
-    numbers = ledger.holdings.without_paper()
-    with ledger.transaction():
-        for start in range(0, len(numbers), _READ_AT_ONCE):
-            recorder.record_from_store(
-                [(Kind.BUNDLE, number) for number in numbers[start : start + _READ_AT_ONCE]]
-            )
-        if Kind.CITATION_RECORD in recorder.descriptor.scope.kinds:
-            records = filter(None, map(ledger.holdings.record, numbers))
-            ledger.wanted.add(
-                ((Kind.CITATION_RECORD, held.arxiv.paper) for held in records if held.arxiv), lost=False
-            )
-        ledger.set(meta.ALL_ARCHIVES, True)

@@ -20,7 +20,7 @@ from mirror_spider.net.findings import Alarm
 from mirror_spider.pith import Reason
 from mirror_spider.run.context import Context
 from mirror_spider.run.liftings import finish_liftings
-from mirror_spider.run.recovery import Recovery, name_old_archives, passes_spot_check
+from mirror_spider.run.recovery import Recovery, passes_spot_check
 from mirror_spider.run.withdrawals import decide, extents, finish_withdrawals, withdraw
 from mirror_spider.run.witnesses import marked_targets
 from mirror_spider.store.base import Store
@@ -93,7 +93,6 @@ def catch_up(context: Context, recorder: LockedMirror, token: str, *, is_new: bo
             return False
     elif not recorder.feed.open(context.stop.requested, thorough=context.config.repair):
         return False
-    name_old_archives(recorder)
     if scan and (marks := marked_targets(store)):
         _withdraw_marked(recorder, marks)
     finish_withdrawals(recorder)

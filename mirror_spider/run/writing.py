@@ -179,7 +179,7 @@ class _Session:
         aside = None
         while True:
             with ExitStack() as on_failure:
-                ledger = on_failure.enter_context(closing(Ledger(self._state.ledger_path)))
+                ledger = on_failure.enter_context(closing(self._state.open_ledger(self._store)))
                 ledger.check_values()
                 is_its_own = ledger.get(meta.MIRROR_ID) in (None, descriptor.mirror_id)
                 known, listed = known_withdrawals(self._store, ledger)

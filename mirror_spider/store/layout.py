@@ -2,8 +2,9 @@
 
 import re
 from enum import StrEnum
+from typing import NamedTuple
 
-from mirror_spider.pith import Kind
+from mirror_spider.pith import Document, Kind
 from mirror_spider.pith.ids import BadIdentifier, parse_arxiv
 
 BUNDLES = ".well-known/pith/"
@@ -69,6 +70,22 @@ _PATTERNS = {
 def key_for(role: str, name: str) -> str:
     """The key of a document or copy. `name` is a validated ID or, for a citation record, arXiv paper."""
     return _TEMPLATES[Role(role)].format(name)
+
+
+class DocRef(NamedTuple):
+    """One document of a mirror, whichever copy of it is meant."""
+
+    kind: Kind
+    #: The ID of a Pith Number or, if the kind `is_named_by_paper`, an arXiv id without a version.
+    name: str
+
+    @classmethod
+    def of(cls, document: Document) -> "DocRef":
+        return cls(document.kind, document.name)
+
+    @property
+    def key(self) -> str:
+        return key_for(self.kind, self.name)
 
 
 def history_prefix(name: str, kind: Kind = Kind.BUNDLE) -> str:

@@ -125,7 +125,7 @@ def _require_something_held(context: Context, seeds: Seeds) -> None:
     config = context.config
     store = open_store(config.to, endpoint_url=config.endpoint_url)
     descriptor = read_descriptor(store)
-    with StateFolder(config).reading(descriptor) as ledger:
+    with StateFolder(config).reading(store, descriptor) as ledger:
         if ledger or not descriptor:  # otherwise the run rebuilds the ledger, and looks them up then
             for seed in seeds.named:
                 target_of(seed, ledger)

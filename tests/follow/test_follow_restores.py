@@ -52,26 +52,6 @@ def test_an_upstream_that_is_restored_and_passes_its_old_serial(tmp_path, first_
     assert follower.run("follow", primary.folder).json["notes"] == []
 
 
-@pytest.mark.slow
-def test_an_upgraded_follower_finds_what_the_first_release_skipped(
-    tmp_path, first_release, upstream, registry
-):
-    follower, papers = first_release.mirror(tmp_path / "old", registry), registry.papers
-    upstream.offer(papers[:1])
-    restore = upstream.back_up()
-    upstream.offer(papers[1:3])
-    follower.run("follow", upstream.store.address)
-    restore()
-    upstream.offer(papers[3:])
-    follower.run("follow", upstream.store.address)
-    assert len(follower.held()) == 3
-
-    upgraded = Mirror(tmp_path / "old", registry)
-    assert upgraded.run("follow", upstream.store.address).counts["stored"] == 5
-    assert follower.run("follow", upstream.store.address).counts == {}, "it still reads the ledger"
-    assert upgraded.run("follow", upstream.store.address).json["notes"] == []
-
-
 def test_a_head_from_the_future_is_refused_and_forgotten(upstream, served, follower, registry):
     honest = upstream.offer(registry.papers[:3])
     future = honest.model_copy(update={"serial": 10**9, "time": datetime(2099, 1, 1, tzinfo=UTC)})

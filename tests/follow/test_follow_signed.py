@@ -12,7 +12,6 @@ from mirror_spider.feed.signing import is_signed_by, load_feed_key, load_upstrea
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import faults
 from mirror_spider.store.layout import FEED_HEAD, key_for
-from tests.support.cli import Mirror
 from tests.support.feeds import documents, feed_contents
 
 
@@ -151,23 +150,3 @@ def test_the_ledger_knows_that_a_feed_was_signed(upstream, accident):
     upstream.key = None
     with pytest.raises(UsageError, match="signed"):
         upstream.writer()
-
-
-@pytest.mark.slow
-def test_the_first_release_follows_a_signed_feed_with_archives_it_does_not_know(
-    tmp_path, first_release, mirror, registry, pair
-):
-    known, kept, withdrawn = papers = [
-        registry.papers[0],
-        *map(registry.add, ("q-bio/0401001", "alg-geom/9701001")),
-    ]
-    old, new = first_release.mirror(tmp_path / "old", registry), Mirror(tmp_path / "new", registry)
-    mirror.run("sync", *(paper.number for paper in papers), "--feed-key", pair.private)
-    assert old.run("follow", mirror.folder).reasons == [] and len(old.held()) == 3
-    new.run("follow", mirror.folder, "--upstream-key", pair.public)
-    assert feed_contents(new.store) == feed_contents(mirror.store) and len(feed_contents(new.store)) == 9
-
-    mirror.run("withdraw", withdrawn.arxiv, "--feed-key", pair.private)
-    for follower, target in ((old, withdrawn.number), (new, f"arxiv:{withdrawn.arxiv}")):
-        (applied,) = follower.run("follow", mirror.folder, "--apply-withdrawals").json["withdrawals"]
-        assert applied["target"] == target and follower.held() == {known.number, kept.number}

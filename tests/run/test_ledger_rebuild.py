@@ -77,7 +77,7 @@ def test_a_newer_format_is_refused_unchanged(part, mirror, registry):
     mirror.run("sync", registry.papers[0].number)
     if part == "ledger":
         with closing(sqlite3.connect(ledger)) as db:
-            db.execute("PRAGMA user_version = 2")
+            db.execute("PRAGMA user_version = 99")
     else:
         edit_json(mirror, part, format=2)
 

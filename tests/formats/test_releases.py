@@ -1,6 +1,6 @@
-"""The two promises, tried against the first release itself.
+"""The two promises, tried against the earlier releases themselves.
 
-A program written for it keeps working. Its store, ledger and feed open whole, and it can still read ours.
+A program written for one keeps working, and what one stored opens whole.
 """
 
 import json
@@ -16,22 +16,15 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from mirror_spider.simulator import Registry, Site, faults
-from mirror_spider.store.layout import CHANGES, LOOKUP_ROOT, LOOKUP_SHARDS, RECORD_PAGE, Role
+from mirror_spider.store.layout import Role
 from tests.support.cli import COMMAND, Mirror, finish, run
 from tests.support.damage import documents, key_of, lose_ledger, numbers, write_list
 
 SOURCE_ONLY = ("--hints", "none")
 
 
-def faults_in(mirror, **options):
-    """But for the pages' files and the records' history, which the release names as unknown and leaves alone."""
-    result = mirror.run("audit", code=None, **options)
-    assert result.code == (1 if result.json["faults"] else 0)
-    is_release = options.get("program", mirror.program) != COMMAND
-    added = (
-        (RECORD_PAGE, CHANGES, LOOKUP_ROOT, LOOKUP_SHARDS, "/record-", "history/paper/") if is_release else ()
-    )
-    return [fault for fault in result.json["faults"] if not any(part in fault["key"] for part in added)]
+def faults_in(mirror):
+    return mirror.run("audit", code=None).json["faults"]
 
 
 class Story:
@@ -65,13 +58,6 @@ def registry():
     return registry
 
 
-@pytest.fixture(params=["the release writes", "today writes"])
-def programs(request, first_release):
-    """The writer, and the other."""
-    pair = first_release.command, COMMAND
-    return pair if request.param == "the release writes" else pair[::-1]
-
-
 def fields(value, path=""):
     """The path of everything in a JSON value, and again with its type unless it is null."""
     found = {path}
@@ -93,12 +79,12 @@ def metrics(file):
     }
 
 
-def test_each_opens_the_others_mirror_whole(tmp_path, registry, origin, programs):
-    writer, other = programs
-    story = Story(tmp_path, registry, origin, writer)
+def test_a_released_mirror_opens_whole(tmp_path, registry, origin, release):
+    story = Story(tmp_path, registry, origin, release.command)
     mirror, before = story.mirror, documents(story.mirror)
     shown = [mirror.run("show", paper.number, code=None) for paper in story.papers]
-    mirror.program = other
+    mirror.program = COMMAND
+    ledger = (mirror.state / "ledger.sqlite").read_bytes()
 
     status = mirror.run("status").json
     assert [status[name] for name in ("held", "failing", "missing")] == [3, 1, 1]
@@ -109,6 +95,7 @@ def test_each_opens_the_others_mirror_whole(tmp_path, registry, origin, programs
             assert found.get(name) == expected.json.get(name)
         assert len(found.get("history", ())) == (paper is story.replaced)
     assert faults_in(mirror) == []
+    assert (mirror.state / "ledger.sqlite").read_bytes() == ledger, "readers migrate only a copy"
 
     # What the ledger knows is used: only the record that failed is fetched again.
     origin.heal()
@@ -120,23 +107,26 @@ def test_each_opens_the_others_mirror_whole(tmp_path, registry, origin, programs
     assert mirror.bundle(story.withdrawn) == story.withdrawn_bundle
     assert before.items() <= documents(mirror).items()
 
-    assert faults_in(mirror, program=writer) == []
-    assert mirror.run("status", program=writer).json["held"] == 5
+    assert faults_in(mirror) == []
+    assert mirror.run("status").json["held"] == 5
 
 
-def test_each_rebuilds_a_ledger_from_the_others_store(tmp_path, registry, origin, programs):
-    story = Story(tmp_path, registry, origin, programs[0])
+def test_a_ledger_is_rebuilt_from_a_released_store(tmp_path, registry, origin, release):
+    story = Story(tmp_path, registry, origin, release.command)
     mirror, before = story.mirror, documents(story.mirror)
-    mirror.program = programs[1]
+    mirror.program = COMMAND
     lose_ledger(mirror)
     result = mirror.run("backfill", write_list(mirror, [*story.held, story.withdrawn]))
     assert (result.counts, result.json["held"], result.json["skipped"]["withdrawn"]) == ({}, 3, 1)
     assert documents(mirror) == before and faults_in(mirror) == []
 
 
-def test_each_follows_the_other(tmp_path, registry, origin, programs):
-    story = Story(tmp_path / "upstream", registry, origin, programs[0])
-    upstream, follower = story.mirror, Mirror(tmp_path / "follower", registry, program=programs[1])
+@pytest.mark.parametrize("follower_is_upgraded", [False, True])
+def test_a_released_feed_is_followed(tmp_path, registry, origin, release, follower_is_upgraded):
+    story = Story(tmp_path / "upstream", registry, origin, release.command)
+    upstream, follower = story.mirror, Mirror(tmp_path / "follower", registry)
+    if follower_is_upgraded:
+        follower.program = release.command
     origin.heal()
 
     with Site.static(upstream.folder) as site:
@@ -151,6 +141,9 @@ def test_each_follows_the_other(tmp_path, registry, origin, programs):
 
         assert follow(*story.held) == {"stored": 3}
 
+        follower.program = COMMAND
+        site.clear_log()
+        assert follow(*story.held) == {} and not site.requests(".zst")
         registry.update(story.plain, record=True, citation_record=True)
         upstream.run("sync", story.plain.number, story.failing.number)
         assert follow(*story.held, story.failing) == {"stored": 1, "updated": 1}
@@ -158,23 +151,23 @@ def test_each_follows_the_other(tmp_path, registry, origin, programs):
         upstream.run("withdraw", story.replaced.number)
         follow(story.plain, story.old_style, story.failing)
 
+        # The upstream is upgraded too, and its follower goes on from where it was.
+        upstream.program = COMMAND
         upstream.run("restore", story.replaced.number, story.withdrawn.number)
         follow(*story.held, story.failing, story.withdrawn)
 
-        # The follower is then upgraded, or taken back, and goes on from where it was.
-        follower.program = programs[0]
         site.clear_log()
         assert follow(*story.held, story.failing, story.withdrawn) == {}
         assert not site.requests(".zst")
     assert faults_in(follower) == []
 
 
-def test_every_command_flag_and_python_name_remains(first_release, tmp_path):
+def test_every_command_flag_and_python_name_remains(release, tmp_path):
     def surface(folder):
         code = Path(__file__).with_name("surface.py").read_text()
         return set(subprocess.check_output([sys.executable, "-c", code], cwd=folder, text=True).splitlines())
 
-    promised = surface(first_release.folder)
+    promised = surface(release.folder)
     assert {"option sync --to", "pith.Kind.BUNDLE", "settings.base.BOT_NAME"} <= promised
     assert promised - surface(tmp_path) == set()
 
@@ -236,9 +229,9 @@ def observe(story):
     return seen, measured, routes
 
 
-def test_every_json_field_exit_code_metric_and_route_remains(first_release, tmp_path, registry, origin):
+def test_every_json_field_exit_code_metric_and_route_remains(release, tmp_path, registry, origin):
     home = tmp_path / "home"
-    old_json, old_metrics, old_routes = observe(Story(home, registry, origin, first_release.command))
+    old_json, old_metrics, old_routes = observe(Story(home, registry, origin, release.command))
     shutil.rmtree(home)
     origin.heal()
     new_json, new_metrics, new_routes = observe(Story(home, registry, origin, COMMAND))

@@ -1,0 +1,101 @@
+"""From a ledger of format 1. The tables that the second release added may be absent from it."""
+
+import hashlib
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from mirror_spider.ledger.database import create_tables
+from mirror_spider.pith import Kind
+from mirror_spider.pith.fields import arxiv_or_none, dig
+from mirror_spider.pith.strict_json import parse_json
+from mirror_spider.store.base import Store
+from mirror_spider.store.layout import key_for
+
+#: These have the same columns in both formats. Triggers fill `tallies` and `lookup_changes`.
+_UNCHANGED = (
+    "meta",
+    "documents",
+    "records",
+    "history",
+    "jobs",
+    "hosts",
+    "runs",
+    "packs",
+    "entries",
+    "retired",
+    "papers",
+    "dois",
+    "backoff",
+    "gone",
+    "wanted",
+)
+
+
+def migrate_ledger(old: Path, new: Path, store: Store) -> None:
+    """Write the content of `old` to `new` in today's format. The store is only read."""
+    new.unlink(missing_ok=True)
+    with closing(sqlite3.connect(new, isolation_level=None)) as db:
+        db.execute("PRAGMA main.journal_mode = MEMORY")  # an unfinished file is never used
+        create_tables(db)
+        db.execute("ATTACH ? AS old", (str(old),))
+        db.execute("BEGIN")
+        for table in _UNCHANGED:
+            _copy(db, table, table)
+        _copy(db, "unsigned_history", "history")
+        _add_papers_of_old_archives(db, store)
+        _add_papers_of_unbundled_records(db, store)
+        db.execute("COMMIT")
+
+
+def has_table(db: sqlite3.Connection, table: str) -> bool:
+    return db.execute("SELECT 1 FROM old.sqlite_master WHERE name = ?", (table,)).fetchone() is not None
+
+
+def _copy(db: sqlite3.Connection, old_table: str, new_table: str) -> None:
+    if has_table(db, old_table):
+        db.execute(f"INSERT OR IGNORE INTO main.{new_table} SELECT * FROM old.{old_table}")
+
+
+def _add_papers_of_old_archives(db: sqlite3.Connection, store: Store) -> None:
+    """The first release knew no arXiv id in archives such as q-bio, and so fetched no citation record for them."""
+    keeps_bundles_only = db.execute(
+        "SELECT 1 FROM main.meta WHERE key = 'scope' AND value LIKE '%\"bundles\"%'"
+    ).fetchone()
+    for (number,) in db.execute("SELECT number FROM main.records WHERE paper IS NULL").fetchall():
+        source = _source_of(db, store, Kind.BUNDLE, number)
+        if source is None:
+            continue
+        db.execute("UPDATE main.records SET paper = ?, paper_version = ? WHERE number = ?", (*source, number))
+        if not keeps_bundles_only:
+            db.execute(
+                "INSERT OR IGNORE INTO main.wanted (name, kind, lost) VALUES (?, 'citation_record', 0)",
+                source[:1],
+            )
+
+
+def _add_papers_of_unbundled_records(db: sqlite3.Connection, store: Store) -> None:
+    query = """SELECT name FROM main.documents
+               WHERE kind = 'record' AND name NOT IN (SELECT number FROM main.records)"""
+    for (number,) in db.execute(query).fetchall():
+        source = _source_of(db, store, Kind.RECORD, number)
+        if source is not None:
+            db.execute("INSERT INTO main.unbundled VALUES (?, ?, ?)", (number, *source))
+
+
+def _source_of(
+    db: sqlite3.Connection, store: Store, kind: Kind, number: str
+) -> tuple[str, int | None] | None:
+    """The paper and version in a stored document. Bytes that match the ledger's hash were verified before."""
+    body = store.read(key_for(kind, number))
+    if body is None:
+        return None
+    query = "SELECT 1 FROM main.documents WHERE name = ? AND kind = ? AND digest = ?"
+    if not db.execute(query, (number, kind, hashlib.sha256(body).digest())).fetchone():
+        return None
+    source = dig(parse_json(body), "canonical_record", "source")
+    arxiv = arxiv_or_none(dig(source, "id"))
+    if arxiv is None:
+        return None
+    version = dig(source, "version")
+    return arxiv.paper, version if isinstance(version, int) else None
