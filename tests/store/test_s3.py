@@ -116,6 +116,7 @@ def test_overlapping_conditional_writes_are_a_conflict(store, s3_proxy):
         (Fault.NO_BACKEND, "refused the request.*--endpoint-url", 1),
         (Fault.CLOCK_SKEW, "clock", 1),
         (Fault.FULL, "storage is full", 1),
+        (Fault.CAP_EXCEEDED, "reached its cap.*Raise the cap", 1),
         (Fault.LOGIN_PAGE, "not answer like an S3 server", 1),
         (Fault.SLOW_DOWN, "keeps failing.*503", RetryPolicy.tries),
         (Fault.DOWN, "unreachable", RetryPolicy.tries),
@@ -211,7 +212,7 @@ def test_the_fence_stops_a_large_body_midway(store):
 
     def fence():
         asked.append(True)
-        if len(asked) > 8:
+        if len(asked) > 200:  # the 128 blocks are read twice: to be signed, and to be sent
             raise LockedError("lost")
 
     store.fence = fence
@@ -305,15 +306,21 @@ def test_an_upload_in_parts_survives_lost_replies(minio_bucket, large_file):
     with FaultyProxy(minio_bucket) as proxy:
         proxy.fail(Fault.LOST_REPLY, method="PUT", times=1)
         completion = proxy.fail(Fault.LOST_REPLY, method="POST", after=1, times=1)
+        proxy.fail(Fault.NO_UPLOAD, method="POST", after=1)
         proxy.store(SMALL_PARTS).upload("key", large_file)
-    assert completion.hits == 1
+    assert completion.hits == 1 and len(proxy.requests("PUT")) == 3
     assert minio_bucket.store().get("key").body == large_file.read_bytes()
 
 
-def test_a_failed_upload_leaves_the_old_object_and_no_parts(store, s3_proxy, large_file):
+@pytest.mark.parametrize(
+    ("fault", "method", "words"), [(Fault.FULL, "PUT", "full"), (Fault.NO_UPLOAD, "POST", "NoSuchUpload")]
+)
+def test_a_failed_upload_leaves_the_old_object_and_no_parts(
+    store, s3_proxy, large_file, fault, method, words
+):
     store.put("key", b"old")
-    s3_proxy.fail(Fault.FULL, method="PUT", after=1)
-    with pytest.raises(StoreError, match="full"):
+    s3_proxy.fail(fault, method=method, after=1)
+    with pytest.raises(StoreError, match=words):
         store.upload("key", large_file)
     assert store.get("key").body == b"old"
     assert "Uploads" not in s3_proxy.bucket.client.list_multipart_uploads(Bucket=store.bucket)

@@ -1,4 +1,4 @@
-"""Requests for single objects bypass boto3's client, and must obey the same settings and credentials."""
+"""Every request, also of the bulk writer, obeys boto3's settings and credentials."""
 
 import json
 import select
@@ -10,14 +10,12 @@ from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 
 import pytest
-import urllib3
+from botocore.httpsession import URLLib3Session
 
 from mirror_spider.errors import StoreError, UsageError
-from mirror_spider.limits import LIMITS
+from mirror_spider.limits import LIMITS, MIB
 from mirror_spider.store.base import Write
 from mirror_spider.store.connect import open_store
-from mirror_spider.store.s3.connection import RetryPolicy
-from mirror_spider.store.s3.store import S3Store
 from mirror_spider.text import timestamp
 from tests.support.s3_proxy import Fault, FaultyProxy
 from tests.support.tls import make_tls
@@ -77,25 +75,15 @@ def test_a_slow_uplink_is_not_swamped(minio_bucket, batch):
         assert len(proxy.log) == batch
 
 
-def test_sending_a_large_body_may_take_longer_than_connecting():
-    class Busy(BaseHTTPRequestHandler):
-        def do_PUT(self):
-            time.sleep(1.5)
-            self.rfile.read(int(self.headers["Content-Length"]))
-            self.send_response_only(200)
-            self.send_header("ETag", '"taken"')
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Busy) as server:
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        endpoint, limits = (
-            f"http://127.0.0.1:{server.server_port}",
-            replace(LIMITS, store_connect_seconds=0.3),
-        )
-        store = S3Store(
-            "s3://bucket/prefix", endpoint_url=endpoint, policy=RetryPolicy(tries=1), limits=limits
-        )
-        assert store.put("key", bytes(30_000_000)) == "taken"  # more than the sockets' buffers hold
+def test_a_large_upload_outlasts_a_link_that_stalls(minio_bucket, tmp_path):
+    """Each stall outlasts the timeout for connecting. The first part is more than the sockets buffer."""
+    (tmp_path / "ledger").write_bytes(body := bytes(17 * MIB))
+    with FaultyProxy(minio_bucket) as proxy:
+        store = proxy.store(replace(LIMITS, store_connect_seconds=0.3), tries=1)
+        proxy.stall_before_body = 0.8
+        store.upload("in-parts", tmp_path / "ledger")
+        store.put("whole", body)
+    assert [entry.size for entry in minio_bucket.store().scan()] == [len(body)] * 2
 
 
 @pytest.mark.parametrize("variable", ["AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE"])
@@ -153,8 +141,7 @@ def test_https_goes_through_a_proxys_tunnel(minio_bucket, tmp_path, monkeypatch)
         monkeypatch.delenv("no_proxy", raising=False)
         use(server.store())
         proxy.shutdown()
-    # One tunnel is boto3's, for the listing.
-    assert proxy.asked == [(server.endpoint.removeprefix("https://"), "Basic bWU6c2VjcmV0")] * 2
+    assert proxy.asked == [(server.endpoint.removeprefix("https://"), "Basic bWU6c2VjcmV0")]
     assert not any("proxy-authorization" in request.headers for request in server.log)
 
 
@@ -274,12 +261,31 @@ def test_a_refusal_by_sts_is_not_taken_for_the_buckets(s3_proxy, configure, monk
     ],
 )
 def test_aws_is_addressed_and_signed_for_as_boto3_would(configure, monkeypatch, settings, host, region):
-    def no_network(pool, method, target, body, headers, **_):
-        raise LookupError(pool.scheme, pool.host, target, headers["Authorization"].split("/")[2])
+    sent = []
 
-    monkeypatch.setattr(urllib3.HTTPConnectionPool, "urlopen", no_network)
+    def no_network(session, request):
+        sent.append((request.url, request.headers["Authorization"].decode().split("/")[2]))
+        raise LookupError
+
+    monkeypatch.setattr(URLLib3Session, "send", no_network)
     monkeypatch.delenv("AWS_DEFAULT_REGION")
     configure("aws_access_key_id=a", "aws_secret_access_key=b", *settings)
-    with pytest.raises(LookupError) as caught:
+    with pytest.raises(LookupError):
         open_store("s3://bucket/prefix", profile="own").put("key", b"x")
-    assert caught.value.args == ("https", host, "/prefix/key", region)
+    assert sent == [(f"https://{host}/prefix/key", region)]
+
+
+@pytest.mark.parametrize("count", [1, 20])
+def test_aws_region_comes_before_aws_default_region(s3_proxy, monkeypatch, count):
+    monkeypatch.setenv("AWS_REGION", "eu-north-1")
+    s3_proxy.store().put_many([Write(str(n), b"x") for n in range(count)])
+    assert {request.headers["authorization"].split("/")[2] for request in s3_proxy.log} == {"eu-north-1"}
+
+
+@pytest.mark.parametrize(("crt", "advice"), [(None, r"botocore\[crt\]"), (object(), "Run `aws login` again")])
+def test_credentials_from_aws_login_are_explained(s3_proxy, configure, tmp_path, monkeypatch, crt, advice):
+    monkeypatch.setattr("botocore.credentials.EC", crt)
+    monkeypatch.setenv("AWS_LOGIN_CACHE_DIRECTORY", str(tmp_path))
+    configure("login_session=arn:aws:iam::000000000000:user/mirror")
+    with pytest.raises(StoreError, match=advice):
+        open_store(s3_proxy.url, endpoint_url=s3_proxy.endpoint, profile="own").get("key")

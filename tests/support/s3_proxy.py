@@ -31,6 +31,8 @@ class Fault(StrEnum):
     WRONG_REGION = "wrong-region"
     CLOCK_SKEW = "clock-skew"
     FULL = "full"
+    CAP_EXCEEDED = "cap-exceeded"  # 403, as Backblaze answers at a spending cap
+    NO_UPLOAD = "no-upload"  # 404, as AWS answers for an upload in parts that is complete or aborted
     CONFLICT = "conflict"  # 409, as AWS answers when conditional writes overlap
     REFUSE_CONDITIONS = "refuse-conditions"  # 501 for a conditional write
     IGNORE_CONDITIONS = "ignore-conditions"  # a conditional write always succeeds
@@ -54,6 +56,8 @@ _ERRORS = {
     Fault.WRONG_REGION: (301, "PermanentRedirect"),
     Fault.CLOCK_SKEW: (403, "RequestTimeTooSkewed"),
     Fault.FULL: (507, "XMinioStorageFull"),
+    Fault.CAP_EXCEEDED: (403, "AccessDenied"),
+    Fault.NO_UPLOAD: (404, "NoSuchUpload"),
     Fault.CONFLICT: (409, "ConditionalRequestConflict"),
     Fault.REFUSE_CONDITIONS: (501, "NotImplemented"),
     Fault.UNQUOTED_ETAGS: (412, "PreconditionFailed"),
@@ -111,6 +115,7 @@ class FaultyProxy:
         self.log = []
         self.clock_offset = 0.0  # added to the Date header
         self.region = "eu-west-1"  # named by WRONG_REGION; None to name none
+        self.stall_before_body = 0.0  # seconds for which the body of a PUT is left unread
         self._rules = []
         self._changed = threading.Condition()
         self._server = _Server(("127.0.0.1", 0), _Handler)
@@ -183,6 +188,8 @@ class _Handler(BaseHTTPRequestHandler):
     def relay(self):
         proxy = self.server.proxy
         length = int(self.headers.get("Content-Length", 0))
+        if self.command == "PUT":
+            time.sleep(proxy.stall_before_body)
         body = self.rfile.read(length)
         if len(body) < length:
             return self.cut()
@@ -212,6 +219,8 @@ class _Handler(BaseHTTPRequestHandler):
             headers["x-amz-bucket-region"] = self.server.proxy.region
         # Real servers quote the request's credentials in some errors.
         message = request.headers.get("authorization", "")
+        if request.fault == Fault.CAP_EXCEEDED:
+            message += " Cannot upload files, storage cap exceeded."
         return status, headers, f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode()
 
     def forward(self, request, body):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import ClientError
 
-from mirror_spider.store.s3.errors import code_of, is_refusal, status_of
+from mirror_spider.store.s3.failures import code_of, is_refusal, status_of
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client

@@ -1,26 +1,41 @@
-"""Many small PUTs from one event loop, which costs half the processor time of a thread for each."""
+"""Many small PUTs from one event loop, which costs a third of the processor time of boto3's `put_object`.
+
+This is the only request that boto3 does not send. It still takes its address, proxy and signature from boto3.
+It makes first tries only, and explains nothing: the caller tries again whatever was not plainly answered.
+"""
 
 import asyncio
 import ssl
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 import aiohttp
+from botocore.awsrequest import AWSRequest
+from botocore.httpsession import ProxyConfiguration
+from botocore.utils import get_environ_proxies
 from yarl import URL
 
 from mirror_spider.limits import Limits
-from mirror_spider.store.s3.window import Window
+from mirror_spider.store.base import ABSENT, Write
+from mirror_spider.store.layout import cache_control, content_type
+from mirror_spider.store.s3.body import content_md5
+from mirror_spider.store.s3.window import UploadWindow
 
-#: A signed request: its URL, headers and body.
-Put = tuple[str, Mapping[str, str], bytes]
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+#: The key of the request that serves as a pattern for all others.
+_PATTERN_KEY = "k"
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class PutAnswer:
     #: None if the write's condition did not hold.
     etag: str | None
     versioned: bool = False
@@ -30,38 +45,74 @@ class _Unanswered(Exception):
     pass
 
 
+class _Intercepted(Exception):
+    pass
+
+
 class BulkWriter:
-    """Makes first tries only, and explains nothing: whatever is not plainly answered is the caller's to try again."""
-
-    def __init__(self, tls: ssl.SSLContext, proxy: str | None, limits: Limits) -> None:
-        self._loop = loop = asyncio.new_event_loop()
-        thread = threading.Thread(target=loop.run_forever, name="s3-bulk", daemon=True)
+    def __init__(self, client: "S3Client", bucket: str, tls: ssl.SSLContext, limits: Limits) -> None:
+        """`client` must be for this writer alone."""
+        self._client = client  # the signer holds it only weakly
+        self._pattern, self._signer = _intercept_request(client, bucket)
+        self._base_url = self._pattern.url.removesuffix(_PATTERN_KEY)
+        proxies = ProxyConfiguration(get_environ_proxies(client.meta.endpoint_url))
+        proxy = proxies.proxy_url_for(self._base_url)
+        self._loop = asyncio.new_event_loop()
+        thread = threading.Thread(target=self._loop.run_forever, name="s3-bulk", daemon=True)
         thread.start()
-        self._session = asyncio.run_coroutine_threadsafe(_open(tls, proxy, limits), loop).result()
-        weakref.finalize(self, _close, self._session, loop, thread)
+        self._session = asyncio.run_coroutine_threadsafe(_open(tls, proxy, limits), self._loop).result()
+        weakref.finalize(self, _close, self._session, self._loop, thread)
 
-    def send(self, puts: Iterator[Put], window: Window) -> list[Answer | None]:
-        """One entry for each that was sent, in order. None is taken from `puts` after the first unanswered one.
+    def send(
+        self, prefix: str, writes: Sequence[Write], fence: Callable[[], None], window: UploadWindow
+    ) -> list[PutAnswer | None]:
+        """One entry for each write that was sent, in order. Sending ends at the first that gets no answer.
 
-        Each is taken only when it can leave at once, so that its signature and the check of the fence are fresh.
+        `expect` must be ANY or ABSENT.
         """
         failed = threading.Event()
-        sent: list[Future[Answer | None]] = []
+        sent: list[Future[PutAnswer | None]] = []
 
-        def finished(entered: float, future: Future[Answer | None]) -> None:
+        def finished(entered: float, future: Future[PutAnswer | None]) -> None:
             if future.exception() or future.result() is None:
                 failed.set()
             window.leave(entered)
 
-        while True:
+        for write in writes:
+            # The fence is asked, and the request signed, only when it can leave at once.
             entered = window.enter()
-            if failed.is_set() or not (put := next(puts, None)):
+            try:
+                if failed.is_set():
+                    raise _Unanswered
+                fence()
+                url, headers = self._sign(prefix, write)
+            except Exception:  # the caller's own try meets the same failure, and waits for it or explains it
                 window.leave(entered)
-                return [future.result() for future in sent]
-            sent.append(asyncio.run_coroutine_threadsafe(self._put(*put), self._loop))
-            sent[-1].add_done_callback(partial(finished, entered))
+                break
+            future = asyncio.run_coroutine_threadsafe(self._put(url, headers, write.body), self._loop)
+            future.add_done_callback(partial(finished, entered))
+            sent.append(future)
+        return [future.result() for future in sent]
 
-    async def _put(self, url: str, headers: Mapping[str, str], body: bytes) -> Answer | None:
+    def _sign(self, prefix: str, write: Write) -> tuple[str, dict[str, str]]:
+        """The request's URL, and all its headers."""
+        headers = {
+            "Content-Type": content_type(write.key),
+            "Cache-Control": cache_control(write.key),
+            "Content-MD5": content_md5(write.body),
+            "User-Agent": self._pattern.headers["User-Agent"],
+        }
+        if write.expect == ABSENT:
+            headers["If-None-Match"] = "*"
+        path = quote(prefix + write.key)
+        request = AWSRequest("PUT", self._base_url + path, headers, write.body)
+        request.context.update(self._pattern.context)
+        if self._pattern.auth_path:
+            request.auth_path = self._pattern.auth_path.removesuffix(_PATTERN_KEY) + path
+        self._signer.sign("PutObject", request)
+        return self._base_url + path, dict(request.headers.items())
+
+    async def _put(self, url: str, headers: Mapping[str, str], body: bytes) -> PutAnswer | None:
         try:
             async with self._session.put(
                 URL(url, encoded=True), headers=headers, data=body, allow_redirects=False
@@ -70,8 +121,24 @@ class BulkWriter:
         except (_Unanswered, aiohttp.ClientError, OSError, ValueError):
             return None
         if reply.status == 200 and "ETag" in reply.headers:
-            return Answer(reply.headers["ETag"], "x-amz-version-id" in reply.headers)
-        return Answer(None) if reply.status == 412 and "If-None-Match" in headers else None
+            return PutAnswer(reply.headers["ETag"], "x-amz-version-id" in reply.headers)
+        if reply.status == 412 and "If-None-Match" in headers:
+            return PutAnswer(None)
+        return None
+
+
+def _intercept_request(client: "S3Client", bucket: str) -> tuple[Any, Any]:
+    """An unsent request of boto3's, and its signer. They hold every setting of endpoint, addressing and region."""
+
+    def intercept(request: AWSRequest, request_signer: Any, **_: object) -> None:
+        raise _Intercepted(request, request_signer)
+
+    client.meta.events.register("before-sign.s3.GetObject", intercept)
+    try:
+        client.get_object(Bucket=bucket, Key=_PATTERN_KEY)
+    except _Intercepted as intercepted:
+        return intercepted.args
+    raise AssertionError("boto3 signs every request")
 
 
 async def _once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:

@@ -1,37 +1,49 @@
-"""The `Store` interface on a bucket."""
+"""The `Store` interface on a bucket.
+
+- An object's version is its ETag.
+- `expect` is sent as a condition of the PUT. Where the provider refuses or ignores conditions, the key is read first.
+- A PUT whose reply was lost conflicts with itself on the next try. So a conflict after a retry is checked by reading.
+- The fence is asked before each try of a write or a delete.
+- A reply that lacks what every S3 server sends is never taken for a success, a missing key or an empty listing.
+"""
 
 import copy
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from email.utils import parsedate_to_datetime
+from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from botocore.exceptions import ClientError
-from urllib3 import BaseHTTPResponse
 
+from mirror_spider.errors import MirrorError, StoreError
 from mirror_spider.limits import LIMITS, MIB, Limits
 from mirror_spider.store import disk
 from mirror_spider.store.base import ABSENT, ANY, Listed, Opened, Store, Stored, Write
 from mirror_spider.store.layout import PRIVATE, Role, cache_control, classify, content_type
 from mirror_spider.store.names import check_key, check_prefix, normal_address, split_s3
 from mirror_spider.store.outage import OutageWait
+from mirror_spider.store.s3.body import BLOCK_BYTES, send_body
 from mirror_spider.store.s3.bucket import BucketSettings, erase, read_settings
-from mirror_spider.store.s3.client import Client
-from mirror_spider.store.s3.connection import Connection, RetryPolicy
-from mirror_spider.store.s3.errors import NotS3, code_of, header_of, is_refusal, status_of
-from mirror_spider.store.s3.threads import Threads
-from mirror_spider.store.s3.upload import content_md5, upload_in_parts
-from mirror_spider.store.s3.window import Window
+from mirror_spider.store.s3.connection import BucketClients, BucketConnection, RetryPolicy
+from mirror_spider.store.s3.failures import NotS3, code_of, header_of, is_refusal, status_of
+from mirror_spider.store.s3.window import UploadWindow
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3.type_defs import GetObjectOutputTypeDef
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 PROBES = PRIVATE + "probes/"
+#: From this many small writes on, the bulk writer is worth the time that it takes to start.
 _BULK_FROM = 16
 _DOCUMENTS = (Role.BUNDLE, Role.RECORD, Role.CITATION_RECORD)
 
@@ -58,57 +70,71 @@ class S3Store(Store):
         #: True once the reply to a write has shown that the bucket keeps versions.
         self.versioned = False
         self.outage = OutageWait()
-        self._connection = Connection(self.bucket, endpoint_url, profile, policy or RetryPolicy(), limits)
-        self._threads = Threads(limits.store_connections)
-        self._window = Window(limits)
+        self._connection = BucketConnection(
+            self.bucket, endpoint_url, profile, policy or RetryPolicy(), limits
+        )
+        self._window = UploadWindow(limits)
         self._probed = False
+        #: What stands on each side of the ETag in If-Match.
         self._quote = '"'
 
     def get(self, key: str) -> Stored | None:
-        def attempt(client: Client) -> Stored | None:
-            if (reply := self._get_object(client, key)) is None:
+        def attempt(clients: BucketClients) -> Stored | None:
+            reply = self._get_object(clients, key)
+            if reply is None:
                 return None
-            chunks, room = [], self.limits.object_bytes + 1
-            with reply:
+            chunks = []
+            room = self.limits.object_bytes + 1
+            with closing(reply["Body"]) as body:
                 # Only the read that finds the end notices a body that was cut short.
-                while room and (chunk := reply.read(min(room, MIB))):
+                while room and (chunk := body.read(min(room, MIB))):
                     chunks.append(chunk)
                     room -= len(chunk)
             self._note_success(key)
-            return Stored(b"".join(chunks), _version(reply.headers["ETag"]))
+            return Stored(b"".join(chunks), _version(reply["ETag"]))
 
         return self._call("read", key, attempt)
 
     def open(self, key: str) -> Opened | None:
-        def attempt(client: Client) -> Opened | None:
-            if (reply := self._get_object(client, key)) is None:
+        def attempt(clients: BucketClients) -> Opened | None:
+            reply = self._get_object(clients, key)
+            if reply is None:
                 return None
-            if reply.length_remaining is None:
-                reply.close()
+            body = reply["Body"]
+            if "ContentLength" not in reply:
+                body.close()
                 raise NotS3
 
             def read(size: int) -> bytes:
-                return self._connection.call(f"read {self.address}/{key}", lambda _: reply.read(size), False)
+                action = f"read {self.address}/{key}"
+                return self._connection.call(action, lambda _: body.read(size), retry=False)
 
-            return Opened(reply.length_remaining, _version(reply.headers["ETag"]), read, reply.close)
+            return Opened(reply["ContentLength"], _version(reply["ETag"]), read, body.close)
 
         return self._call("read", key, attempt)
 
     def get_many(self, keys: Sequence[str]) -> list[Stored | None]:
-        return self._threads.each(self.get, keys)
+        return self._in_parallel(self.get, keys)
 
     def put_many(self, writes: Sequence[Write]) -> list[str | None]:
+        for write in writes:
+            check_key(write.key)
         versions, unanswered = self._put_in_bulk(writes)
+
+        def put(write: Write) -> str | None:
+            version = self._put_as_expected(write)
+            if version is None and write.key in unanswered:
+                return self._own_version(write)
+            return version
+
         rest = [write for write in writes if write.key not in versions]
-        found = self._threads.each(
-            lambda write: self._put(write, was_tried=write.key in unanswered), rest, self._window
-        )
-        versions.update(zip((write.key for write in rest), found, strict=True))
+        for write, version in zip(rest, self._in_parallel(put, rest, self._window.slot), strict=True):
+            versions[write.key] = version
         return [versions[write.key] for write in writes]
 
     def delete_many(self, keys: Sequence[str]) -> None:
         # One by one: the batch call needs a checksum that providers disagree on, and some lack it.
-        self._threads.each(self._delete, keys)
+        self._in_parallel(self._delete, keys)
 
     def erase_old_versions(self, prefixes: Sequence[str]) -> list[str]:
         def remain(prefix: str) -> bool:
@@ -116,11 +142,11 @@ class S3Store(Store):
             erased = self._call(
                 "erase old versions of",
                 prefix,
-                lambda client: erase(client.boto, self.bucket, start, self.fence),
+                lambda clients: erase(clients.boto, self.bucket, start, self.fence),
             )
             return self.versioned if erased is None else not erased
 
-        return list(compress(prefixes, self._threads.each(remain, prefixes)))
+        return list(compress(prefixes, self._in_parallel(remain, prefixes)))
 
     def scan(self, prefix: str = "", after: str = "") -> Iterator[Listed]:
         query: dict[str, Any] = {"Prefix": self.prefix + check_prefix(prefix), "MaxKeys": self.page_keys}
@@ -129,8 +155,8 @@ class S3Store(Store):
                 return  # past the whole prefix, which MinIO would refuse
             query["StartAfter"] = self.prefix + after
 
-        def attempt(client: Client) -> tuple[list[Listed], str | None]:
-            reply = client.boto.list_objects_v2(Bucket=self.bucket, **query)
+        def attempt(clients: BucketClients) -> tuple[list[Listed], str | None]:
+            reply = clients.boto.list_objects_v2(Bucket=self.bucket, **query)
             token = reply.get("NextContinuationToken")
             # Some other page must never pass for an empty or a finished listing.
             if "IsTruncated" not in reply or (reply["IsTruncated"] and not token):
@@ -155,18 +181,12 @@ class S3Store(Store):
                 return
 
     def upload(self, key: str, path: Path) -> None:
-        name, part_bytes = self.prefix + check_key(key), self.limits.upload_part_bytes
-
-        def attempt(client: Client) -> None:
-            # boto3 retries each part, so that one fault does not cost the whole file.
-            if upload_in_parts(client.new_boto(tries=3), path, self.bucket, name, part_bytes, self.fence):
-                self.versioned = True
-
         with disk.explained("read", str(path)):
-            if path.stat().st_size <= part_bytes:
+            if path.stat().st_size <= self.limits.upload_part_bytes:
                 self.put(key, path.read_bytes())
             else:
-                self._call("write", key, attempt)
+                with path.open("rb") as file:
+                    self._upload_in_parts(key, iter(partial(file.read, self.limits.upload_part_bytes), b""))
         if self.versioned and self.erase_old_versions([key]):
             log.warning(
                 "Each upload of %s/%s stays as an old version, and is billed. Allow s3:ListBucketVersions and "
@@ -177,11 +197,12 @@ class S3Store(Store):
 
     def download(self, key: str, path: Path) -> bool:
         # One GET, not ranges: the object may be replaced meanwhile.
-        def attempt(client: Client) -> bool:
-            if (reply := self._get_object(client, key)) is None:
+        def attempt(clients: BucketClients) -> bool:
+            reply = self._get_object(clients, key)
+            if reply is None:
                 return False
-            with reply, disk.replacing(path) as file:
-                file.writelines(iter(lambda: reply.read(MIB), b""))
+            with closing(reply["Body"]) as body, disk.replacing(path) as file:
+                file.writelines(body.iter_chunks(MIB))
             return True
 
         with disk.explained(f"copy {key} to", str(path)):
@@ -200,14 +221,16 @@ class S3Store(Store):
         return self.conditional
 
     def bucket_settings(self) -> BucketSettings:
-        return self._call("inspect", "", lambda client: read_settings(client.boto, self.bucket, self.prefix))
+        return self._call(
+            "inspect", "", lambda clients: read_settings(clients.boto, self.bucket, self.prefix)
+        )
 
     def server_time(self) -> float | None:
         """The server's clock, to the second. A refusal carries it too, even one for a skewed clock."""
 
-        def attempt(client: Client) -> str | None:
+        def attempt(clients: BucketClients) -> str | None:
             try:
-                reply = client.boto.list_objects_v2(
+                reply = clients.boto.list_objects_v2(
                     Bucket=self.bucket, Prefix=self.prefix + PROBES, MaxKeys=1
                 )
             except ClientError as error:
@@ -225,56 +248,77 @@ class S3Store(Store):
         twin.fence, twin.wait_outage = lambda: None, 0
         return twin
 
-    def _call(self, verb: str, key: str, attempt: Callable[[Client], T]) -> T:
+    def _call(self, verb: str, key: str, attempt: Callable[[BucketClients], T]) -> T:
+        """Make a request, with its retries and the wait for an outage."""
         action = f"{verb} {self.address}/{key}"
-        return self.outage.call(self, lambda retry: self._connection.call(action, attempt, retry))
+        return self.outage.call(self, lambda retry: self._connection.call(action, attempt, retry=retry))
+
+    def _in_parallel(
+        self,
+        action: Callable[[T], R],
+        items: Sequence[T],
+        slot: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> list[R]:
+        """After a failure nothing more is begun, and nothing is still running when this returns or raises."""
+        if len(items) < 2:
+            return [action(item) for item in items]
+        errors: list[Exception] = []
+
+        def run(item: T) -> R:
+            with slot():
+                # `map` cancels only what no thread has taken, and many threads may be waiting for a slot.
+                if errors:
+                    raise errors[0]
+                try:
+                    return action(item)
+                except Exception as error:
+                    errors.append(error)
+                    raise
+
+        with ThreadPoolExecutor(self.limits.store_connections, "s3") as pool:
+            return list(pool.map(run, items))
 
     def _note_success(self, key: str) -> None:
         if not self.has_worked and (found := classify(key)):
             self.has_worked |= found[0] in _DOCUMENTS or key.endswith(".pack.zst")
 
-    def _get_object(self, client: Client, key: str) -> BaseHTTPResponse | None:
+    def _object(self, key: str) -> dict[str, Any]:
+        """The parameters that name an object to boto3."""
+        return {"Bucket": self.bucket, "Key": self.prefix + check_key(key)}
+
+    def _get_object(self, clients: BucketClients, key: str) -> "GetObjectOutputTypeDef | None":
         try:
-            reply = client.request("GET", self.prefix + check_key(key))
+            reply = clients.boto.get_object(**self._object(key))
         except ClientError as error:
             if code_of(error) == "NoSuchKey":
                 return None
             raise
-        if (etag := reply.headers.get("ETag")) and _version(etag):
+        etag = reply.get("ETag")
+        if etag and _version(etag):
             return reply
-        reply.close()
+        reply["Body"].close()
         if etag is None:
             raise NotS3
-        return None  # SeaweedFS's answer for a folder
+        return None  # an empty ETag is SeaweedFS's answer for a folder
 
     def _put_in_bulk(self, writes: Sequence[Write]) -> tuple[dict[str, str | None], set[str]]:
-        """A first try for small writes that need no read. Gives the settled keys, and those sent in vain."""
-        blind = (ANY, ABSENT) if self.conditional else (ANY,)
-        plain = [write for write in writes if write.expect in blind and len(write.body) < MIB]
-        if len(plain) < _BULK_FROM:
+        """A first try for small writes that need no read. Gives the results, and the keys that got no answer."""
+        needs_no_read = (ANY, ABSENT) if self.conditional else (ANY,)
+        small = [write for write in writes if write.expect in needs_no_read and len(write.body) < MIB]
+        if len(small) < _BULK_FROM:
             return {}, set()
-        client = self._call("write", plain[0].key, lambda client: client)
-
-        def signed() -> Iterator[tuple[str, dict[str, str], bytes]]:
-            with suppress(Exception):  # `_put` will meet it again, and waits for it or explains it
-                for write in plain:
-                    self.fence()
-                    name = self.prefix + check_key(write.key)
-                    yield *client.sign("PUT", name, _headers_of(write), write.body), write.body
-
-        versions, unanswered = {}, set()
-        for write, answer in zip(plain, client.bulk.send(signed(), self._window), strict=False):
+        writer = self._call("write", small[0].key, BucketClients.bulk)
+        answers = writer.send(self.prefix, small, self.fence, self._window)
+        versions: dict[str, str | None] = {}
+        unanswered = set()
+        for write, answer in zip(small, answers, strict=False):
             if answer is None:
                 unanswered.add(write.key)
                 continue
-            versions[write.key] = answer.etag and _version(answer.etag)
+            versions[write.key] = None if answer.etag is None else _version(answer.etag)
             self.versioned |= answer.versioned
             self._note_success(write.key)
         return versions, unanswered
-
-    def _put(self, write: Write, *, was_tried: bool = False) -> str | None:
-        version = self._put_as_expected(write)
-        return self._own_version(write) if version is None and was_tried else version
 
     def _own_version(self, write: Write) -> str | None:
         """A conflict may be with our own earlier try, whose reply was lost."""
@@ -300,22 +344,32 @@ class S3Store(Store):
 
     def _send_either_way(self, write: Write, refusals: tuple[int, ...] = (501,)) -> str | None:
         """Ceph and Spaces match only an unquoted ETag. They show it by refusing a version that still holds."""
-        version = self._send(write, refusals, quote := self._quote)
-        if version or not quote or write.expect == ABSENT or not self._holds(write):
+        quote = self._quote
+        version = self._send(write, refusals, quote)
+        if version is not None:
             return version
-        if version := self._send(write, refusals, quote=""):
-            self._quote = ""
+        may_be_the_quotes = quote != "" and write.expect != ABSENT
+        if may_be_the_quotes and self._holds(write):
+            version = self._send(write, refusals, quote="")
+            if version is not None:
+                self._quote = ""
         return version
 
     def _send(self, write: Write, refusals: tuple[int, ...] = (501,), quote: str = "") -> str | None:
         """One PUT, with `expect` as its condition. `refusals` are statuses that mean "not implemented"."""
-        name, headers, tries = self.prefix + check_key(write.key), _headers_of(write, quote), 0
+        parameters = self._object(write.key) | _served_with(write.key)
+        if write.expect == ABSENT:
+            parameters["IfNoneMatch"] = "*"
+        elif write.expect != ANY:
+            parameters["IfMatch"] = f"{quote}{write.expect}{quote}"
+        tries = 0
 
-        def attempt(client: Client) -> str | None:
+        def attempt(clients: BucketClients) -> str | None:
             nonlocal tries
             tries += 1
+            client = clients.boto if len(write.body) <= BLOCK_BYTES else clients.uploader()
             try:
-                reply = client.request("PUT", name, headers, write.body, self.fence)
+                reply = send_body(client.put_object, write.body, self.fence, **parameters)
             except ClientError as error:
                 if write.expect == ANY or not is_refusal(error):
                     raise
@@ -324,18 +378,76 @@ class S3Store(Store):
                 if status_of(error) in (404, 409, 412):
                     return None
                 raise
-            version = _version(reply.headers.get("ETag"))
-            self.versioned |= "x-amz-version-id" in reply.headers
+            version = _version(reply.get("ETag"))
+            self.versioned |= "VersionId" in reply
             self._note_success(write.key)
             return version
 
         version = self._call("write", write.key, attempt)
-        return self._own_version(write) if version is None and tries > 1 else version
+        if version is None and tries > 1:
+            return self._own_version(write)
+        return version
+
+    def _upload_in_parts(self, key: str, bodies: Iterator[bytes]) -> None:
+        """One part at a time, so that a slow link is not shared. A failure or an outage costs only that part."""
+        # By this token the finished object is recognised, if the reply to the last request is lost.
+        metadata = {"upload": os.urandom(12).hex()}
+        parts: list[Any] = []
+
+        def begin(clients: BucketClients) -> str:
+            self.fence()
+            parameters = self._object(key) | _served_with(key)
+            reply = clients.boto.create_multipart_upload(Metadata=metadata, **parameters)
+            if "UploadId" not in reply:
+                raise NotS3
+            return reply["UploadId"]
+
+        upload: dict[str, Any] = self._object(key) | {"UploadId": self._call("write", key, begin)}
+
+        def send_part(body: bytes, clients: BucketClients) -> None:
+            number = len(parts) + 1
+            reply = send_body(clients.uploader().upload_part, body, self.fence, PartNumber=number, **upload)
+            if "ETag" not in reply:
+                raise NotS3
+            parts.append({"PartNumber": number, "ETag": reply["ETag"]})
+
+        def complete(clients: BucketClients) -> None:
+            self.fence()
+            reply: Any
+            try:
+                reply = clients.uploader().complete_multipart_upload(
+                    MultipartUpload={"Parts": parts}, **upload
+                )
+            except ClientError as error:
+                if code_of(error) != "NoSuchUpload":
+                    raise
+                reply = self._get_object(clients, key)
+                if reply is None:
+                    raise
+                reply["Body"].close()
+                if metadata["upload"] not in reply["Metadata"].values():
+                    raise
+            if "ETag" not in reply:
+                raise NotS3
+            self.versioned |= "VersionId" in reply
+
+        def abort(clients: BucketClients) -> None:
+            clients.boto.abort_multipart_upload(**upload)
+
+        try:
+            for body in bodies:
+                self._call("write", key, partial(send_part, body))
+            self._call("write", key, complete)
+        except (MirrorError, OSError):
+            with suppress(StoreError):  # the bucket's lifecycle rule removes what is left
+                self._connection.call("abort an upload", abort, retry=False)
+            raise
 
     def _delete(self, key: str) -> None:
-        def attempt(client: Client) -> None:
+        def attempt(clients: BucketClients) -> None:
+            self.fence()
             try:
-                client.request("DELETE", self.prefix + check_key(key), fence=self.fence)
+                clients.boto.delete_object(**self._object(key))
             except ClientError as error:
                 if code_of(error) != "NoSuchKey":  # Google's answer for an absent key
                     raise
@@ -359,17 +471,9 @@ class S3Store(Store):
         return honoured
 
 
-def _headers_of(write: Write, quote: str = "") -> dict[str, str]:
-    headers = {
-        "Content-Type": content_type(write.key),
-        "Cache-Control": cache_control(write.key),
-        "Content-MD5": content_md5(write.body),
-    }
-    if write.expect == ABSENT:
-        headers["If-None-Match"] = "*"
-    elif write.expect != ANY:
-        headers["If-Match"] = f"{quote}{write.expect}{quote}"
-    return headers
+def _served_with(key: str) -> dict[str, Any]:
+    """The headers that the bucket is to serve an object with."""
+    return {"ContentType": content_type(key), "CacheControl": cache_control(key)}
 
 
 def _version(etag: str | None) -> str:

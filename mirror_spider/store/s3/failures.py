@@ -15,28 +15,13 @@ class NotS3(Exception):
     """A reply that lacks what every S3 server sends, such as a firewall's login page."""
 
 
-UNREACHABLE = (
-    boto.ConnectionError,
-    boto.ConnectionClosedError,
-    http.ConnectTimeoutError,
-    http.ProtocolError,
-    http.ProxyError,
-    http.SSLError,
-)
+UNREACHABLE = (boto.ConnectionError, boto.ConnectionClosedError, boto.ResponseStreamingError)
 
+# botocore lets some of urllib3's errors through while a body is read.
 _FAILURES = (boto.ClientError, boto.BotoCoreError, ResponseParserError, http.HTTPError, NotS3)
 _NETWORK = (*UNREACHABLE, boto.HTTPClientError, boto.IncompleteReadError, http.HTTPError)
 _TRANSIENT_CODES = frozenset(
-    # NoSuchUpload follows a lost reply to an upload's completion.
-    (
-        "BadDigest",
-        "IncompleteBody",
-        "InternalError",
-        "NoSuchUpload",
-        "OperationAborted",
-        "RequestTimeout",
-        "SlowDown",
-    )
+    ("BadDigest", "IncompleteBody", "InternalError", "OperationAborted", "RequestTimeout", "SlowDown")
 )
 _EXPIRED = frozenset(("ExpiredToken", "ExpiredTokenException", "InvalidToken", "TokenRefreshRequired"))
 _WRONG_KEY = frozenset(("InvalidAccessKeyId", "InvalidTokenId", "SignatureDoesNotMatch", "Unauthorized"))
@@ -68,14 +53,14 @@ def header_of(error: boto.ClientError, name: str) -> str | None:
 
 
 def is_transient(error: BaseException) -> bool:
-    if isinstance(error, boto.ClientError):
-        status = status_of(error)
-        return (
-            status in (408, 429)
-            or (status >= 500 and status not in (501, 507))
-            or (code_of(error) in _TRANSIENT_CODES)
-        )
-    return isinstance(error, _NETWORK)
+    if not isinstance(error, boto.ClientError):
+        return isinstance(error, _NETWORK)
+    if code_of(error) in _TRANSIENT_CODES:
+        return True
+    status = status_of(error)
+    if status >= 500:
+        return status not in (501, 507)  # "not implemented" and "full"
+    return status in (408, 429)
 
 
 def is_failure(error: Exception) -> bool:
@@ -91,13 +76,13 @@ def is_from_credentials(error: Exception) -> bool:
 
 def is_refusal(error: boto.ClientError) -> bool:
     """The bucket's own, lasting "no" to this one request."""
-    return not (
-        is_transient(error)
-        or _is_not_from_s3(error)
-        or error.operation_name in _SIGN_IN
-        or code_of(error) in (*_EXPIRED, *_WRONG_REGION, "NoSuchBucket")
-        or status_of(error) < 400
-    )
+    if is_transient(error) or _is_not_from_s3(error):
+        return False
+    if error.operation_name in _SIGN_IN:
+        return False
+    if code_of(error) in (*_EXPIRED, *_WRONG_REGION, "NoSuchBucket"):
+        return False
+    return status_of(error) >= 400
 
 
 def is_expired(error: boto.ClientError) -> bool:
@@ -113,7 +98,9 @@ def region_named(error: boto.ClientError) -> str:
 
 def to_store_error(error: Exception, action: str, endpoint: str) -> StoreError:
     """Built from codes alone: a server's own words, and botocore's, can quote keys and tokens."""
-    cause, advice = _refusal(error) if isinstance(error, boto.ClientError) else _failure(error, endpoint)
+    cause, advice = (
+        _explain_reply(error) if isinstance(error, boto.ClientError) else _explain_other(error, endpoint)
+    )
     kind = Unavailable if is_transient(error) or _is_not_from_s3(error) else StoreError
     return kind(f"Cannot {action}: {cause}.", advice)
 
@@ -130,7 +117,13 @@ def _is_expired_at_source(error: Exception) -> bool:
     return type(error) is RuntimeError and "credentials are still expired" in str(error)
 
 
-def _refusal(error: boto.ClientError) -> tuple[str, str]:
+def _is_over_cap(error: boto.ClientError) -> bool:
+    """Backblaze answers 403 when the account reaches a spending cap, and says so only in the message."""
+    message = error.response.get("Error", {}).get("Message") or ""
+    return status_of(error) == 403 and "cap exceeded" in message.lower()
+
+
+def _explain_reply(error: boto.ClientError) -> tuple[str, str]:
     status, code = status_of(error), code_of(error)
     answer = f"HTTP {status}" if code in ("", str(status)) else f"HTTP {status}, {code}"
     if error.operation_name in _SIGN_IN and not is_transient(error):
@@ -150,10 +143,15 @@ def _refusal(error: boto.ClientError) -> tuple[str, str]:
         region = region_named(error)
         return (
             f"the bucket is in another region ({answer})",
-            f"Set AWS_DEFAULT_REGION to {region or 'its region'}, and check that --endpoint-url serves it.",
+            f"Set AWS_REGION to {region or 'its region'}, and check that --endpoint-url serves it.",
         )
     if code in _FULL or status == 507:
         return f"the storage is full ({answer})", "Free some space or raise the quota, then run again."
+    if _is_over_cap(error):
+        return (
+            f"the account has reached its cap on storage, downloads or transactions ({answer})",
+            "Raise the cap at the provider (at Backblaze, under Caps & Alerts), then run again.",
+        )
     if status in (401, 403):
         return (
             f"access is denied ({answer})",
@@ -170,10 +168,20 @@ def _refusal(error: boto.ClientError) -> tuple[str, str]:
     )
 
 
-def _failure(error: Exception, endpoint: str) -> tuple[str, str]:
+def _explain_other(error: Exception, endpoint: str) -> tuple[str, str]:
     kind = type(error).__name__
     if isinstance(error, boto.NoCredentialsError | boto.PartialCredentialsError):
         return "no credentials were found, or only half of them", _SET_CREDENTIALS
+    if isinstance(error, boto.MissingDependencyException) and is_from_credentials(error):
+        return (
+            "credentials from `aws login` need a library that is not installed",
+            "Run `pip install 'botocore[crt]'` in mirror-spider's environment, or use a role or access keys.",
+        )
+    if kind.startswith("Login"):  # by name, since the oldest botocore that is supported lacks these types
+        return (
+            f"the session of `aws login` is missing or has ended ({kind})",
+            "Run `aws login` again. For a schedule, use a role or access keys, which need no person.",
+        )
     if _is_expired_at_source(error):
         return (
             "the credentials have expired, even at their source",
@@ -193,7 +201,7 @@ def _failure(error: Exception, endpoint: str) -> tuple[str, str]:
             f"no trusted TLS connection to {endpoint} could be made",
             "Check http or https in --endpoint-url. For a private authority, set AWS_CA_BUNDLE.",
         )
-    if isinstance(error, boto.ProxyConnectionError | http.ProxyError):
+    if isinstance(error, boto.ProxyConnectionError):
         return f"the proxy gives no connection to {endpoint}", "Check https_proxy, http_proxy and no_proxy."
     if isinstance(error, _NETWORK):
         return (
