@@ -13,6 +13,7 @@ ENV PATH=/opt/mirror-spider/bin:$PATH XDG_STATE_HOME=/data/state PYTHONUNBUFFERE
 # A number, so that Kubernetes can tell that it is not root.
 USER 10001:10001
 # The default store, ./mirror, and the ledger both land here. Mount a volume to keep them.
+# A configuration file is read only if --config or MIRROR_SPIDER_CONFIG names it.
 WORKDIR /data
 ENTRYPOINT ["mirror-spider"]
 CMD ["--help"]

@@ -4,8 +4,9 @@ kind: CronJob
 metadata:
   name: mirror-spider-sync
 spec:
+  # After arXiv's nightly update, at about 02:30 UTC in the US summer and 03:30 UTC in winter.
   # Choose a minute of your own, so that mirrors do not come at once.
-  schedule: "17 1 * * *"
+  schedule: "17 5 * * *"
   timeZone: Etc/UTC
   concurrencyPolicy: Forbid
   startingDeadlineSeconds: 21600

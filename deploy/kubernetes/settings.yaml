@@ -10,4 +10,4 @@ data:
   MIRROR_SPIDER_LOG_FORMAT: json
   # Live metrics, for Prometheus to scrape while a pod runs.
   MIRROR_SPIDER_METRICS_PORT: 0.0.0.0:9464
-  AWS_DEFAULT_REGION: us-east-1
+  AWS_REGION: us-east-1

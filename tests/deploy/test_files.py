@@ -3,7 +3,9 @@
 import re
 import sys
 import tomllib
+from datetime import UTC, datetime, time
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pytest
 import yaml
@@ -37,6 +39,21 @@ def test_the_service_is_hardened(validate):
     # Exposure is scored from 0 to 100, and a service with no hardening has 96.
     service = DEPLOY / "systemd/mirror-spider.service"
     validate("systemd-analyze", "security", "--offline=true", "--threshold=25", service)
+
+
+@pytest.mark.parametrize("month", [1, 7])
+def test_the_schedules_start_after_arxivs_nightly_update(month):
+    update = datetime(2026, month, 15, 22, 30, tzinfo=ZoneInfo("America/New_York")).astimezone(UTC).time()
+    crontab = (DEPLOY / "crontab").read_text()
+    job = yaml.safe_load((DEPLOY / "kubernetes/cronjob.yaml").read_text())["spec"]
+    timer = (DEPLOY / "systemd/mirror-spider.timer").read_text()
+    assert "\nCRON_TZ=UTC\n" in crontab and job["timeZone"] == "Etc/UTC"
+    hours = [
+        *re.findall(r"\d+ (\d+) \* \* \* .* sync ", crontab),
+        job["schedule"].split()[1],
+        re.search(r"OnCalendar=\S+ (\d+):\d+ UTC", timer)[1],
+    ]
+    assert len(hours) == 4 and all(time(int(hour)) > update for hour in hours)
 
 
 @pytest.mark.slow

@@ -82,6 +82,15 @@ class TestNginx:
         for key in [*UNPUBLISHED, "pith/stray.json", "pith/", f"pith/../{layout.WITHDRAWALS}"]:
             assert fetch(f"{url}/{key}").status == 404, key
 
+    def test_an_acme_challenge_is_served(self, url, tmp_path):
+        folder = tmp_path / "mirror/.well-known/acme-challenge"
+        folder.mkdir()
+        (folder / "to-ken_1").write_text("proof")
+        reply = fetch(f"{url}/.well-known/acme-challenge/to-ken_1")
+        assert (reply.status, reply.body) == (200, b"proof")
+        for path in ("", f"../../{layout.WITHDRAWALS}"):
+            assert fetch(f"{url}/.well-known/acme-challenge/{path}").status == 404
+
     def test_a_link_is_not_followed(self, url, tmp_path):
         (tmp_path / "mirror" / BUNDLE).unlink()
         (tmp_path / "mirror" / BUNDLE).symlink_to(tmp_path / "mirror" / layout.WITHDRAWALS)
@@ -134,3 +143,15 @@ def test_the_cors_and_lifecycle_rules_are_what_s3_takes(moto_bucket):
     client.put_bucket_lifecycle_configuration(Bucket=name, LifecycleConfiguration=lifecycle)
     assert client.get_bucket_cors(Bucket=name)["CORSRules"] == cors["CORSRules"]
     assert client.get_bucket_lifecycle_configuration(Bucket=name)["Rules"] == lifecycle["Rules"]
+
+
+def test_minio_takes_the_lifecycle_rule_and_needs_no_cors_rule(minio_bucket):
+    lifecycle = json.loads((S3 / "lifecycle.json").read_text())
+    minio_bucket.client.put_bucket_lifecycle_configuration(
+        Bucket=minio_bucket.name, LifecycleConfiguration=lifecycle
+    )
+    assert minio_bucket.store().bucket_settings().expires_old_versions
+    minio_bucket.store().put(BUNDLE, BODY)
+    minio_bucket.make_public()
+    reply = fetch(f"{minio_bucket.http_url}/{BUNDLE}", Origin="https://example.org")
+    assert reply.headers["Access-Control-Allow-Origin"] == "https://example.org"
