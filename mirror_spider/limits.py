@@ -55,11 +55,9 @@ class Limits:
     oai_page_bytes: int = 64 * MIB
     oai_page_elements: int = 500_000
     oai_page_seconds: float = 10 * MINUTE
-    oai_ordered_records: int = 1000
     paper_versions: int = 500
     new_paper_retry: float = 2 * HOUR
     new_paper_age: float = 30 * DAY
-    snapshot_age: float = 30 * DAY
     # The store
     object_bytes: int = 64 * MIB
     spot_checks: int = 16

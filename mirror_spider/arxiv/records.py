@@ -12,6 +12,8 @@ from mirror_spider.pith.numbering import Metadata, computed_numbers
 
 _DAY = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 _CATEGORY = re.compile(r"[A-Za-z.-]{2,40}")
+#: A semicolon or comma can also be part of a DOI, so it separates only where another DOI begins.
+_BETWEEN_DOIS = re.compile(r"[;,](?=10\.\d{4,9}/)")
 
 
 def read_record(record: dict[str, Any]) -> Paper:
@@ -21,10 +23,7 @@ def read_record(record: dict[str, Any]) -> Paper:
     """
     paper = parse_arxiv(str(record.get("id")).strip()).paper
     categories = tuple(filter(_CATEGORY.fullmatch, _words(record.get("categories"))))
-    dois = tuple(
-        doi.lower() for doi in _words(record.get("doi")) if doi.startswith("10.") and doi.isprintable()
-    )
-    changed_on = day_of(str(record.get("update_date")))
+    changed_on = _day_of(str(record.get("update_date")))
     try:
         dates = {int(entry["version"].removeprefix("v")): entry["created"] for entry in record["versions"]}
         if (latest := max(dates)) > LIMITS.paper_versions:
@@ -35,13 +34,18 @@ def read_record(record: dict[str, Any]) -> Paper:
         numbers, new_at = computed_numbers(metadata, latest), _time(dates[latest]).timestamp()
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
         numbers, new_at = (), 0
-    return Paper(paper, categories, numbers, changed_on, int(new_at), dois)
+    return Paper(paper, categories, numbers, changed_on, int(new_at), _dois(record.get("doi")))
 
 
-def day_of(stamp: str) -> str:
+def _day_of(stamp: str) -> str:
     """The YYYY-MM-DD with which a stamp begins; empty if it does not."""
     match = _DAY.match(stamp.strip())
     return match[0] if match else ""
+
+
+def _dois(value: object) -> tuple[str, ...]:
+    parts = (part.rstrip(";,") for word in _words(value) for part in _BETWEEN_DOIS.split(word))
+    return tuple(part.lower() for part in parts if part.startswith("10.") and part.isprintable())
 
 
 def _words(value: object) -> list[str]:

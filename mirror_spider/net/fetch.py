@@ -128,4 +128,5 @@ class FetchOptions:
 
 
 def is_transient_status(status: int) -> bool:
-    return status in (408, 429) or status >= 500
+    # Our requests accept any content, so a 406 is a server's way of throttling. arXiv uses it so.
+    return status in (406, 408, 429) or status >= 500

@@ -93,7 +93,7 @@ class Host:
 
     def answered(self, fetch: FetchOptions, status: int, retry_after: str, sent_at: float) -> None:
         health = self.health
-        if status in (429, 503):
+        if status in (406, 429, 503):
             self._slow_down(sent_at)
         if status == 403 or is_transient_status(status):
             now = time.time()

@@ -2,7 +2,6 @@
 
 import json
 import textwrap
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from email.utils import format_datetime
@@ -11,6 +10,8 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode
 from xml.sax.saxutils import escape
 from zipfile import ZIP_DEFLATED, ZipFile
 
+from mirror_spider.arxiv.oai import EARLIEST_DAY
+from mirror_spider.arxiv.sets import ArxivSet, can_match
 from mirror_spider.simulator import prose
 from mirror_spider.simulator.exchange import Reply
 from mirror_spider.simulator.paper import LICENSE, Paper
@@ -19,8 +20,6 @@ from mirror_spider.simulator.signing import Json
 
 XML = "application/xml"
 SNAPSHOT_NAME = "arxiv-metadata-oai-snapshot.json"
-
-_GROUPS = ("cs", "econ", "eess", "math", "q-bio", "q-fin", "stat")
 
 
 def snapshot_line(paper: Paper, changed_on: str) -> Json:
@@ -55,23 +54,34 @@ def write_snapshot(registry: Registry, path: Path) -> Path:
 
 @dataclass(frozen=True)
 class OaiRoutes:
-    """Like arXiv's, it lists by day of change, and its tokens are percent-encoded and expire at midnight."""
+    """An OAI-PMH service with the habits of arXiv's.
+
+    - It lists papers by their day of change, so a paper that changes moves to the end of the list.
+    - A token is a day and an offset into the list from that day. It states an expiry, which is never checked.
+    - A set includes aliases and retired archives, and a retired archive is no set.
+    - Text is escaped, but control characters are sent as they are.
+    """
 
     registry: Registry
     page_size: int
 
     def reply(self, query: str) -> Reply:
         arguments = dict(parse_qsl(query))
-        verb, today = arguments.pop("verb", ""), self.registry.today.isoformat()
+        verb = arguments.pop("verb", "")
+        today = self.registry.today.isoformat()
+        if verb not in ("GetRecord", "ListRecords"):
+            return oai_error("badVerb", today)
         if verb == "ListRecords" and list(arguments) == ["resumptionToken"]:
             arguments = dict(parse_qsl(unquote(arguments["resumptionToken"])))
-            if arguments.pop("issued", "") != today:
+            if not arguments.get("skip", "").isdecimal():
                 return oai_error("badResumptionToken", today)
+        elif "skip" in arguments:
+            return oai_error("badArgument", today)
         if arguments.get("metadataPrefix") != "arXivRaw":
             return oai_error("badArgument", today)
         if verb == "GetRecord":
             return self._get_record(arguments.get("identifier", ""), today)
-        return self._list_records(arguments, today) if verb == "ListRecords" else oai_error("badVerb", today)
+        return self._list_records(arguments, today)
 
     def _get_record(self, identifier: str, today: str) -> Reply:
         for paper, day in self.registry.on_arxiv():
@@ -80,23 +90,37 @@ class OaiRoutes:
         return oai_error("idDoesNotExist", today)
 
     def _list_records(self, arguments: dict[str, str], today: str) -> Reply:
-        wanted, skip = arguments.get("set"), int(arguments.get("skip", 0))
-        entries = [
-            (paper, day)
-            for paper, day in self.registry.on_arxiv()
-            if day >= arguments.get("from", "")
-            and (not wanted or any(f"{spec}:".startswith(f"{wanted}:") for spec in _sets(paper)))
-        ]
+        entries = self.registry.on_arxiv()
+        if spec := arguments.get("set"):
+            entries = [(paper, day) for paper, day in entries if _is_in_set(paper, spec)]
+            if not _is_set(spec, has_papers=bool(entries)):
+                return oai_error("badArgument", today)
+        if since := arguments.get("from"):
+            if not EARLIEST_DAY <= since <= today:
+                return oai_error("badArgument", today)
+            entries = [(paper, day) for paper, day in entries if day >= since]
+        skip = int(arguments.get("skip", 0))
         end = skip + self.page_size
-        if not (page := entries[skip:end]):
+        if skip >= len(entries):
             return oai_error("noRecordsMatch", today)
         if end < len(entries):
-            token = f"<resumptionToken>{quote(urlencode(arguments | {'skip': end, 'issued': today}))}</resumptionToken>"
+            token = self._token(arguments, [day for _, day in entries[skip : end + 1]])
+        elif "skip" in arguments:
+            token = "<resumptionToken/>"
         else:
-            token = "<resumptionToken/>" if skip else ""
-        return _envelope(
-            f"<ListRecords>{''.join(_record(*entry) for entry in page)}{token}</ListRecords>", today
-        )
+            token = ""
+        records = "".join(_record(paper, day) for paper, day in entries[skip:end])
+        return _envelope(f"<ListRecords>{records}{token}</ListRecords>", today)
+
+    def _token(self, arguments: dict[str, str], days: list[str]) -> str:
+        """`days` are those of the page's records, and of the record after them."""
+        if days[0] == days[-1]:
+            following = {"skip": str(int(arguments.get("skip", 0)) + self.page_size)}
+        else:
+            following = {"from": days[-1], "skip": str(days.count(days[-1]) - 1)}
+        midnight = f"{self.registry.today + timedelta(days=1)}T00:00:00Z"
+        text = quote(urlencode(arguments | following))
+        return f'<resumptionToken expirationDate="{midnight}">{text}</resumptionToken>'
 
 
 def oai_error(code: str, today: str = "2025-01-01") -> Reply:
@@ -111,10 +135,26 @@ def _envelope(content: str, today: str) -> Reply:
     return Reply(body=text.encode(), content_type=XML)
 
 
-def _sets(paper: Paper) -> Iterable[str]:
-    for category in (paper.category, *paper.cross):
-        archive = category.partition(".")[0]
-        yield f"{archive if archive in _GROUPS else 'physics'}:{category.replace('.', ':')}"
+def _set_named(spec: str) -> ArxivSet:
+    group, *rest = spec.split(":")
+    return ArxivSet(".".join(rest) or group)
+
+
+def _is_set(spec: str, *, has_papers: bool) -> bool:
+    """A made-up category that has papers stands for one that arXiv has added."""
+    wanted = _set_named(spec)
+    is_well_formed = wanted.spec in (spec, spec.partition(":")[0]) or spec == "physics"
+    return is_well_formed and (has_papers or can_match(wanted.name))
+
+
+def _is_in_set(paper: Paper, spec: str) -> bool:
+    if spec == "physics":  # the group, which has more archives than the one of that name
+        return any(own.startswith("physics:") for own in _sets(paper))
+    return _set_named(spec).holds((paper.category, *paper.cross))
+
+
+def _sets(paper: Paper) -> list[str]:
+    return [ArxivSet(category).spec or "" for category in (paper.category, *paper.cross)]
 
 
 def _record(paper: Paper, day: str) -> str:

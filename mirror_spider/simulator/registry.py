@@ -4,7 +4,7 @@ import copy
 import threading
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from random import Random
 
@@ -46,7 +46,7 @@ class Registry:
         self.hints = list(hints)
         #: The URL in the documents' own links. If it is None, the first `Site` fills it in.
         self.origin = origin
-        #: The date at the simulated arXiv. Moving it on expires the tokens of its OAI-PMH service.
+        #: The date at the simulated arXiv. What is added or changed gets this date.
         self.today: date = start.date()
         self._seed = seed
         self._key = key or SigningKey()
@@ -98,10 +98,11 @@ class Registry:
         title: str | None = None,
         doi: str | None = None,
         in_pith: bool = True,
+        days_late: int = 0,
     ) -> Paper:
         """A new paper, under the next free id or the one given, which may be old-style or have a version.
 
-        Without `in_pith` only arXiv has it, until `take_in`.
+        Without `in_pith` only arXiv has it, until `take_in`. With `days_late`, arXiv lists it under an earlier day.
         """
         if isinstance(submitted, str):
             submitted = datetime.fromisoformat(submitted)
@@ -110,7 +111,9 @@ class Registry:
         with self._lock:
             name = parse_arxiv(arxiv) if arxiv else ArxivId(self._next_id())
             chosen = Chosen(category, cross, submitted, title, doi)
-            return self._announce(Paper(name.paper, name.version or 1, self._seed, chosen), in_pith)
+            return self._announce(
+                Paper(name.paper, name.version or 1, self._seed, chosen), in_pith, days_late
+            )
 
     def take_in(self, paper: Paper) -> None:
         """Pith numbers a version that only arXiv had."""
@@ -270,11 +273,12 @@ class Registry:
             if "citation_record" in kinds:
                 yield f"paper/{paper.arxiv}/citation-record.json", self.citation_record(paper)
 
-    def _announce(self, paper: Paper, in_pith: bool) -> Paper:
+    def _announce(self, paper: Paper, in_pith: bool, days_late: int = 0) -> Paper:
         if in_pith:
             self._enter(paper)
         if paper.version >= self._on_arxiv.get(paper.arxiv, (paper,))[0].version:
-            self._on_arxiv[paper.arxiv] = (paper, self.today.isoformat())
+            self._on_arxiv.pop(paper.arxiv, None)  # a change moves a paper to the end of its day
+            self._on_arxiv[paper.arxiv] = (paper, (self.today - timedelta(days=days_late)).isoformat())
         return paper
 
     def _enter(self, paper: Paper) -> Paper:

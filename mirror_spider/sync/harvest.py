@@ -1,28 +1,51 @@
-"""Harvesting a set over OAI-PMH: all of it once, and from then on what has changed."""
+"""Harvesting a set over OAI-PMH: all of it once, and from then on what has changed.
 
+arXiv's resumption token is an offset into a list that keeps changing, and arXiv answers an old token with a
+shifted page. These rules keep that from losing a paper:
+
+- A token is used only until it expires, by our clock and by the service's, and never after it has failed.
+  The list is then asked for again, from the last day before which it is known to have been read.
+- A paper that changes after it was read moves to the end of the list, and hides one that was not yet read.
+  When such a paper comes again, the list is read once more from the day where it stood.
+- Papers can show up some days after their date, so each harvest overlaps the one before.
+- A saved day or time that lies in the future, by either clock, counts as unknown.
+"""
+
+import sqlite3
 import time
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
 
-from mirror_spider.arxiv.oai import NO_RECORDS, BadReply, OaiError, Page, list_url, resume_url
-from mirror_spider.arxiv.sets import ArxivSet
+from mirror_spider.arxiv.oai import EARLIEST_DAY, NO_RECORDS, BadReply, OaiError, Page, list_url, resume_url
+from mirror_spider.arxiv.sets import ALL, ArxivSet
 from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.crawl.oai_pages import ServiceDown, fetch_page
-from mirror_spider.crawl.outages import Outages
 from mirror_spider.crawl.paper_news import note_papers
 from mirror_spider.ledger.meta import Key
-from mirror_spider.limits import LIMITS
+from mirror_spider.ledger.papers import Paper
 from mirror_spider.net.findings import Problem
+from mirror_spider.outage import Down, OutagePolicy
 from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
 from mirror_spider.urls import origin_of
 from mirror_spider.workers.dispatch import Workers
 
+#: Long enough for a paper that is held up over a weekend and a holiday.
+OVERLAP = timedelta(days=7)
+#: A shorter list may be in the order of its days by chance.
+ORDERED_RECORDS = 1000
+#: How often one run may ask for a list again from the same day.
+_RESTARTS = 2
+#: How many pages in a row may repeat earlier pages. One can, when papers are added to the part already read.
+_REPEATED_PAGES = 3
+
 
 @dataclass
 class DateOrder:
-    """arXiv lists records by their day of change, so a list can be taken up at a day. OAI-PMH does not promise it."""
+    """Whether a list has come in the order of its days of change. arXiv's does, but OAI-PMH does not promise it."""
 
     holds: bool = True
     records: int = 0
@@ -32,45 +55,133 @@ class DateOrder:
     last: str = ""
 
     def observe(self, page: Page) -> None:
-        if days := [paper.changed_on for paper in page.papers]:
-            self.holds &= all(earlier <= later for earlier, later in pairwise([self.last, *days]))
-            self.records += len(days)
-            self.first, self.reached, self.last = self.first or days[0], days[0], days[-1]
+        days = [paper.changed_on for paper in page.papers if paper.changed_on]
+        if not days:
+            return
+        if any(earlier > later for earlier, later in pairwise([self.last, *days])):
+            self.holds = False
+        self.records += len(days)
+        self.first = self.first or days[0]
+        self.reached = days[0]
+        self.last = days[-1]
 
     @property
     def safe_day(self) -> str:
         """A day before which the list has been read whole; empty if none can be told."""
-        is_shown = self.holds and self.records >= LIMITS.oai_ordered_records and self.reached > self.first
+        is_shown = self.holds and self.records >= ORDERED_RECORDS and self.reached > self.first
         return self.reached if is_shown else ""
 
 
+@dataclass(frozen=True)
+class ResumptionToken:
+    text: str
+    #: By the service's clock.
+    expires: datetime
+    #: By our clock, which need not agree with the service's.
+    received_at: float
+    expires_at: float
+
+    @classmethod
+    def of(cls, text: str, page: Page) -> "ResumptionToken":
+        now = time.time()
+        return cls(text, page.expires, now, now + (page.expires - page.sent).total_seconds())
+
+    @property
+    def is_usable(self) -> bool:
+        return self.received_at <= time.time() < self.expires_at
+
+
 @dataclass
-class Position:
-    """Days are YYYY-MM-DD, by the service's clock. Empty is the beginning."""
+class HarvestPosition:
+    """How far a set has been harvested. Days are YYYY-MM-DD, by the service's clock. Empty is the beginning."""
 
     #: Changes before this day were never asked for.
     start: str
-    #: What the next list is asked for from.
+    #: Changes before this day have been read.
     since: str
     was_whole: bool = False
-    #: Of the harvest under way: the day of its first reply, and the token for its next page.
+
+    # The rest describes the harvest under way.
+    #: The day of its first reply.
     began: str = ""
-    token: str = ""
+    #: The day from which its list was asked for again.
+    resumed_from: str = ""
+    #: The earliest day that a paper had which changed after it was read.
+    shifted_from: str = ""
+    next_page: ResumptionToken | None = None
     order: DateOrder = field(default_factory=DateOrder)
 
+    @property
+    def list_from(self) -> str:
+        if self.resumed_from:
+            return self.resumed_from
+        if self.was_whole and self.since > EARLIEST_DAY:
+            return max(self.start, (date.fromisoformat(self.since) - OVERLAP).isoformat())
+        return self.since
+
+    def forget_if_later_than(self, now: datetime) -> bool:
+        """Start again, and give True, if a saved day is still to come. Clocks may differ by a day."""
+        latest = max(self.since, self.began, self.resumed_from, self.order.safe_day)
+        if latest <= max(self.start, (now + timedelta(days=1)).date().isoformat()):
+            return False
+        self.since = self.start
+        self.was_whole = False
+        self.began = ""
+        self.shifted_from = ""
+        self._list_again("")
+        return True
+
     def advance(self, page: Page) -> None:
-        # One date in the future would hide all changes until then. One too early only repeats some.
-        self.began = self.began or min(page.day, datetime.now(UTC).date().isoformat())
-        self.token = page.token or ""
+        if not self.began:
+            # A date in the future would hide all changes until then. One too early only repeats some.
+            self.began = min(page.sent, datetime.now(UTC)).date().isoformat()
         self.order.observe(page)
-        if not self.token:
-            self.since, self.was_whole, self.began, self.order = self.began, True, "", DateOrder()
+        self.next_page = ResumptionToken.of(page.token, page) if page.token else None
 
-    def drop_token(self) -> None:
-        self.since, self.token, self.order = self.order.safe_day or self.since, "", DateOrder()
+    def resume_by_date(self) -> None:
+        self._list_again(self.order.safe_day or self.resumed_from)
+
+    def reread_shifted_part(self) -> None:
+        self._list_again(self.shifted_from if self.order.holds else "")
+        self.shifted_from = ""
+
+    def finish(self, *, saw_last_page: bool) -> None:
+        if saw_last_page or not self.order.holds:
+            self.since = self.began
+        else:  # if it is untrue that nothing follows, the next harvest gets the rest
+            self.since = min(self.began, self.order.last or self.resumed_from or self.since)
+        self.was_whole = True
+        self.began = ""
+        self._list_again("")
+
+    def _list_again(self, day: str) -> None:
+        self.resumed_from = day
+        self.next_page = None
+        self.order = DateOrder()
 
 
-_POSITION = Key[Position | None]("harvest", Position | None)
+_POSITION = Key[HarvestPosition | None]("harvest", HarvestPosition | None)
+
+
+class _BadToken(BadReply):
+    """The list cannot go on with its token, but may work if it is asked for by date."""
+
+
+class _PapersRead:
+    """The ids that one run has read of a list. They are kept on disk, since arXiv has millions."""
+
+    def __init__(self) -> None:
+        self._db = sqlite3.connect("")
+        self._db.execute("CREATE TABLE papers (id TEXT PRIMARY KEY) WITHOUT ROWID")
+
+    def add(self, papers: list[Paper]) -> None:
+        self._db.executemany("INSERT OR IGNORE INTO papers VALUES (?)", ((paper.id,) for paper in papers))
+
+    def __contains__(self, paper: Paper) -> bool:
+        return self._db.execute("SELECT 1 FROM papers WHERE id = ?", (paper.id,)).fetchone() is not None
+
+    def close(self) -> None:
+        self._db.close()
 
 
 class Harvest:
@@ -80,11 +191,24 @@ class Harvest:
         self._workers = workers
         self._service = service
         self._wanted = wanted
-        self._key = _POSITION.of(f"{wanted.name} {service}")
+        self._key = _POSITION.of(f"{wanted.listed_under.name} {service}")
         self._pages = 0
-        self._outages = Outages(run)
-        saved = run.ledger.get(self._key)
-        self._position = saved if saved and saved.start <= start else Position(start, start)
+        patience = run.config.outage_seconds(run.report.command)
+        self._outages = OutagePolicy(patience, run.stop.requested, run.report.note, run.tick, run.limits)
+        self._position = self._load_position(start)
+        #: Whether an earlier run read the first pages of this list.
+        self._has_saved_token = self._position.next_page is not None
+
+    def _load_position(self, start: str) -> HarvestPosition:
+        position = self._run.ledger.get(self._key)
+        if position is None or position.start > start:
+            return HarvestPosition(start, start)
+        position.forget_if_later_than(datetime.now(UTC))
+        # A day is safer than a token, whose list may have changed since the last run.
+        token = position.next_page
+        if position.order.safe_day or token is None or not token.is_usable:
+            position.resume_by_date()
+        return position
 
     @property
     def is_from_the_beginning(self) -> bool:
@@ -92,90 +216,175 @@ class Harvest:
 
     def catch_up(self, *, is_optional: bool = False) -> bool:
         """Whether the end of the list was reached. If not, the report says why, and the next run goes on."""
-        report = self._run.report
         try:
-            self._read_pages()
+            with closing(_PapersRead()) as read:
+                self._read_until_whole(read)
         except Stopped:
-            if self._pages or self._run.stop.signal:
-                report.note(f"The listing of {self._wanted} is not finished. The next run goes on with it.")
-            else:  # a schedule might stop here every time, and call each run good
-                report.failures.append(
-                    f"No page of {self._wanted} came from {self._service} within --max-time."
-                )
+            self._report_stop()
         except (BadReply, OaiError) as error:
-            has_worked = self._position.was_whole or self._position.began
-            advice = (
-                "The next run goes on from there." if has_worked else "Check the name, and --arxiv-metadata."
-            )
-            cause = f"Cannot list {self._wanted} from {self._service}: {error}."
-            if is_optional:
-                report.warn(f"{cause} The months are walked instead; `--arxiv-metadata none` always does so.")
-            else:
-                report.failures.append(f"{cause} {advice}")
+            self._report_failure(error, is_optional=is_optional)
         else:
             return True
         return False
 
-    def _read_pages(self) -> None:
-        run, position = self._run, self._position
-        tokens: set[str] = set()
-        restarts = 0
-        while True:
-            try:
-                page = self._next_page()
-            except OaiError as error:
-                if not position.token:
-                    # `since` stays, so that an empty answer that was not true loses nothing.
-                    if error.code == NO_RECORDS and position.was_whole and not position.began:
-                        return
-                    raise
-                position.drop_token()
-                run.ledger.set(self._key, position)
-                tokens.clear()
-                if (restarts := restarts + 1) == LIMITS.tries:
-                    raise
-                continue
-            if position.token and page.token is None:
-                raise BadReply("a page neither leads on nor says that it is the last")
-            if page.token in tokens:
-                raise BadReply("its pages lead round in a circle")
-            self._enter(page)
-            if not page.token:
-                return
-            tokens.add(page.token)
-            run.progress.update(f"Listing {self._wanted}", self._pages, None, "pages")
-            run.tick()
+    def _report_stop(self) -> None:
+        report = self._run.report
+        if self._pages or self._run.stop.signal:
+            report.note(f"The listing of {self._wanted} is not finished. The next run goes on with it.")
+        else:  # a schedule might stop here every time, and call each run good
+            report.failures.append(f"No page of {self._wanted} came from {self._service} within --max-time.")
 
-    def _next_page(self) -> Page:
-        """A service is waited for if it has given a page in this run, or says itself when to come back."""
-        run = self._run
+    def _report_failure(self, error: Exception, *, is_optional: bool) -> None:
+        report = self._run.report
+        cause = f"Cannot list {self._wanted} from {self._service}: {error}."
+        if is_optional:
+            report.warn(f"{cause} The months are walked instead; `--arxiv-metadata none` always does so.")
+        elif self._position.was_whole or self._position.began:
+            report.failures.append(f"{cause} The next run goes on from there.")
+        else:
+            report.failures.append(f"{cause} Check the name, and --arxiv-metadata.")
+
+    def _read_until_whole(self, read: _PapersRead) -> None:
+        position = self._position
+        restarts: Counter[str] = Counter()
         while True:
             try:
-                page = fetch_page(run, self._workers, self._next_url())
-            except ServiceDown as error:
-                health = run.ledger.hosts().get(origin_of(self._service))
-                not_before = health.asked_to_wait_until if health else 0
-                is_expected_back = self._pages or not_before > time.time()
-                if is_expected_back and self._outages.wait(self._service, str(error), not_before):
-                    continue
-                if run.stop.signal:
-                    raise Stopped from None
+                saw_last_page = self._read_list(read)
+            except _BadToken as error:
+                failure: BadReply = error
+                position.resume_by_date()
+            except ServiceDown:
+                position.resume_by_date()
+                self._save()
                 raise
-            self._outages.end(self._service)
-            return page
+            else:
+                if not position.shifted_from:
+                    break
+                failure = BadReply("its list changes each time that it is read")
+                position.reread_shifted_part()
+            self._has_saved_token = False
+            self._save()
+            restarts[position.resumed_from] += 1
+            if restarts[position.resumed_from] > _RESTARTS:
+                raise failure
+        # After an empty list `since` stays, so that nothing is lost if that answer was untrue.
+        if position.began:
+            position.finish(saw_last_page=saw_last_page)
+            self._save()
 
-    def _next_url(self) -> str:
-        if self._position.token:
-            return resume_url(self._service, self._position.token)
-        return list_url(self._service, self._wanted.spec, self._position.since)
+    def _read_list(self, read: _PapersRead) -> bool:
+        """Read pages to the end of the list. False if that end is an error that says that nothing is left."""
+        earlier_pages: set[int] = set()
+        repeats = 0
+        while True:
+            token = self._position.next_page
+            page = self._next_page(token) if token else self._first_page()
+            if page is None:
+                return False
+            fingerprint = hash(tuple(page.identifiers))
+            repeats = repeats + 1 if fingerprint in earlier_pages else 0
+            if repeats == _REPEATED_PAGES:
+                raise _BadToken("it repeats pages that it has already given")
+            earlier_pages.add(fingerprint)
+            self._enter(page, read)
+            if not page.token:
+                return True
+            self._run.progress.update(f"Listing {self._wanted}", self._pages, None, "pages")
+            self._run.tick()
 
-    def _enter(self, page: Page) -> None:
-        ledger, report = self._run.ledger, self._run.report
+    def _first_page(self) -> Page | None:
+        try:
+            return self._fetch(list_url(self._service, self._wanted.spec, self._position.list_from))
+        except OaiError as error:
+            if error.sent and self._position.forget_if_later_than(error.sent):
+                return self._first_page()
+            # A set that has never had a paper is more likely a wrong name or a wrong service.
+            if error.code == NO_RECORDS and self._position.was_whole:
+                return None
+            raise
+
+    def _next_page(self, token: ResumptionToken) -> Page | None:
+        expired = _BadToken("its tokens expire before they can be used")
+        if not token.is_usable:
+            raise expired
+        try:
+            page = self._fetch(resume_url(self._service, token.text))
+        except OaiError as error:
+            if error.code == NO_RECORDS and error.sent and error.sent < token.expires:
+                return None
+            raise _BadToken(str(error)) from None
+        except ServiceDown as error:
+            if self._pages:
+                raise
+            raise _BadToken(str(error)) from None  # some services answer an old token with HTTP 500
+        except BadReply as error:
+            raise _BadToken(str(error)) from None
+        if page.sent >= token.expires:
+            raise expired
+        if page.token is None:
+            raise _BadToken("a page neither leads on nor says that it is the last")
+        return page
+
+    def _fetch(self, url: str) -> Page:
+        """A service is waited for if it has given a page in this run, or says itself when to come back."""
+
+        def attempt() -> Page:
+            try:
+                return fetch_page(self._run, self._workers, url)
+            except ServiceDown as error:
+                health = self._run.ledger.hosts().get(origin_of(self._service))
+                raise Down(str(error), not_before=health.asked_to_wait_until if health else 0) from None
+
+        try:
+            try:
+                return attempt()
+            except Down as failure:
+                if self._pages or failure.not_before > time.time():
+                    return self._outages.wait_out(self._service, failure, attempt)
+                raise
+        except Down as failure:
+            if self._run.stop.signal:
+                raise Stopped from None
+            raise ServiceDown(failure.cause) from None
+
+    def _enter(self, page: Page, read: _PapersRead) -> None:
+        ledger = self._run.ledger
         self._pages += 1
         for message in page.unreadable:
-            report.problem(Problem(self._next_url(), "unreadable_id", message))
-            report.counts[Outcome.FAILED] += 1
+            self._run.report.problem(Problem(self._service, "unreadable_id", message))
+            self._run.report.counts[Outcome.FAILED] += 1
+        if incomplete := [paper.id for paper in page.papers if not paper.numbers]:
+            self._run.report.warn(
+                f"{self._service} gives incomplete metadata for {', '.join(incomplete[:20])}."
+                " Such papers can only be found through a resolver."
+            )
+        papers = [self._with_category(paper) for paper in page.papers]
+        self._note_shifts(papers, read)
         with ledger.transaction():
-            note_papers(ledger, page.papers, are_news=self._position.was_whole)
+            note_papers(ledger, papers, are_news=self._position.was_whole)
             self._position.advance(page)
-            ledger.set(self._key, self._position)
+            self._save()
+        read.add(papers)
+
+    def _with_category(self, paper: Paper) -> Paper:
+        """A record that does not say where it belongs is at least in the set that listed it."""
+        if paper.categories or self._wanted.name == ALL:
+            return paper
+        return replace(paper, categories=(self._wanted.listed_under.name,))
+
+    def _note_shifts(self, papers: list[Paper], read: _PapersRead) -> None:
+        position = self._position
+        if not position.began:
+            return
+        for paper in papers:
+            if paper.changed_on < position.began:
+                continue
+            known = self._run.ledger.papers.get(paper.id)
+            if known is None or not position.list_from <= known.changed_on < paper.changed_on:
+                continue
+            # The ledger does not tell which run listed a paper, so after a saved token any known one counts.
+            if self._has_saved_token or paper in read:
+                position.shifted_from = min(position.shifted_from or known.changed_on, known.changed_on)
+
+    def _save(self) -> None:
+        self._run.ledger.set(self._key, self._position)

@@ -18,7 +18,7 @@ from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.meta import Key
 from mirror_spider.ledger.papers import Paper, Papers
 from mirror_spider.ledger.rows import Job, JobReason, arxiv_target
-from mirror_spider.limits import LIMITS
+from mirror_spider.limits import DAY
 from mirror_spider.mirror.reading import previewing
 from mirror_spider.run.context import Context
 from mirror_spider.run.writing import Run
@@ -30,6 +30,8 @@ from mirror_spider.workers.dispatch import Workers
 
 #: Size and time of change of the snapshot that was last read to its end.
 _SNAPSHOT = Key[tuple[int, int] | None]("snapshot", tuple[int, int] | None)
+#: For this long a snapshot is believed about which version of a paper is the latest.
+_SNAPSHOT_AGE = 30 * DAY
 _AT_ONCE = 5000
 
 T = TypeVar("T")
@@ -69,7 +71,7 @@ class Listing:
                 current = self._harvest(run, workers, self._service, months)
             elif self._snapshot and self._import(run.ledger, self._snapshot, run):
                 self.months = [month for month in months if run.ledger.papers.any_after(month)]
-                if time.time() - self._snapshot.stat().st_mtime < LIMITS.snapshot_age:
+                if _is_recent(self._snapshot):
                     current = [ArxivSet(ALL)]
             self._list(run.ledger.papers)
             for month in months:
@@ -110,7 +112,9 @@ class Listing:
             if not harvest.catch_up(is_optional=is_optional):
                 if self._sets:
                     self._break_off()
-                break
+                if run.stop.requested():
+                    break
+                continue
             if harvest.is_from_the_beginning:
                 current.append(wanted)
             if wanted == everything:
@@ -198,6 +202,11 @@ def _queue_month(run: Run, month: str) -> None:
     while chunk := list(islice(jobs, _AT_ONCE)):
         with ledger.transaction():
             ledger.queue.add(chunk)
+
+
+def _is_recent(snapshot: Path) -> bool:
+    """A date that is well in the future tells nothing of its age."""
+    return -DAY < time.time() - snapshot.stat().st_mtime < _SNAPSHOT_AGE
 
 
 def _fingerprint(path: Path) -> tuple[int, int]:

@@ -1,5 +1,7 @@
 """Mirroring a category, and keeping it fresh."""
 
+import json
+import re
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -13,7 +15,7 @@ from mirror_spider.ledger.papers import Paper
 from mirror_spider.limits import DAY, HOUR, LIMITS
 from mirror_spider.run.writing import write_to_mirror
 from mirror_spider.simulator import Registry, Site, faults
-from mirror_spider.sync.harvest import Harvest, Position
+from mirror_spider.sync.harvest import ORDERED_RECORDS, Harvest, HarvestPosition
 from tests.support.cli import Mirror, finish
 from tests.support.crawls import bundles_asked, let_time_pass, numbers
 
@@ -47,14 +49,14 @@ def test_a_category_is_mirrored_without_the_resolver_and_then_only_its_changes(
     forget_requests(origin, arxiv)
     assert listing("arxiv:cs.AI").counts == {"stored": 2, "updated": 1}
     assert sorted(bundles_asked(origin)) == sorted(numbers(news)) and not origin.requests("resolve")
-    assert [query["from"] for query in queries(arxiv)] == [["2025-01-02"]]
+    assert queries(arxiv)[0]["from"] == ["2024-12-26"]
 
-    # The first of these gets yesterday's records again; the second gets none.
-    for _ in range(2):
-        registry.today += ONE_DAY
+    # The first of these gets the same records again; the last gets none.
+    for days in (1, 10, 1):
+        registry.today += days * ONE_DAY
         forget_requests(origin, arxiv)
-        assert listing("arxiv:cs.AI").counts == {}
-        assert len(queries(arxiv)) == 1 and not origin.log
+        assert listing("arxiv:cs.AI").counts == {} and not origin.log
+    assert len(queries(arxiv)) == 1
 
 
 def test_the_papers_of_categories_are_not_counted_as_rows(mirror, registry, listing):
@@ -106,7 +108,7 @@ def without_token(page):
     [
         (faults.cut_page(), "cut short"),
         pytest.param(faults.changed(without_token), "neither leads on", marks=pytest.mark.slow),
-        (faults.oai_error("noRecordsMatch"), "noRecordsMatch"),
+        (faults.oai_error("badResumptionToken"), "badResumptionToken"),
         pytest.param(faults.status(404), "HTTP 404", marks=pytest.mark.slow),
         pytest.param(faults.status(503, retry_after=3600), "paused", marks=pytest.mark.slow),
     ],
@@ -131,7 +133,7 @@ def test_one_run_gets_past_flow_control_a_cut_page_and_midnight(mirror, registry
     assert listing().counts == {"stored": 9}
     forget_requests(arxiv)
     listing()
-    assert queries(arxiv)[0]["from"] == ["2025-01-01"]
+    assert queries(arxiv)[0]["from"] == ["2024-12-25"]
 
 
 @pytest.mark.slow
@@ -159,12 +161,110 @@ def test_a_killed_harvest_goes_on_from_its_last_page(mirror, registry, arxiv, li
 
 @pytest.mark.parametrize(("days", "since"), [([1, 2, 3], "2020-01-03"), ([2, 1, 3], ""), ([2, 2, 2], "")])
 def test_an_expired_token_costs_only_a_day_of_the_list_if_it_came_in_order(days, since):
-    position = Position("", "")
+    position = HarvestPosition("", "")
+    now = datetime(2025, 1, 1, tzinfo=UTC)
     for day in days:
-        papers = [Paper("2001.00001", (), (), f"2020-01-0{day}", 0)] * LIMITS.oai_ordered_records
-        position.advance(Page("2025-01-01", papers, token="next"))
-    position.drop_token()
-    assert (position.since, position.began, position.was_whole) == (since, "2025-01-01", False)
+        papers = [Paper("2001.00001", (), (), f"2020-01-0{day}", 0)] * ORDERED_RECORDS
+        position.advance(Page(now, now + ONE_DAY, "next", papers))
+    position.resume_by_date()
+    assert (position.list_from, position.began, position.was_whole) == (since, "2025-01-01", False)
+
+
+def edit_position(mirror, edit):
+    with closing(sqlite3.connect(mirror.state / "ledger.sqlite")) as db, db:
+        ((key, text),) = db.execute("SELECT key, value FROM meta WHERE key GLOB 'harvest *'")
+        db.execute("UPDATE meta SET value = ? WHERE key = ?", (json.dumps(edit(json.loads(text))), key))
+
+
+def kill_at_the_second_page(mirror, arxiv):
+    gate = faults.Gate()
+    arxiv.fail("resumptionToken", gate)
+    process = mirror.start("sync", "--list", "arxiv:all", "--arxiv-metadata", arxiv.oai_url)
+    gate.wait()
+    process.kill()
+    finish(process, None)
+    gate.release()
+
+
+def as_text_token(position):
+    """As 0.1.0 saved it, with no expiry."""
+    kept = {name: position[name] for name in ("start", "since", "was_whole", "began", "order")}
+    return kept | {"token": position["next_page"]["text"]}
+
+
+@pytest.mark.parametrize("edit", [dict, as_text_token])
+def test_a_harvest_that_is_resumed_on_a_later_day_skips_nothing(mirror, registry, arxiv, listing, edit):
+    kill_at_the_second_page(mirror, arxiv)
+    edit_position(mirror, edit)
+    registry.today += 30 * ONE_DAY
+    registry.touch(registry.papers[0])
+    assert listing().json["list"] == {"held": 8, "listed": 8}
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_saved_token_that_is_refused_is_given_up(mirror, arxiv, listing, status):
+    kill_at_the_second_page(mirror, arxiv)
+    arxiv.fail("resumptionToken", faults.status(status), times=LIMITS.tries if status == 500 else 1)
+    assert listing().json["list"] == {"held": 8, "listed": 8}
+
+
+def test_a_paper_that_changes_after_it_was_read_hides_no_other(registry, arxiv, listing):
+    registry.today += 30 * ONE_DAY
+    arxiv.fail("resumptionToken", faults.callback(lambda _: registry.touch(registry.papers[0])), times=1)
+    assert listing().json["list"] == {"held": 8, "listed": 8}
+
+
+def test_a_paper_that_shows_up_late_is_mirrored(mirror, registry, origin, listing):
+    listing()
+    registry.today += ONE_DAY
+    late = registry.add(days_late=4)
+    forget_requests(origin)
+    assert listing().counts == {"stored": 1} and bundles_asked(origin) == [late.number]
+
+
+def test_a_position_in_the_future_hides_no_changes(mirror, registry, listing):
+    listing()
+    edit_position(mirror, lambda position: position | {"since": "2999-01-01"})
+    registry.add()
+    assert listing().counts == {"stored": 1}
+
+
+def test_a_control_character_or_empty_metadata_loses_no_paper(mirror, registry, arxiv, listing):
+    papers = [registry.add(category="cs.AI", title=title) for title in ("Empty", "A\x0bB\x01", "Last")]
+    empty = faults.changed(
+        lambda page: re.sub(rb"(?s)<metadata>.*?</metadata>", b"<metadata/>", page, count=1)
+    )
+    arxiv.fail("/oai", empty)
+    result = listing("arxiv:cs.AI").json
+    assert mirror.held() == numbers(papers) and result["numbers"]["computed_hits"] == 2
+    assert papers[0].arxiv in result["notes"][0]
+
+
+def test_no_records_for_a_token_ends_the_list_and_loses_nothing_if_untrue(registry, arxiv, listing):
+    registry.today += 30 * ONE_DAY
+    arxiv.fail("resumptionToken", faults.oai_error("noRecordsMatch"), times=1)
+    assert listing().counts == {"stored": 3}
+    assert listing().counts == {"stored": 5}
+
+
+def test_a_406_is_waited_out_and_pages_that_repeat_are_a_failure(arxiv, listing):
+    arxiv.fail("/oai", faults.status(406, retry_after=1), times=1)
+    first = []
+
+    def repeat(page):
+        first.append(page)
+        return first[0].replace(b"skip%3D3", b"x%%3D%d%%26skip%%3D3" % len(first))
+
+    arxiv.fail("/oai", faults.changed(repeat))
+    assert "repeats pages" in listing(code=1).json["failures"][0]
+
+
+def test_a_retired_archive_is_listed_and_a_failed_category_blocks_no_other(mirror, registry, listing):
+    wanted = [registry.add("alg-geom/9701001"), registry.add(category="cs.SY")]
+    registry.add(category="math.AG")
+    (mirror.home / "mine.txt").write_text("arxiv:q-bio.NC\narxiv:alg-geom\narxiv:eess.SY\n")
+    (failure,) = listing("mine.txt", code=1).json["failures"]
+    assert "q-bio.NC" in failure and mirror.held() == numbers(wanted)
 
 
 def test_a_category_needs_a_metadata_source_that_knows_it(mirror, listing):
@@ -219,9 +319,8 @@ def test_a_reply_dated_in_the_future_hides_no_later_changes(mirror, registry, ar
     arxiv.fail("/oai", faults.changed(lambda page: page.replace(b"<responseDate>20", b"<responseDate>21")))
     listing()
     arxiv.heal()
-    forget_requests(arxiv)
-    listing()
-    assert queries(arxiv)[0]["from"][0] <= datetime.now(UTC).date().isoformat()
+    registry.add()
+    assert listing().counts == {"stored": 1}
 
 
 @pytest.mark.slow

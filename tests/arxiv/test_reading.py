@@ -1,6 +1,5 @@
 """Sets, pages and records, as read from the simulator's stand-in for arXiv."""
 
-from datetime import timedelta
 from urllib.request import urlopen
 
 import pytest
@@ -28,6 +27,7 @@ def get(url):
         ("hep-th", "physics:hep-th", "hep-th", "hep-ph"),
         ("physics", "physics:physics", "physics.optics", "hep-th"),
         ("q-bio.NC", "q-bio:q-bio:NC", "q-bio.NC", "q-bio"),
+        ("alg-geom", "math:math:AG", "alg-geom", "math.AG"),
         ("cond-mat.str-el", "physics:cond-mat:str-el", "cond-mat.str-el", "cond-mat.soft"),
     ],
 )
@@ -38,21 +38,26 @@ def test_a_set_has_its_name_in_oai_pmh_and_holds_its_cross_lists(name, spec, ins
     assert outside is None or not wanted.holds((outside,))
 
 
-def test_pages_lead_to_every_papers_number_until_the_day_ends(registry):
+def test_pages_lead_to_every_papers_number(registry):
     second = registry.new_version(registry.papers[0], same_text=True)
-    odd = registry.add("hep-th/9802116", title="A <b>  &\tÄ", doi="10.1000/ABC 10.1000/d", in_pith=False)
+    odd = registry.add(
+        "hep-th/9802116",
+        title="A <b>  &\tÄ\x01\x0c\uffff",
+        doi="10.1000/ABC; 10.1000/d;2-x 10.1000/e;10.1000/f",
+        in_pith=False,
+    )
     with Site(registry, oai_page_size=4) as site:
         pages = [oai.read_page(get(oai.list_url(site.oai_url, None, None)))]
         while pages[-1].token:
             pages.append(oai.read_page(get(oai.resume_url(site.oai_url, pages[-1].token))))
         (lone,) = oai.read_page(get(oai.record_url(site.oai_url, odd.arxiv))).papers
-        registry.today += timedelta(days=1)
-        with pytest.raises(oai.OaiError, match=oai.BAD_TOKEN):
-            oai.read_page(get(oai.resume_url(site.oai_url, pages[0].token)))
     found = [number for page in pages for paper in page.papers for number in paper.numbers]
     assert sorted(found) == sorted(paper.number for paper in [*registry.papers, odd])
-    assert (len(pages), pages[-1].token, pages[0].papers[0].numbers[1]) == (3, "", second.number)
-    assert (lone.numbers, lone.dois) == ((odd.number,), ("10.1000/abc", "10.1000/d"))
+    assert (len(pages), pages[-1].token, pages[1].papers[-1].numbers[1]) == (3, "", second.number)
+    assert (lone.numbers, lone.dois) == (
+        (odd.number,),
+        ("10.1000/abc", "10.1000/d;2-x", "10.1000/e", "10.1000/f"),
+    )
 
 
 def test_no_part_of_a_page_passes_for_a_page(origin):
