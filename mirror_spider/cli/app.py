@@ -8,7 +8,8 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from mirror_spider import __version__
-from mirror_spider.cli.help import Command
+from mirror_spider.cli.help import PlainHelpCommand
+from mirror_spider.cli.logs import log, set_up_logging
 from mirror_spider.cli.options import (
     CRAWL,
     LISTS,
@@ -21,9 +22,10 @@ from mirror_spider.cli.options import (
     own,
     taking,
 )
-from mirror_spider.cli.output import log, say, say_json, set_up_logging
+from mirror_spider.cli.printing import is_for_people, print_json, print_result, say
 from mirror_spider.cli.reading import SEED_HELP, add_reading_commands
 from mirror_spider.cli.running import run_and_report
+from mirror_spider.cli.views import key_lines, serving_lines, status_lines, verdict_lines
 from mirror_spider.config import Config, ProjectSettings
 from mirror_spider.errors import Exit
 from mirror_spider.run.context import to_mirror_error
@@ -35,7 +37,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 class _App(typer.Typer):
     def command(self, name: str | None = None, **options: Any) -> Callable[[F], F]:
-        return super().command(name, cls=Command, **options)
+        return super().command(name, cls=PlainHelpCommand, **options)
 
 
 app = _App(
@@ -131,18 +133,17 @@ def verify(
 ) -> int:
     """Check files, folders or URLs. Stores nothing."""
     from mirror_spider.audit.verify import verify_inputs
-    from mirror_spider.cli.views import show_verdict
 
-    set_up_logging(config)
-    total = invalid = 0
+    valid = 0
+    invalid = 0
     for verdict in verify_inputs(config, inputs):
-        total, invalid = total + 1, invalid + (verdict.document is None)
-        if config.as_json:
-            say_json(verdict.as_json())
-        elif verdict.document is None or not config.quiet:
-            show_verdict(verdict)
-    if total > 1 and not config.as_json and not config.quiet:
-        say(f"{total - invalid:,} valid, {invalid:,} invalid.")
+        if verdict.document:
+            valid += 1
+        else:
+            invalid += 1
+        print_result(config, verdict, verdict_lines, even_if_quiet=verdict.document is None)
+    if valid + invalid > 1 and is_for_people(config) and not config.quiet:
+        say(f"{valid:,} valid, {invalid:,} invalid.")
     return Exit.FAILURES if invalid else Exit.GOOD
 
 
@@ -159,21 +160,15 @@ def audit(config: Config) -> int:
 @taking(own("max_age", "export", "rate", "refresh_after"), MIRROR, OUTPUT)
 def status(config: Config) -> int:
     """Show what is held, due and failing, the sources' health, and recent runs."""
-    from mirror_spider.cli.views import show_status
     from mirror_spider.run.status import status
 
-    set_up_logging(config)
     result = status(config)
-    if config.as_json:
-        say_json(result)
-    elif not config.quiet:
-        show_status(result)
-    if result["too_old"]:
-        age = result["last_good_run_age"]
-        log.error(
-            "%s", f"The last good run was {duration(age)} ago." if age else "There has been no good run."
-        )
-    return Exit.FAILURES if result["too_old"] else Exit.GOOD
+    print_result(config, result, status_lines)
+    if not result.too_old:
+        return Exit.GOOD
+    age = result.overview.last_good_run_age
+    log.error("%s", f"The last good run was {duration(age)} ago." if age else "There has been no good run.")
+    return Exit.FAILURES
 
 
 add_reading_commands(app)
@@ -201,15 +196,9 @@ def restore(config: Config, seeds: Seeds) -> int:
 @taking(MIRROR, OUTPUT)
 def keys(config: Config) -> int:
     """List the trusted keys."""
-    from mirror_spider.mirror.trust import describe_keys, load_keys
+    from mirror_spider.mirror.trust import list_keys
 
-    listed = describe_keys(load_keys(config.trust))
-    if config.as_json:
-        say_json({"keys": listed})
-        return Exit.GOOD
-    for key in listed:
-        limit = f", not after {key['not_after']}" if key["not_after"] else ""
-        say(f"{key['key_id']}  {key['fingerprint']}  {key['status']}{limit}{' (built in)' * key['built_in']}")
+    print_result(config, list_keys(config.trust), key_lines, even_if_quiet=True)
     return Exit.GOOD
 
 
@@ -219,7 +208,6 @@ def check(config: Config) -> int:
     """Try a configuration before cron does."""
     from mirror_spider.check.check import Check, worst
 
-    set_up_logging(config)
     findings = []
     for finding in Check(config).run():
         findings.append(finding)
@@ -237,7 +225,7 @@ def check(config: Config) -> int:
             }
             for item in findings
         ]
-        say_json({"exit_code": worst(findings), "checks": checks})
+        print_json({"exit_code": worst(findings), "checks": checks})
     return worst(findings)
 
 
@@ -245,21 +233,14 @@ def check(config: Config) -> int:
 @taking(own("host", "port"), MIRROR, OUTPUT)
 def serve(config: Config) -> int:
     """Serve the mirror read-only over HTTP."""
-    from mirror_spider.mirror.descriptor import require_descriptor
     from mirror_spider.store.connect import open_store
-    from mirror_spider.web.server import run_server
+    from mirror_spider.web.server import Serving, run_server
 
-    def announce(url: str) -> None:
-        if config.as_json:
-            say_json({"store": store.address, "url": url})
-        elif not config.quiet:
-            say(f"Serving {store.address} at {url} until Ctrl-C.")
-            sys.stdout.flush()
-
-    set_up_logging(config)
     store = open_store(config.to, endpoint_url=config.endpoint_url)
-    require_descriptor(store)
-    return 128 + run_server(store, config, announce)
+    signal_number = run_server(
+        store, config, lambda url: print_result(config, Serving(store.address, url), serving_lines)
+    )
+    return 128 + signal_number
 
 
 @app.command()
@@ -288,7 +269,7 @@ def invoke(arguments: list[str], project: ProjectSettings | None = None) -> int:
         )
         log.error("%s", failure, exc_info=bool(flags.get("verbose")))
         if flags.get("json"):
-            say_json({"exit_code": failure.exit_code, "error": printable(str(failure))})
+            print_json({"exit_code": failure.exit_code, "error": printable(str(failure))})
         return failure.exit_code
     return Exit.GOOD
 

@@ -6,7 +6,7 @@ from typing import Any
 from typer.core import TyperArgument, TyperCommand
 
 
-class Command(TyperCommand):
+class PlainHelpCommand(TyperCommand):
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         pieces = ["[OPTIONS]"]
         for parameter in self.params:

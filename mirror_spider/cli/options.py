@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from mirror_spider.cli.output import reader_left
+from mirror_spider.cli.logs import set_up_logging
+from mirror_spider.cli.printing import exit_for_closed_pipe
 from mirror_spider.config import OPTIONS, Config, ProjectSettings, is_negatable, is_repeatable, load_config
 from mirror_spider.errors import UsageError
 
@@ -75,10 +76,11 @@ def taking(*groups: Group) -> Callable[[Callable[..., int]], Callable[..., None]
             if (project := context.obj["project"]) is not None:
                 config = _in_project(config, project)
             context.obj.update(json=config.as_json, verbose=config.verbose, log_format=config.log_format)
+            set_up_logging(config)
             try:
                 code = command(config, *(values[argument.name] for argument in arguments))
             except BrokenPipeError:  # Typer would exit 1, which here means a failed check
-                code = reader_left()
+                code = exit_for_closed_pipe()
             raise typer.Exit(code)
 
         keyword = inspect.Parameter.KEYWORD_ONLY

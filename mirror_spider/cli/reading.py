@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from mirror_spider.cli.logs import log, showing_progress
 from mirror_spider.cli.options import MIRROR, OUTPUT, own, taking
-from mirror_spider.cli.output import log, say, say_json, set_up_logging, showing_progress
+from mirror_spider.cli.printing import print_json, say
 from mirror_spider.config import Config, load_config
 from mirror_spider.errors import Exit, UsageError
 from mirror_spider.limits import LIMITS
@@ -65,13 +66,13 @@ def list_records(
 ) -> int:
     """List what is held, or say what became of each row of a list."""
     from mirror_spider.catalog.selection import select
-    from mirror_spider.cli.tables import print_rows
+    from mirror_spider.cli.row_views import print_records
 
     selection = _selection(seeds, lists, list_column, _filter(config, categories, submitted_since))
     limit = _limit(at_most)
     with _catalog(config, prints_rows=True) as catalog:
         _require_ledger(catalog, selection)
-        print_rows(config, _counting(catalog, islice(select(catalog, selection), limit)), bool(lists))
+        print_records(config, _counting(catalog, islice(select(catalog, selection), limit)), bool(lists))
         return _verdict(catalog)
 
 
@@ -90,13 +91,13 @@ def search(
 ) -> int:
     """Search titles, authors and abstracts."""
     from mirror_spider.catalog import rows
-    from mirror_spider.cli.tables import print_rows
+    from mirror_spider.cli.row_views import print_records
 
     keep, limit = _filter(config, categories, submitted_since), _limit(at_most)
     with _catalog(config, prints_rows=True) as catalog:
         found = rows.search(catalog, " ".join(words), None, keep)
         shown = islice(found, LIMITS.search_results if limit is None else limit)
-        print_rows(config, ((row, None) for row in shown), from_lists=False)
+        print_records(config, ((row, None) for row in shown), from_lists=False)
         if limit is None and next(found, None):
             log.warning("These are the best %d. --limit gives more.", LIMITS.search_results)
         return _verdict(catalog)
@@ -106,7 +107,7 @@ def search(
 def changes(config: Config, at_most: Limit = None) -> int:
     """List what was added, updated, withdrawn or restored, or went at the source; oldest first."""
     from mirror_spider.catalog.changes import changes, parse_after
-    from mirror_spider.cli.tables import print_changes
+    from mirror_spider.cli.row_views import print_changes
 
     limit = _limit(at_most)
     if config.after:
@@ -128,7 +129,7 @@ def show(config: Config, seed: Annotated[str, typer.Argument(metavar="SEED", hel
         record = show(catalog, wanted, diff=config.diff)
     sound = record["held"] and all(document["valid"] for document in record["documents"])
     if config.as_json:
-        say_json(record)
+        print_json(record)
     elif sound and config.diff:
         show_differences(record)
     elif not (sound and config.quiet):
@@ -157,7 +158,7 @@ def export(
         _require_ledger(catalog, selection)
         done = export(catalog, selection, folder, config.export_as)
     if config.as_json:
-        say_json({"destination": str(folder), "as": config.export_as, **vars(done)})
+        print_json({"destination": str(folder), "as": config.export_as, **vars(done)})
     elif not config.quiet:
         say(
             f"Wrote {counted(done.records, 'record')} to {folder}, from {counted(done.documents, 'verified document')}."
@@ -226,7 +227,6 @@ def _catalog(config: Config, *, wait: bool = True, prints_rows: bool = False) ->
         raise UsageError(
             "--csv and --json cannot be used together.", "Either may come from the file or the environment."
         )
-    set_up_logging(config)
     with ExitStack() as display:
         # Shown only once there is something to report: most readings end before a bar could be drawn.
         meter = cache(lambda: display.enter_context(showing_progress(config)))

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from mirror_spider.cli.output import say
+from mirror_spider.cli.printing import say
 from mirror_spider.text import counted
 
 _VALUE_WIDTH = 700

@@ -4,9 +4,11 @@ import logging
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import partial
 
-from mirror_spider.cli.output import log, say_json, set_up_logging, showing_progress
-from mirror_spider.cli.summaries import summarise
+from mirror_spider.cli.logs import log, showing_progress
+from mirror_spider.cli.printing import print_result
+from mirror_spider.cli.summaries import report_lines
 from mirror_spider.config import Config
 from mirror_spider.errors import Exit, MirrorError
 from mirror_spider.run.context import Context
@@ -16,7 +18,6 @@ _FAILURES_SHOWN = 10
 
 
 def run_and_report(command: str, config: Config, work: Callable[[Context], None]) -> int:
-    set_up_logging(config)
     context = Context.begin(command, config)
     context.stop.listen()
     with showing_progress(config) as context.progress:
@@ -27,10 +28,8 @@ def run_and_report(command: str, config: Config, work: Callable[[Context], None]
 
     exports_to_stdout = "stdout:" in (config.project or {}).get("FEEDS", ((), 0))[0]
     with redirect_stdout(sys.stderr if exports_to_stdout else sys.stdout):
-        if config.as_json:
-            say_json(report.as_json())
-        elif (report.exit_code or not config.quiet) and (not report.error or report.counts.total()):
-            summarise(report, dry_run=config.dry_run)
+        view = partial(report_lines, dry_run=config.dry_run)
+        print_result(config, report, view, even_if_quiet=report.exit_code != Exit.GOOD)
     if config.log_format == "json":
         level = logging.ERROR if report.exit_code else logging.INFO
         log.log(level, "The run ended with exit code %d.", report.exit_code, extra={"run": report.summary()})

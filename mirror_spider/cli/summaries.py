@@ -1,7 +1,8 @@
-"""The short summary of a run, for people."""
+"""The text of a run's report: a short summary for people."""
 
-from mirror_spider.cli.output import say
-from mirror_spider.cli.upkeep_summaries import summarise_audit, summarise_restoration, summarise_withdrawal
+from collections.abc import Iterator
+
+from mirror_spider.cli.views import export_line
 from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.net.fetch import FetchReason
 from mirror_spider.run.details import Audited, CrawlEstimate, FollowEstimate, Restored, Withdrawn
@@ -9,6 +10,7 @@ from mirror_spider.run.report import COUNTED, Report
 from mirror_spider.text import counted, duration, size
 
 _PROBLEMS_SHOWN = 10
+_FAULTS_SHOWN = 50
 _STOPS = {"max_time": "at --max-time", "limit": "at --limit", "signal": "by a signal"}
 _ROWS = {
     "papers": "to mirror",
@@ -19,100 +21,152 @@ _ROWS = {
 }
 
 
-def summarise(report: Report, *, dry_run: bool) -> None:
+def report_lines(report: Report, *, dry_run: bool) -> Iterator[str]:
+    if report.error and not report.counts.total():
+        return  # the error says it all
     details = report.details
-    if rows := details.rows:
-        parts = ", ".join(f"{rows[name]:,} {what}" for name, what in _ROWS.items() if rows[name])
-        say(f"Read {counted(rows['rows'], 'row')}: {parts or 'the list is empty'}.")
+    if details.rows:
+        yield _list_rows(details.rows)
     match details.result or details.dry_run:
         case Audited() as audited:
-            summarise_audit(audited)
+            yield from _audit(audited)
         case Withdrawn() as withdrawn:
-            summarise_withdrawal(withdrawn, dry_run)
+            yield from _withdrawal(withdrawn, dry_run)
         case Restored() as restored:
-            summarise_restoration(restored, dry_run)
+            yield from _restoration(restored, dry_run)
         case FollowEstimate() as plan:
             packs = f"{counted(plan.packs, 'pack')} ({size(plan.download_bytes)})"
-            say(f"Dry run: {packs} to read, with up to {counted(plan.documents, 'document')}.")
+            yield f"Dry run: {packs} to read, with up to {counted(plan.documents, 'document')}."
         case CrawlEstimate() as plan:
-            _estimate(report, plan)
+            yield from _estimate(report, plan)
         case None if not dry_run and report.command in ("sync", "backfill", "follow"):
-            _crawl(report)
-    _problems(report)
+            yield from _crawl(report)
+    yield from _problems(report)
     if report.stopped_by:
-        queued = report.status and report.status["queued"]
-        rest = f" {counted(queued, 'record')} still queued; the next run goes on." if queued else ""
-        say(f"Stopped {_STOPS.get(report.stopped_by, f'by Scrapy ({report.stopped_by})')}.{rest}")
+        yield _stop(report, report.stopped_by)
 
 
-def _crawl(report: Report) -> None:
+def _list_rows(rows: dict[str, int]) -> str:
+    parts = _nonzero({what: rows[name] for name, what in _ROWS.items()})
+    return f"Read {counted(rows['rows'], 'row')}: {', '.join(parts) or 'the list is empty'}."
+
+
+def _nonzero(counts: dict[str, int]) -> list[str]:
+    return [f"{count:,} {what}" for what, count in counts.items() if count]
+
+
+def _crawl(report: Report) -> Iterator[str]:
+    details = report.details
     counts = ", ".join(f"{report.counts[outcome]:,} {outcome.replace('_', ' ')}" for outcome in COUNTED)
-    say(f"{counts}; {counted(report.requests, 'request')} in {duration(report.summary()['seconds'])}.")
-    skipped = {
-        "already held": report.already_held,
-        "out of scope": _out_of_scope(report),
-        "withdrawn": report.counts[Outcome.WITHDRAWN],
-        "ignored": report.counts[Outcome.IGNORED],
-    }
-    if any(skipped.values()):
-        say("Skipped: " + ", ".join(f"{count:,} {why}" for why, count in skipped.items() if count) + ".")
-    if (numbers := report.details.numbers) and (numbers.computed_hits or numbers.resolver_differed):
-        say(
+    yield f"{counts}; {counted(report.requests, 'request')} in {duration(report.summary()['seconds'])}."
+    skipped = _nonzero(
+        {
+            "already held": report.already_held,
+            "out of scope": _out_of_scope(report),
+            "withdrawn": report.counts[Outcome.WITHDRAWN],
+            "ignored": report.counts[Outcome.IGNORED],
+        }
+    )
+    if skipped:
+        yield f"Skipped: {', '.join(skipped)}."
+    numbers = details.numbers
+    if numbers and (numbers.computed_hits or numbers.resolver_differed):
+        yield (
             f"Computed numbers: {numbers.computed_hits:,} found; the resolver gave another for"
             f" {numbers.resolver_differed:,} ({numbers.differed_for_same_version:,} of the same version)."
         )
-    if (listed := report.details.list) and listed["listed"]:
-        say(f"List: {listed['held']:,} of {listed['listed']:,} held.")
-    if misses := report.details.known_misses:
-        say(
-            f"Not asked for again yet: {counted(misses, 'record')} that no source had."
+    if details.list and details.list["listed"]:
+        yield f"List: {details.list['held']:,} of {details.list['listed']:,} held."
+    if details.known_misses:
+        yield (
+            f"Not asked for again yet: {counted(details.known_misses, 'record')} that no source had."
             " To ask now, give --retry-now, or use `backfill LIST --refresh-after 0s`."
         )
-    if exported := report.details.export:
-        say(f"Wrote {counted(exported.lines, 'line')} to {exported.file}.")
+    if details.export:
+        yield export_line(details.export)
     if report.status:
-        documents = report.status["documents"]
-        say(
+        documents = report.status.documents
+        yield (
             f"{report.store} holds {counted(documents['bundle'], 'bundle')} (signed),"
             f" {counted(documents['record'], 'record')} (partly signed) and"
             f" {counted(documents['citation_record'], 'citation record')} (checksummed)."
         )
 
 
-def _out_of_scope(report: Report) -> int:
-    """Outside --category or --since. The JSON's count also has the rows with no id, as it always had."""
-    return report.counts[Outcome.OUT_OF_SCOPE] - (report.details.rows or {}).get("no_id", 0)
-
-
-def _problems(report: Report) -> None:
-    # What is merely absent goes last, so that it never hides a forgery.
-    shown = sorted(report.problems, key=lambda problem: problem.reason == FetchReason.NOT_FOUND)[
-        :_PROBLEMS_SHOWN
-    ]
-    if shown:
-        say(f"{counted(report.problem_count, 'problem')}:")
-    for problem in shown:
-        say(f"  {problem.reason}  {problem.url}: {problem.detail}")
-    if report.problem_count > len(shown):
-        say(f"  and {report.problem_count - len(shown):,} more; --json or -v lists them.")
-    if quarantine := report.details.quarantine:
-        say(f"Rejected bytes are in {quarantine}.")
-
-
-def _estimate(report: Report, plan: CrawlEstimate) -> None:
-    parts = {
-        "already held": plan.held,
-        "known to be missing or out of scope": plan.known_misses,
-        "out of scope": _out_of_scope(report),
-        "due for a refresh": plan.due,
-        "local files": plan.files,
-    }
-    say(
-        f"Dry run: {plan.new:,} new"
-        + "".join(f", {count:,} {what}" for what, count in parts.items() if count)
-        + "."
+def _estimate(report: Report, plan: CrawlEstimate) -> Iterator[str]:
+    others = _nonzero(
+        {
+            "already held": plan.held,
+            "known to be missing or out of scope": plan.known_misses,
+            "out of scope": _out_of_scope(report),
+            "due for a refresh": plan.due,
+            "local files": plan.files,
+        }
     )
+    parts = [f"{plan.new:,} new", *others]
+    yield f"Dry run: {', '.join(parts)}."
     time = "no limit on the rate" if plan.seconds is None else duration(plan.seconds)
-    say(f"Expect about {counted(plan.requests, 'request')}, {time}, and {size(plan.bytes)} of storage.")
-    if exported := report.details.export:
-        say(f"Wrote {counted(exported.lines, 'line')} to {exported.file}.")
+    yield f"Expect about {counted(plan.requests, 'request')}, {time}, and {size(plan.bytes)} of storage."
+    if report.details.export:
+        yield export_line(report.details.export)
+
+
+def _out_of_scope(report: Report) -> int:
+    """The records outside --category or --since. The count in the JSON output also includes rows with no id."""
+    rows_with_no_id = report.details.rows["no_id"] if report.details.rows else 0
+    return report.counts[Outcome.OUT_OF_SCOPE] - rows_with_no_id
+
+
+def _audit(audited: Audited) -> Iterator[str]:
+    sample = "" if audited.sample_percent == 100 else f" (a sample of {audited.sample_percent:g}%)"
+    repaired = f", {audited.repaired_count:,} repaired" if audited.repaired_count else ""
+    yield f"Verified {counted(audited.objects, 'object')}{sample}: {counted(audited.fault_count, 'fault')}{repaired}."
+    for label, faults in (("", audited.faults), ("repaired: ", audited.repaired)):
+        for fault in faults[:_FAULTS_SHOWN]:
+            yield f"  {label}{fault.reason}  {fault.key}: {fault.detail}"
+        if len(faults) > _FAULTS_SHOWN:
+            yield "  and more; --json lists them."
+    for key in audited.revoked_history[:_FAULTS_SHOWN]:
+        yield f"  note  {key}: only a revoked key vouches for this replaced bundle"
+
+
+def _withdrawal(withdrawn: Withdrawn, dry_run: bool) -> Iterator[str]:
+    verb = "Would withdraw" if dry_run else "Withdrew"
+    held = counted(len(withdrawn.records), "held record")
+    yield f"{verb} {', '.join(withdrawn.withdrawn)} ({held}). Crawls keep it out until `restore`."
+    if withdrawn.private_copy:
+        yield f"A private copy is in {withdrawn.private_copy}"
+    if withdrawn.purge:
+        yield "Purge these from any CDN:"
+    for url in withdrawn.purge:
+        yield f"  {url}"
+
+
+def _restoration(restored: Restored, dry_run: bool) -> Iterator[str]:
+    if dry_run:
+        yield f"Would lift the withdrawal of {', '.join(restored.lifted)}."
+        return
+    yield f"Lifted the withdrawal of {', '.join(restored.lifted)}."
+    records = counted(len(restored.restored), "record")
+    yield f"{records} came back from the private copy; `sync` fetches anything else."
+
+
+def _problems(report: Report) -> Iterator[str]:
+    # What is merely absent goes last, so that it never hides a forgery.
+    problems = sorted(report.problems, key=lambda problem: problem.reason == FetchReason.NOT_FOUND)
+    shown = problems[:_PROBLEMS_SHOWN]
+    if shown:
+        yield f"{counted(report.problem_count, 'problem')}:"
+    for problem in shown:
+        yield f"  {problem.reason}  {problem.url}: {problem.detail}"
+    if report.problem_count > len(shown):
+        yield f"  and {report.problem_count - len(shown):,} more; --json or -v lists them."
+    if report.details.quarantine:
+        yield f"Rejected bytes are in {report.details.quarantine}."
+
+
+def _stop(report: Report, cause: str) -> str:
+    line = f"Stopped {_STOPS.get(cause, f'by Scrapy ({cause})')}."
+    if report.status and report.status.queued:
+        line += f" {counted(report.status.queued, 'record')} still queued; the next run goes on."
+    return line

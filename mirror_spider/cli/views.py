@@ -1,94 +1,145 @@
-"""What the commands that only read print for people."""
+"""The text of `status`, `verify`, `keys` and `serve`."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
-from mirror_spider.audit.verify import Verdict
-from mirror_spider.cli.output import say
 from mirror_spider.text import counted, duration, size
 
+if TYPE_CHECKING:  # `verify` must not wait for the imports of `status` and `serve`
+    from mirror_spider.audit.verify import Verdict
+    from mirror_spider.mirror.descriptor import Scope
+    from mirror_spider.mirror.overview import RefreshStatus, SourceStatus
+    from mirror_spider.mirror.trust import KeyList
+    from mirror_spider.run.details import Exported
+    from mirror_spider.run.status import MirrorStatus
+    from mirror_spider.web.server import Serving
 
-def _row(label: str, value: object) -> None:
-    say(f"{label:<15}{value}")
 
-
-def show_verdict(verdict: Verdict) -> None:
+def verdict_lines(verdict: "Verdict") -> Iterator[str]:
     document = verdict.document
     if document is None:
-        say(f"INVALID  {verdict.input}: {verdict.reason}: {verdict.detail}")
+        yield f"INVALID  {verdict.input}: {verdict.reason}: {verdict.detail}"
         return
-    say(f"ok       {verdict.input}: {document.kind.replace('_', ' ')} of {document.name}, {document.level}")
+    yield f"ok       {verdict.input}: {document.kind.replace('_', ' ')} of {document.name}, {document.level}"
     for note in document.notes:
-        say(f"         note: {note}")
+        yield f"         note: {note}"
 
 
-def show_status(status: dict[str, Any]) -> None:
-    scope = status["scope"]
-    keeps = ["bundles only"] * (scope["only"] == "bundles") + scope["categories"]
-    keeps += [f"since {scope['since']}"] if scope["since"] else []
-    _row("Mirror", f"{status['store']} (layout {status['layout']}; keeps {', '.join(keeps) or 'everything'})")
-    if not status["has_ledger"]:
-        say(
+def key_lines(listed: "KeyList") -> Iterator[str]:
+    for key in listed.keys:
+        limit = f", not after {key.not_after}" if key.not_after else ""
+        origin = " (built in)" if key.built_in else ""
+        yield f"{key.key_id}  {key.fingerprint}  {key.status}{limit}{origin}"
+
+
+def serving_lines(serving: "Serving") -> Iterator[str]:
+    yield f"Serving {serving.store} at {serving.url} until Ctrl-C."
+
+
+def export_line(exported: "Exported") -> str:
+    return f"Wrote {counted(exported.lines, 'line')} to {exported.file}."
+
+
+def status_lines(status: "MirrorStatus") -> Iterator[str]:
+    overview = status.overview
+    yield _row("Mirror", f"{status.store} (layout {overview.layout}; keeps {_scope(overview.scope)})")
+    if not status.has_ledger:
+        yield (
             "There is no usable ledger here, so nothing can be counted. Check --state. A first run may not have"
             " saved it yet; otherwise the next run rebuilds it."
         )
         return
-    if status["rebuilding"]:
-        say("The ledger is being compared with the store, so these figures may be too low.")
-    _row("Held", f"{counted(status['held'], 'record')}, {size(status['bytes'])} of documents")
-    if status["gone"]:
-        _row("Gone", f"{status['gone']:,} of them, which the sources no longer have")
-    for gone in status["gone_records"]:
-        say(f"  {gone['number']}: since {gone['since']}")
-    age = status["last_good_run_age"]
-    _row("Last good run", f"{status['last_good_run']}, {duration(age)} ago" if age else "none")
-    _show_refresh(status["refresh"])
-    _row(
-        "Queue",
-        f"{status['queued']:,} waiting, {status['missing']:,} missing, {status['out_of_scope']:,} out of scope",
-    )
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in status["failure_reasons"].items())
-    _row("Failing", f"{status['failing']:,}" + (f" ({reasons})" if reasons else ""))
-    for job in status["failing_records"]:
-        say(f"  {job['target']}: {job['detail']}; tried {counted(job['attempts'], 'time')}")
-    if status["lost"]:
-        _row(
-            "Lost", f"{counted(status['lost'], 'document')} that the store no longer has; crawls ask for them"
-        )
-    if status["withdrawn"]:
-        _row("Withdrawn", f"{len(status['withdrawn']):,}")
-    if not status["conditional_writes"]:
-        _row("Lock", "best effort: the provider refuses or ignores conditional writes")
-    if status["sources"]:
-        say("Sources")
-    for origin, health in status["sources"].items():
-        until = f" until {health['paused_until']}" if health["paused_until"] else ""
-        fault = f" ({health['last_fault']})" if health["state"] != "ok" and health["last_fault"] else ""
-        say(f"  {origin}: {health['state']}{until}{fault}; last answer {health['last_answer'] or 'never'}")
-    say("Recent runs")
-    for run in status["runs"]:
-        counts = ", ".join(
-            f"{count:,} {name.replace('_', ' ')}" for name, count in run["counts"].items() if count
-        )
-        say(
-            f"  {run['started']}  {run['command']:<9}exit {run['exit_code']:<4}{duration(run['seconds']):<8} {counts}"
-        )
-        for message in filter(None, [run["error"], *(alarm["message"] for alarm in run["alarms"])]):
-            say(f"    {message}")
-    if exported := status.get("export"):
-        say(f"Wrote {counted(exported['lines'], 'line')} to {exported['file']}.")
+    if overview.rebuilding:
+        yield "The ledger is being compared with the store, so these figures may be too low."
+    yield from _holdings(status)
+    yield from _refresh(overview.refresh)
+    yield from _queue(status)
+    if not overview.conditional_writes:
+        yield _row("Lock", "best effort: the provider refuses or ignores conditional writes")
+    if overview.sources:
+        yield "Sources"
+    for origin, source in overview.sources.items():
+        yield _source(origin, source)
+    yield "Recent runs"
+    for run in status.runs:
+        yield from _run(run)
+    if status.export:
+        yield export_line(status.export)
 
 
-def _show_refresh(refresh: dict[str, Any] | None) -> None:
+def _row(label: str, value: str) -> str:
+    return f"{label:<15}{value}"
+
+
+def _scope(scope: "Scope") -> str:
+    parts = list(scope.categories)
+    if scope.only == "bundles":
+        parts.insert(0, "bundles only")
+    if scope.since:
+        parts.append(f"since {scope.since}")
+    return ", ".join(parts) or "everything"
+
+
+def _holdings(status: "MirrorStatus") -> Iterator[str]:
+    overview = status.overview
+    yield _row("Held", f"{counted(overview.held, 'record')}, {size(overview.bytes)} of documents")
+    if overview.gone:
+        yield _row("Gone", f"{overview.gone:,} of them, which the sources no longer have")
+    for gone in status.gone_records:
+        yield f"  {gone.number}: since {gone.since}"
+    age = overview.last_good_run_age
+    yield _row("Last good run", f"{overview.last_good_run}, {duration(age)} ago" if age else "none")
+
+
+def _refresh(refresh: "RefreshStatus | None") -> Iterator[str]:
     if refresh is None:
-        _row("Due", "nothing: this mirror follows another")
+        yield _row("Due", "nothing: this mirror follows another")
         return
-    oldest = refresh["oldest_overdue"]
-    overdue = f"; the oldest, {oldest['number']}, for {duration(oldest['seconds'])}" if oldest else ""
-    after = duration(refresh["after_seconds"])
-    if refresh["max_seconds"] > refresh["after_seconds"]:
-        after += f", and up to {duration(refresh['max_seconds'])} while unchanged"
-    _row("Due", f"{refresh['due']:,} (after {after}){overdue}")
-    if refresh["full_seconds"] is None:
-        _row("Full refresh", "as fast as the source answers (--rate 0)")
+    oldest = refresh.oldest_overdue
+    overdue = f"; the oldest, {oldest.number}, for {duration(oldest.seconds)}" if oldest else ""
+    after = duration(refresh.after_seconds)
+    if refresh.max_seconds > refresh.after_seconds:
+        after += f", and up to {duration(refresh.max_seconds)} while unchanged"
+    yield _row("Due", f"{refresh.due:,} (after {after}){overdue}")
+    if refresh.full_seconds is None:
+        yield _row("Full refresh", "as fast as the source answers (--rate 0)")
     else:
-        _row("Full refresh", f"{duration(refresh['full_seconds'])} at {refresh['rate']:g} requests a second")
+        yield _row("Full refresh", f"{duration(refresh.full_seconds)} at {refresh.rate:g} requests a second")
+
+
+def _queue(status: "MirrorStatus") -> Iterator[str]:
+    overview = status.overview
+    yield _row(
+        "Queue",
+        f"{overview.queued:,} waiting, {overview.missing:,} missing, {overview.out_of_scope:,} out of scope",
+    )
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in status.failure_reasons.items())
+    yield _row("Failing", f"{overview.failing:,}" + (f" ({reasons})" if reasons else ""))
+    for record in status.failing_records:
+        yield f"  {record.target}: {record.detail}; tried {counted(record.attempts, 'time')}"
+    if overview.lost:
+        lost = counted(overview.lost, "document")
+        yield _row("Lost", f"{lost} that the store no longer has; crawls ask for them")
+    if status.withdrawn:
+        yield _row("Withdrawn", f"{len(status.withdrawn):,}")
+
+
+def _source(origin: str, source: "SourceStatus") -> str:
+    state = source.state
+    if source.paused_until:
+        state += f" until {source.paused_until}"
+    if source.state != "ok" and source.last_fault:
+        state += f" ({source.last_fault})"
+    return f"  {origin}: {state}; last answer {source.last_answer or 'never'}"
+
+
+def _run(run: dict[str, Any]) -> Iterator[str]:
+    counts = ", ".join(
+        f"{count:,} {name.replace('_', ' ')}" for name, count in run["counts"].items() if count
+    )
+    took = duration(run["seconds"])
+    yield f"  {run['started']}  {run['command']:<9}exit {run['exit_code']:<4}{took:<8} {counts}"
+    if run["error"]:
+        yield f"    {run['error']}"
+    for alarm in run["alarms"]:
+        yield f"    {alarm['message']}"

@@ -1,12 +1,12 @@
 """Reading the operator's trust files."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from mirror_spider.errors import UsageError
-from mirror_spider.pith import BadKey, Keyring, Rejected, parse_json
+from mirror_spider.pith import BadKey, Key, Keyring, Rejected, parse_json
 from mirror_spider.text import timestamp
 
 
@@ -42,19 +42,37 @@ def is_revoked(keys: Keyring, key_id: str | None) -> bool:
     return key is not None and key.revoked
 
 
-def describe_keys(keys: Keyring) -> list[dict[str, Any]]:
-    now = datetime.now(UTC)
-    return [
-        {
-            "key_id": key.key_id,
-            "fingerprint": key.fingerprint,
-            "status": "revoked"
-            if key.revoked
-            else "retired"
-            if key.not_after and key.not_after < now
-            else "trusted",
-            "not_after": key.not_after and timestamp(key.not_after.timestamp()),
-            "built_in": Keyring.builtin().get(key.key_id) is not None,
-        }
-        for key in keys
-    ]
+@dataclass(frozen=True)
+class ListedKey:
+    key_id: str
+    fingerprint: str
+    #: "trusted", "retired" or "revoked".
+    status: str
+    not_after: str | None
+    built_in: bool
+
+
+@dataclass(frozen=True)
+class KeyList:
+    """The result of `keys`."""
+
+    keys: list[ListedKey]
+
+
+def list_keys(files: Iterable[str]) -> KeyList:
+    return KeyList([_listed(key) for key in load_keys(files)])
+
+
+def _listed(key: Key) -> ListedKey:
+    status = "trusted"
+    if key.revoked:
+        status = "revoked"
+    elif key.not_after and key.not_after < datetime.now(UTC):
+        status = "retired"
+    return ListedKey(
+        key_id=key.key_id,
+        fingerprint=key.fingerprint,
+        status=status,
+        not_after=timestamp(key.not_after.timestamp()) if key.not_after else None,
+        built_in=Keyring.builtin().get(key.key_id) is not None,
+    )

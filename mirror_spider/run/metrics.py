@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from prometheus_client import generate_latest
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
+from mirror_spider.mirror.overview import Overview
 from mirror_spider.run.details import Audited
 from mirror_spider.run.report import COUNTED, Report
 from mirror_spider.store.disk import replacing
@@ -23,13 +23,6 @@ from mirror_spider.text import printable
 _PREFIX = "mirror_spider_"
 _LAST_GOOD = "last_good_run_timestamp_seconds"
 _LAST_GOOD_HELP = "When the last good run ended; 0 if none has."
-_LEDGER_COUNTS = {
-    "held": "Records whose bundle is held.",
-    "failing": "Records that failed and will be tried again.",
-    "queued": "Records that wait to be fetched.",
-    "gone": "Records that are held, but that the named sources no longer have.",
-    "lost": "Records that the store has lost, and that have not been fetched again.",
-}
 
 
 @dataclass(frozen=True)
@@ -54,7 +47,7 @@ class Metrics(Collector):
         self.ended = False
         self.step: Step | None = None
         #: The state of the mirror, as the run last described it.
-        self.status: dict[str, Any] | None = None
+        self.status: Overview | None = None
         self._report = report
         self._path = path and Path(os.path.realpath(path))
         self._labels = {"mirror": printable(report.store), "command": report.command}
@@ -130,11 +123,11 @@ class Metrics(Collector):
             yield from _mirror(report.status)
             yield from _sources(report.status, report)
 
-    def _earlier_good_run(self, status: dict[str, Any] | None) -> float:
+    def _earlier_good_run(self, status: Overview | None) -> float:
         """A run that could not even open the ledger still finds this in the file that it replaces."""
         times = [sample.value for sample in self._earlier if sample.name == _LAST_GOOD]
-        if status and status["last_good_run"] and self._report.command != "audit":
-            times.append(datetime.fromisoformat(status["last_good_run"]).timestamp())
+        if status and status.last_good_run and self._report.command != "audit":
+            times.append(datetime.fromisoformat(status.last_good_run).timestamp())
         return max(times, default=0.0)
 
 
@@ -150,22 +143,29 @@ def _counts(prefix: str, run: str, report: Report) -> Iterator[_Sample]:
         yield _Sample(f"{prefix}_records", f"Records of {run}.", report.counts[outcome], {"outcome": outcome})
 
 
-def _mirror(status: dict[str, Any]) -> Iterator[_Sample]:
-    for name, description in _LEDGER_COUNTS.items():
-        yield _Sample(f"records_{name}", description, status[name])
-    if refresh := status["refresh"]:
-        overdue = refresh["oldest_overdue"]["seconds"] if refresh["oldest_overdue"] else 0
-        full = refresh["full_seconds"] or 0
-        yield _Sample("records_due", "Records that are due for a refresh.", refresh["due"])
+def _mirror(status: Overview) -> Iterator[_Sample]:
+    yield _Sample("records_held", "Records whose bundle is held.", status.held)
+    yield _Sample("records_failing", "Records that failed and will be tried again.", status.failing)
+    yield _Sample("records_queued", "Records that wait to be fetched.", status.queued)
+    yield _Sample(
+        "records_gone", "Records that are held, but that the named sources no longer have.", status.gone
+    )
+    yield _Sample(
+        "records_lost", "Records that the store has lost, and that have not been fetched again.", status.lost
+    )
+    if refresh := status.refresh:
+        overdue = refresh.oldest_overdue.seconds if refresh.oldest_overdue else 0
+        full = refresh.full_seconds or 0
+        yield _Sample("records_due", "Records that are due for a refresh.", refresh.due)
         yield _Sample("oldest_overdue_seconds", "How long the oldest record has been due.", overdue)
         yield _Sample("full_refresh_seconds", "The time to refresh everything at this rate.", full)
-        yield _Sample("refresh_after_seconds", "The value of --refresh-after.", refresh["after_seconds"])
-        yield _Sample("refresh_max_seconds", "The value of --refresh-max.", refresh["max_seconds"])
+        yield _Sample("refresh_after_seconds", "The value of --refresh-after.", refresh.after_seconds)
+        yield _Sample("refresh_max_seconds", "The value of --refresh-max.", refresh.max_seconds)
 
 
-def _sources(status: dict[str, Any], report: Report) -> Iterator[_Sample]:
-    for source, health in status["sources"].items():
-        is_up = health["state"] == "ok"
+def _sources(status: Overview, report: Report) -> Iterator[_Sample]:
+    for source, health in status.sources.items():
+        is_up = health.state == "ok"
         # The ledger remembers hosts that nothing asks any more, and their alerts would never clear.
-        if is_up or health["paused_until"] or source in report.figures:
+        if is_up or health.paused_until or source in report.figures:
             yield _Sample("source_up", "Whether a host answered when last asked.", is_up, {"source": source})

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 from prometheus_client import start_http_server
 
 from mirror_spider.errors import MirrorError, UsageError
+from mirror_spider.mirror.overview import Overview
 from mirror_spider.run.context import Context, Progress
 from mirror_spider.run.metrics import Metrics, Step
 from mirror_spider.text import printable
@@ -44,7 +44,7 @@ class Monitor(Progress):
         self._metrics.step = Step(activity, done, total)
         self._display.update(activity, done, total, unit)
 
-    def offer_status(self, describe: Callable[[], dict[str, Any]]) -> None:
+    def offer_status(self, describe: Callable[[], Overview]) -> None:
         if (began := time.monotonic()) >= self._describe_at:
             self._metrics.status = describe()
             self._describe_at = began + max(self._every, (time.monotonic() - began) / _SHARE)

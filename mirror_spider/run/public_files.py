@@ -98,7 +98,7 @@ def _manifest(base: str, layout: str) -> dict[str, Any]:
 def _facts(recorder: LockedMirror, config: Config, this_run: dict[str, Any] | None) -> PageFacts:
     ledger, descriptor = recorder.ledger, recorder.descriptor
     status = describe_mirror(descriptor, ledger, config)
-    oldest = ledger.refresh.least_recently_checked() if status["refresh"] else None
+    oldest = ledger.refresh.least_recently_checked() if status.refresh else None
     public_url = ledger.get(meta.PUBLIC_URL)
     sources = [
         SourceLine(
@@ -113,21 +113,21 @@ def _facts(recorder: LockedMirror, config: Config, this_run: dict[str, Any] | No
     # A run that was told to stop says nothing about the mirror's health.
     runs = [run for run in runs if run["command"] in _CRAWLS and run["stopped_by"] != "signal"]
     # A secondary that has been promoted no longer depends on its upstream.
-    follows = status["refresh"] is None or (runs and runs[-1]["command"] == "follow")
+    follows = status.refresh is None or (runs and runs[-1]["command"] == "follow")
     return PageFacts(
         mirror_id=descriptor.mirror_id,
         generated_at=time.time(),
         public_url=public_url if public_url and not _is_plainly_private(public_url) else None,
         layout=descriptor.layout,
         scope=descriptor.scope,
-        documents=status["documents"],
-        total_bytes=status["bytes"],
+        documents=status.documents,
+        total_bytes=status.bytes,
         last_good_run=ledger.get(meta.LAST_GOOD_RUN),
         upstream_time=upstream_time(ledger) if follows else None,
         oldest_check=oldest[1] if oldest else None,
-        due=status["refresh"] and status["refresh"]["due"],
-        failing=status["failing"],
-        gone=status["gone"],
+        due=status.refresh.due if status.refresh else None,
+        failing=status.failing,
+        gone=status.gone,
         added_by_day=ledger.tally("added"),
         categories=ledger.tally("category"),
         changes=[
@@ -143,7 +143,7 @@ def _facts(recorder: LockedMirror, config: Config, this_run: dict[str, Any] | No
         ],
         sources=sources,
         keys=list(recorder.keys),
-        feed_serial=status["feed_serial"],
+        feed_serial=status.feed_serial,
     )
 
 

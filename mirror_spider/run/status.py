@@ -1,27 +1,98 @@
-"""The work of `status`."""
+"""The work of `status`. The field names are those of the JSON output."""
 
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from mirror_spider.config import Config
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.mirror.overview import describe_mirror, describe_troubles
+from mirror_spider.ledger.rows import JobState
+from mirror_spider.mirror.overview import Overview, describe_mirror
 from mirror_spider.mirror.pace import pace_as_asked
 from mirror_spider.mirror.reading import reading
+from mirror_spider.run.details import Exported
 from mirror_spider.sync.list_table import export, leftovers_in
+from mirror_spider.text import timestamp
+
+_RECORDS_SHOWN = 10
+_RUNS_SHOWN = 5
 
 
-def status(config: Config) -> dict[str, Any]:
+@dataclass(frozen=True)
+class FailingRecord:
+    target: str
+    reason: str
+    detail: str
+    attempts: int
+    next_try: str
+
+
+@dataclass(frozen=True)
+class GoneRecord:
+    number: str
+    since: str
+
+
+@dataclass(frozen=True)
+class MirrorStatus:
+    store: str
+    has_ledger: bool
+    #: Its fields stand at the top level of the JSON output.
+    overview: Overview
+    failure_reasons: dict[str, int]
+    failing_records: list[FailingRecord]
+    gone_records: list[GoneRecord]
+    #: The summaries of recent runs, as the ledger keeps them.
+    runs: list[dict[str, Any]]
+    withdrawn: list[str]
+    #: The JSON output has this only with --export.
+    export: Exported | None
+    too_old: bool
+
+    def as_json(self) -> dict[str, object]:
+        values = vars(self.overview) | vars(self)
+        del values["overview"]
+        if self.export is None:
+            del values["export"]
+        return values
+
+
+def status(config: Config) -> MirrorStatus:
     with reading(config) as (mirror, found):
         ledger = found or Ledger(None)
-        result = {
-            "store": mirror.store.address,
-            "has_ledger": found is not None,
-            **describe_mirror(mirror.descriptor, ledger, config, pace_as_asked(ledger, config)),
-            **describe_troubles(ledger),
-            "withdrawn": [entry.target for entry in mirror.withdrawals.withdrawals],
-        }
+        overview = describe_mirror(mirror.descriptor, ledger, config, pace_as_asked(ledger, config))
+        exported = None
         if config.export:
-            result["export"] = {"file": config.export, "lines": export(config.export, leftovers_in(ledger))}
-    age = result["last_good_run_age"]
-    result["too_old"] = config.max_age is not None and (age is None or age > config.max_age)
-    return result
+            exported = Exported(config.export, export(config.export, leftovers_in(ledger)))
+        return MirrorStatus(
+            store=mirror.store.address,
+            has_ledger=found is not None,
+            overview=overview,
+            failure_reasons=ledger.queue.failure_reasons(),
+            failing_records=_failing_records(ledger),
+            gone_records=_gone_records(ledger),
+            runs=ledger.recent_runs(_RUNS_SHOWN),
+            withdrawn=[entry.target for entry in mirror.withdrawals.withdrawals],
+            export=exported,
+            too_old=_is_too_old(overview, config.max_age),
+        )
+
+
+def _is_too_old(overview: Overview, max_age: float | None) -> bool:
+    if max_age is None:
+        return False
+    return overview.last_good_run_age is None or overview.last_good_run_age > max_age
+
+
+def _failing_records(ledger: Ledger) -> list[FailingRecord]:
+    records = [
+        FailingRecord(target, reason, detail, attempts, timestamp(next_try))
+        for state in (JobState.FAILED, JobState.PENDING)
+        for target, reason, detail, attempts, next_try in ledger.queue.in_state(state, _RECORDS_SHOWN)
+    ]
+    return records[:_RECORDS_SHOWN]
+
+
+def _gone_records(ledger: Ledger) -> list[GoneRecord]:
+    still_gone = (gone for gone in ledger.refresh.disappearances() if gone.until is None)
+    return [GoneRecord(gone.number, timestamp(gone.since)) for gone in islice(still_gone, _RECORDS_SHOWN)]

@@ -8,6 +8,7 @@ import socket
 import threading
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -23,6 +24,14 @@ from mirror_spider.web.routes import Routes
 
 #: For replies under way when the signal comes.
 _GRACE_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Serving:
+    """What `serve` prints once it listens."""
+
+    store: str
+    url: str
 
 
 def run_server(store: Store, config: Config, on_ready: Callable[[str], None], limits: Limits = LIMITS) -> int:

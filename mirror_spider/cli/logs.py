@@ -1,14 +1,11 @@
-"""Results go to standard output; logs and progress go to standard error. Nothing printed can act on a terminal."""
+"""Logs and progress, which go to standard error. Nothing printed can act on a terminal."""
 
 import json
 import logging
-import os
-import signal
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from mirror_spider.config import Config
 from mirror_spider.run.context import Progress
@@ -17,20 +14,6 @@ from mirror_spider.text import duration, printable, timestamp
 log = logging.getLogger("mirror_spider")
 
 _PROGRESS_LINE_EVERY = 30.0
-
-
-def say(line: str = "") -> None:
-    print(printable(line))
-
-
-def say_json(value: Any) -> None:
-    print(json.dumps(value), flush=True)
-
-
-def reader_left() -> int:
-    """The exit code for a closed pipe, as after `| head`. Python's last flush must not complain of it."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 128 + signal.SIGPIPE
 
 
 class _Formatter(logging.Formatter):

@@ -1,18 +1,18 @@
-"""Rows on standard output: for people, as JSON lines, or as CSV."""
+"""The rows of `list`, `search` and `changes`."""
 
-import io
 import json
 import re
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain, count
 from typing import TYPE_CHECKING, Any
 
 from mirror_spider.catalog import changes, rows
-from mirror_spider.catalog.csv_cells import CsvTable, arxiv_cell
-from mirror_spider.cli.output import say, say_json
+from mirror_spider.catalog.csv_cells import arxiv_cell
+from mirror_spider.cli.printing import is_for_people, open_csv, print_rows, say
 from mirror_spider.config import Config
 from mirror_spider.pith import Kind
 
@@ -23,28 +23,35 @@ _LISTED_FIELDS = ("row", "input", *rows.FIELDS)
 _BARE_ARXIV = re.compile(r"\d{4}\.\d{4,5}")
 
 
-def print_rows(
+@dataclass(frozen=True)
+class _ShownRecord:
+    row: rows.Row
+    #: The row of the user's list that names it.
+    listed: "lists.Row | None"
+    from_lists: bool
+
+    def as_json(self) -> dict[str, Any]:
+        return _values(self.row, self.listed) if self.from_lists else self.row.as_json()
+
+
+def print_records(
     config: Config, found: Iterable[tuple[rows.Row, "lists.Row | None"]], from_lists: bool
 ) -> None:
     if config.csv and from_lists:
         _print_with_own_columns(found)
-    elif config.csv:
-        table = _csv(rows.FIELDS)
-        for row, _ in found:
-            table.write(row.as_json())
-    elif config.as_json:
-        for row, listed in found:
-            say_json(_values(row, listed) if from_lists else row.as_json())
-    else:
-        statuses: Counter[str] = Counter()
-        for row, listed in found:
-            statuses[row.status] += 1
-            say(_line(row, listed))
-        if not config.quiet:
-            totals = ", ".join(
-                f"{count:,} {status.replace('_', ' ')}" for status, count in statuses.most_common()
-            )
-            print(f"{totals or 'No record matches'}.", file=sys.stderr)
+        return
+    statuses: Counter[str] = Counter()
+
+    def view(shown: _ShownRecord) -> Iterator[str]:
+        statuses[shown.row.status] += 1
+        yield _line(shown.row, shown.listed)
+
+    print_rows(config, (_ShownRecord(row, listed, from_lists) for row, listed in found), view, rows.FIELDS)
+    if is_for_people(config) and not config.quiet:
+        totals = ", ".join(
+            f"{count:,} {status.replace('_', ' ')}" for status, count in statuses.most_common()
+        )
+        print(f"{totals or 'No record matches'}.", file=sys.stderr)
 
 
 def _values(row: rows.Row, listed: "lists.Row | None") -> dict[str, Any]:
@@ -62,12 +69,6 @@ def _line(row: rows.Row, listed: "lists.Row | None") -> str:
     return f"{names}  {row.status:<7} {words}"
 
 
-def _csv(fields: Sequence[str], more_headings: Iterable[str] = ()) -> CsvTable:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever cron's locale is
-    return CsvTable(sys.stdout, fields, more_headings)
-
-
 def _print_with_own_columns(found: Iterable[tuple[rows.Row, "lists.Row | None"]]) -> None:
     """A later sheet, file or long row may bring new columns, so the rows wait on disk until all are known."""
     places: dict[tuple[str, int], int] = {}
@@ -80,7 +81,7 @@ def _print_with_own_columns(found: Iterable[tuple[rows.Row, "lists.Row | None"]]
             values["input"] = _keeping_zeros(values["input"] or "", row)
             waiting.write(json.dumps([values, list(cells.items())]) + "\n")
         waiting.seek(0)
-        table = _csv(_LISTED_FIELDS, _unique(name for name, _ in places))
+        table = open_csv(_LISTED_FIELDS, _unique(name for name, _ in places))
         for line in waiting:
             values, pairs = json.loads(line)
             cells = dict(pairs)
@@ -115,17 +116,16 @@ def _keeping_zeros(cell: str, row: rows.Row) -> str:
 
 
 def print_changes(config: Config, found: Iterable[changes.Change]) -> None:
-    table, last = _csv(changes.FIELDS) if config.csv else None, None
-    for last in found:
-        values = last.as_json()
-        if table:
-            table.write(values)
-        elif config.as_json:
-            say_json(values)
-        else:
-            part = "" if last.kind == Kind.BUNDLE else f"{last.kind.replace('_', ' ')}: "
-            what = f"[{part}{last.what}]" if last.what else ""
-            words = " ".join([*(last.title or "").split(), what])
-            say(f"{values['at']}  {last.action:<9} {last.arxiv or last.pith_number:<10}  {words.strip()}")
-    if last and not (table or config.as_json):
-        say(f"Next time: --after {last.cursor}")
+    last_cursor = None
+
+    def view(change: changes.Change) -> Iterator[str]:
+        nonlocal last_cursor
+        last_cursor = change.cursor
+        part = "" if change.kind == Kind.BUNDLE else f"{change.kind.replace('_', ' ')}: "
+        what = f"[{part}{change.what}]" if change.what else ""
+        words = " ".join([*(change.title or "").split(), what]).strip()
+        yield f"{change.as_json()['at']}  {change.action:<9} {change.arxiv or change.pith_number:<10}  {words}"
+
+    print_rows(config, found, view, changes.FIELDS)
+    if last_cursor is not None:
+        say(f"Next time: --after {last_cursor}")
