@@ -36,7 +36,8 @@ class Context:
 
     @classmethod
     def begin(cls, command: str, config: Config) -> "Context":
-        return cls(config, Report(command, normal_address(config.to), config.tolerate), Stop(config.max_time))
+        tolerate = config.tolerate if "tolerate" in config.model_fields_set else None
+        return cls(config, Report(command, normal_address(config.to), tolerate), Stop(config.max_time))
 
     def note_stop(self) -> None:
         self.report.signal = self.stop.signal

@@ -1,8 +1,17 @@
-"""What a run did, and the exit code that follows from it."""
+"""What a run did, and the exit code that follows from it.
+
+A run that has no error, signal or alarm exits 1 in these cases:
+
+- Something was added to `failures`. Nothing excuses that.
+- A larger share of its records failed than `--tolerate` allows. The default share is 1%.
+- `--tolerate` was not given, and a record has failed in more than one run, or a row of a list is unreadable.
+  The default share is there for passing faults, and these do not pass.
+"""
 
 import logging
 import time
 from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
 from mirror_spider.crawl.jobs import Outcome
@@ -21,10 +30,38 @@ COUNTED = (Outcome.STORED, Outcome.UPDATED, Outcome.UNCHANGED, Outcome.NOT_FOUND
 FIGURES = ("requests", "bytes", "good_copies", "stale_copies", "bad_copies", "errors", "refusals")
 
 _RANK = {outcome: rank for rank, outcome in enumerate(Outcome)}
+#: The percentage of a run's records that may fail for the first time, when `--tolerate` is not given.
+_FIRST_FAILURES_PERCENT = 1.0
+#: How many records or rows get a message of their own.
+_NAMED = 5
+
+
+@dataclass
+class _LastingFaults:
+    """Faults of one sort that only an explicit `--tolerate` excuses. The first few are named."""
+
+    noun: str
+    #: With a place for the number of those that are not named.
+    rest: str
+    named: dict[str, str] = field(default_factory=dict)
+    unnamed: int = 0
+
+    def add(self, name: str, message: str) -> None:
+        if name in self.named or len(self.named) < _NAMED:
+            self.named[name] = message
+        else:
+            self.unnamed += 1
+
+    def messages(self) -> list[str]:
+        messages = list(self.named.values())
+        if self.unnamed:
+            messages.append(self.rest.format(counted(self.unnamed, self.noun)))
+        return messages
 
 
 class Report:
-    def __init__(self, command: str, store: str, tolerate: float = 0) -> None:
+    def __init__(self, command: str, store: str, tolerate: float | None = None) -> None:
+        """`tolerate` is None if the option was not given."""
         self.command = command
         self.store = store
         self.started = time.time()
@@ -47,6 +84,8 @@ class Report:
         #: Work is outstanding, and no source confirmed anything. Exit 0 then shows nothing about the mirror.
         self.checked_nothing = False
         self._tolerate = tolerate
+        self._failed_again = _LastingFaults("more record", "{} failed in more than one run. See `status`.")
+        self._unreadable_rows = _LastingFaults("more row", "{} could not be read. --export lists them.")
         self._outcomes = scratch_database(
             "CREATE TABLE outcomes (name TEXT PRIMARY KEY, outcome TEXT) WITHOUT ROWID"
         )
@@ -56,18 +95,30 @@ class Report:
         return Outcome(row[0]) if row else None
 
     def count(self, name: str, outcome: Outcome, *, clears_failure: bool = False) -> None:
-        """Each record is counted once, however many ways it is reached, under the weightiest of its outcomes."""
-        earlier = self.outcome_of(name)
-        if (
-            earlier
-            and _RANK[earlier] >= _RANK[outcome]
-            and not (clears_failure and earlier == Outcome.FAILED)
-        ):
-            return
-        if earlier:
+        """Count a record once, however many ways it is reached, under the outcome that `Outcome` lists last."""
+        if earlier := self.outcome_of(name):
+            is_cleared = clears_failure and earlier == Outcome.FAILED
+            if _RANK[earlier] >= _RANK[outcome] and not is_cleared:
+                return
             self.counts[earlier] -= 1
         self.counts[outcome] += 1
         self._outcomes.execute("REPLACE INTO outcomes VALUES (?, ?)", (name, outcome))
+
+    def failed_again(self, name: str, detail: str) -> None:
+        """Say that a record has failed in more than one run, and is still failing. `--ignore` must accept `name`.
+
+        Call this in every run until the record is fetched or ignored, also in one that does not ask for it.
+        """
+        self._failed_again.add(
+            name,
+            f"{name} has failed in more than one run: {detail.rstrip('.')}."
+            f" To try it now, give --retry-now. To go on without it, give `--ignore {name}`.",
+        )
+
+    def unreadable_row(self, where: str, detail: str) -> None:
+        self._unreadable_rows.add(
+            where, f"The row at {where} cannot be read: {detail.rstrip('.')}. Correct it or remove it."
+        )
 
     def problem(self, problem: Problem) -> None:
         self.problem_count += 1
@@ -99,17 +150,27 @@ class Report:
     def requests(self) -> int:
         return sum(figures["requests"] for figures in self.figures.values())
 
+    def tolerates(self, failed: int, total: int, *, is_lasting: bool = False) -> bool:
+        """Whether so many failures are excused. `is_lasting` is for those that another run would not mend."""
+        if self._tolerate is not None:
+            return 100 * failed <= self._tolerate * total
+        if is_lasting:
+            return failed == 0
+        return 100 * failed <= _FIRST_FAILURES_PERCENT * total
+
     @property
     def causes_of_failure(self) -> list[str]:
-        failed, total = self.counts[Outcome.FAILED], self.counts.total() + self.already_held
+        causes = list(self.failures)
+        if self._tolerate is None:
+            causes += self._failed_again.messages() + self._unreadable_rows.messages()
+        failed = self.counts[Outcome.FAILED]
+        total = self.counts.total() + self.already_held
         if rows := self.details.rows:  # the whole list, however much of it this run had to ask for
             total = max(total, size_of_list(rows))
-        if 100 * failed <= self._tolerate * total:
-            return self.failures
-        return [
-            *self.failures,
-            f"{failed:,} of {counted(total, 'record')} failed (--tolerate is {self._tolerate:g}%).",
-        ]
+        if not self.tolerates(failed, total):
+            percent = _FIRST_FAILURES_PERCENT if self._tolerate is None else self._tolerate
+            causes.append(f"{failed:,} of {counted(total, 'record')} failed (--tolerate is {percent:g}%).")
+        return causes
 
     @property
     def exit_code(self) -> int:
