@@ -4,11 +4,11 @@ import logging
 import sqlite3
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from mirror_spider.config import Config
 from mirror_spider.errors import MirrorError
 from mirror_spider.limits import LIMITS, Limits
+from mirror_spider.mirror.overview import Overview
 from mirror_spider.run.report import Report
 from mirror_spider.stop import Stop
 from mirror_spider.store.connect import normal_address
@@ -22,7 +22,7 @@ class Progress:
     def update(self, activity: str, done: int, total: int | None, unit: str = "records") -> None:
         pass
 
-    def offer_status(self, describe: Callable[[], dict[str, Any]]) -> None:
+    def offer_status(self, describe: Callable[[], Overview]) -> None:
         """`describe` gives the state of the mirror. It reads the ledger, so it must be called at once or never."""
 
 

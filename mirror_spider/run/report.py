@@ -18,6 +18,7 @@ from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.errors import Exit, MirrorError
 from mirror_spider.ledger.database import scratch_database
 from mirror_spider.limits import LIMITS
+from mirror_spider.mirror.overview import Overview
 from mirror_spider.net.findings import Alarm, Findings, Problem
 from mirror_spider.run.details import Details
 from mirror_spider.text import counted, printable, timestamp
@@ -77,7 +78,7 @@ class Report:
         self.notes: list[str] = []
         self.details = Details()
         #: The state of the mirror afterwards, as `status` gives it.
-        self.status: dict[str, Any] | None = None
+        self.status: Overview | None = None
         self.stopped_by: str | None = None
         self.signal: int | None = None
         self.error: MirrorError | None = None
@@ -223,7 +224,7 @@ class Report:
             "sources": {
                 source: {name: figures[name] for name in FIGURES} for source, figures in self.figures.items()
             },
-            **({"held": self.status["held"], "queued": self.status["queued"]} if self.status else {}),
+            **({"held": self.status.held, "queued": self.status.queued} if self.status else {}),
             **self.details.as_json(),
         }
 
