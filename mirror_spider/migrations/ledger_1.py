@@ -43,6 +43,8 @@ def migrate_ledger(old: Path, new: Path, store: Store) -> None:
         for table in _UNCHANGED:
             _copy(db, table, table)
         _copy(db, "unsigned_history", "history")
+        # A DOI was stored with the separator that followed it in arXiv's metadata.
+        db.execute("UPDATE OR REPLACE main.dois SET doi = rtrim(doi, ';,') WHERE doi GLOB '*[;,]'")
         _add_papers_of_old_archives(db, store)
         _add_papers_of_unbundled_records(db, store)
         db.execute("COMMIT")

@@ -103,7 +103,7 @@ def describe_mirror(
     return Overview(
         mirror_id=descriptor.mirror_id,
         layout=descriptor.layout,
-        scope=descriptor.scope,
+        scope=descriptor.scope.model_copy(update={"implied": ()}),  # as the user gave it
         held=held,
         gone=ledger.refresh.count_gone(),
         documents={str(kind): documents.get(kind, 0) for kind in Kind},

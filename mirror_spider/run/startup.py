@@ -4,6 +4,7 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
+from mirror_spider.arxiv.sets import can_match
 from mirror_spider.feed.format import FeedError
 from mirror_spider.feed.writer import read_own_head
 from mirror_spider.ledger import meta
@@ -125,6 +126,12 @@ def _apply_changed_options(context: Context, recorder: LockedMirror) -> bool:
     if earlier and earlier != scope:
         ledger.queue.requeue(JobState.OUT_OF_SCOPE)
         _warn_of_unasked_scope(context, mirror.descriptor, earlier)
+    for pattern in scope.categories:
+        if not can_match(pattern):
+            context.report.warn(
+                f"This mirror's saved --category {pattern!r} matches no category of arXiv."
+                " Give --category again, with all the names that it should keep."
+            )
     if earlier and len(earlier.kinds) < len(scope.kinds) and context.report.command != "follow":
         ledger.queue.add([Job(number, JobReason.REFRESH) for number in ledger.refresh.incomplete()])
     ledger.queue.release_active()

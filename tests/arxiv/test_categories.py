@@ -69,4 +69,5 @@ def test_a_saved_scope_opens_and_fetches_what_its_narrower_meaning_left_out(mirr
 
     result = mirror.run("sync")
     assert mirror.held() == numbers(papers) and "without this run asking" not in result.err
-    assert json.loads(descriptor.read_text())["scope"] == scope
+    assert "cs.ML" in result.json["notes"][0]
+    assert json.loads(descriptor.read_text())["scope"] == mirror.run("status").json["scope"] == scope
