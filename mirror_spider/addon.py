@@ -14,13 +14,14 @@ from scrapy.utils.misc import load_object
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.handler import GuardedHandler
 from mirror_spider.items import EXPORTED_FIELDS
-from mirror_spider.middlewares.hold import HoldMiddleware
-from mirror_spider.middlewares.politeness import PolitenessMiddleware
-from mirror_spider.middlewares.redirect import RedirectMiddleware
-from mirror_spider.middlewares.retry import RetryMiddleware
-from mirror_spider.middlewares.robots import RobotsMiddleware
-from mirror_spider.pipelines.publish import PublishPipeline
-from mirror_spider.pipelines.verify import InvalidDocument, VerifyPipeline
+from mirror_spider.middlewares import (
+    HoldMiddleware,
+    PolitenessMiddleware,
+    RedirectMiddleware,
+    RetryMiddleware,
+    RobotsMiddleware,
+)
+from mirror_spider.pipelines import InvalidDocument, PublishPipeline, VerifyPipeline
 
 _HANDLERS = {"http": GuardedHandler, "https": GuardedHandler} | dict.fromkeys(("data", "file", "ftp", "s3"))
 _MIDDLEWARES = {

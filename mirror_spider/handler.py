@@ -5,9 +5,11 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from mirror_spider import __version__
-from mirror_spider.middlewares.base import HostPoolComponent, options_of
+from mirror_spider.middlewares import HostPoolComponent, options_of
 from mirror_spider.net.client import HttpClient
-from mirror_spider.signals import run_stopping
+
+#: A Scrapy signal with no arguments: the run is ending, so requests in flight are to be broken off.
+run_stopping = object()
 
 
 class GuardedHandler(HostPoolComponent):

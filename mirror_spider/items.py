@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from mirror_spider.ledger.rows import Fingerprint
-from mirror_spider.pith import ArxivId, Document
+from mirror_spider.pith import ArxivId, Document, Reason, Rejected
 from mirror_spider.pith.strict_json import to_utf8
 
 __all__ = ["DocumentItem"]
@@ -22,6 +22,14 @@ class Expectation:
     probably_new: bool = False
     #: Another site has given this document already.
     is_second_copy: bool = False
+
+
+class WrongPaper(Rejected):
+    """The bundle is valid, but it is not of `Expectation.paper`. So the resolver that gave its number was wrong."""
+
+    def __init__(self, found: ArxivId | None) -> None:
+        super().__init__(Reason.WRONG_RECORD, f"it is the bundle of {found}")
+        self.found = found
 
 
 @dataclass(kw_only=True)

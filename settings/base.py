@@ -9,11 +9,7 @@ from typing import Any
 from scrapy.settings import default_settings as _stock
 
 BOT_NAME = "mirror-spider"
-SPIDER_MODULES = [
-    "mirror_spider.spiders.sync",
-    "mirror_spider.spiders.backfill",
-    "mirror_spider.spiders.follow",
-]
+SPIDER_MODULES = ["mirror_spider.spiders"]
 COMMANDS_MODULE = "mirror_spider.cli.scrapy_commands"
 
 # Safer than Scrapy's defaults, for every spider. The mirror's own refuse to run without them.

@@ -19,7 +19,7 @@ from mirror_spider.pith import Kind
 from mirror_spider.run.context import Context
 from mirror_spider.store.layout import FEED_HEAD, HISTORY_KINDS, Role, classify
 from mirror_spider.workers.dispatch import Workers
-from mirror_spider.workers.make_spec import worker_spec
+from mirror_spider.workers.spec import worker_spec
 from mirror_spider.workers.task import TaskResult
 
 _BATCH = 250
@@ -85,9 +85,8 @@ class _Audit:
     def run(self, *, leave_time: bool = False) -> AuditResult:
         """`leave_time`: once there is a fault, keep half of `--max-time` for mending."""
         context = self._context
-        workers = Workers(
-            context.config, worker_spec(context.config, mirror=self._mirror), self._store, lambda: 0
-        )
+        spec = worker_spec(context.config, mirror=self._mirror)
+        workers = Workers(context.config, spec, context.stop, mirror=self._mirror)
         try:
             _ = workers.pool  # its processes start up while the store is listed
             packs = self._read_feed()
@@ -102,7 +101,7 @@ class _Audit:
                 self._batches(),
             )
             take = partial(self._take, tasks, leave_time)
-            for results in workers.dispatch(take, context.stop, spread=True, per_process=2):
+            for results in workers.dispatch(take, spread=True, per_process=2):
                 self._receive(results)
             if workers.abandoned:
                 self.stopped_after = ""

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,13 +17,15 @@ from mirror_spider.lists.seeds import Seed, is_never_fetched, parse_seed
 from mirror_spider.mirror.local_files import LocalFile, find_files
 from mirror_spider.mirror.open_mirror import expected
 from mirror_spider.mirror.trust import load_keys
+from mirror_spider.net.fetch import FetchError
 from mirror_spider.pith import ArxivId, BadIdentifier, Document, Keyring, Kind, Rejected, verify
+from mirror_spider.stop import Stop
 from mirror_spider.store.layout import HISTORY_KINDS, Role, key_for, kind_in
 from mirror_spider.text import redact
 from mirror_spider.urls import is_http, split_credentials
-from mirror_spider.workers.file_tasks import FetchFile
-from mirror_spider.workers.make_spec import worker_spec
-from mirror_spider.workers.worker import Worker
+from mirror_spider.workers.dispatch import Workers
+from mirror_spider.workers.spec import worker_spec
+from mirror_spider.workers.task import FetchFile
 
 _VERIFIABLE = (Role.BUNDLE, Role.BUNDLE_COPY, Role.RECORD, Role.CITATION_RECORD, *HISTORY_KINDS)
 
@@ -71,12 +73,11 @@ def verify_inputs(config: Config, inputs: Sequence[str]) -> Iterator[Verdict]:
     keys = load_keys(config.trust)
     for text in inputs:
         _check_input(text, config)
-    with ExitStack() as stack:
-        urls = [text for text in inputs if is_http(text)]
-        worker = stack.enter_context(closing(Worker(worker_spec(config, named_urls=urls)))) if urls else None
+    spec = worker_spec(config, named_urls=inputs)
+    with closing(Workers(config, spec, Stop())) as workers:
         for text in inputs:
-            if worker and is_http(text):
-                yield _verify_url(worker, text, keys, config)
+            if is_http(text):
+                yield _verify_url(workers, text, keys, config)
             elif text == "-":
                 yield judge("-", sys.stdin.buffer.read(LIMITS.document_bytes + 1), keys)
             else:
@@ -119,7 +120,7 @@ def _verify_file(label: str, file: LocalFile, keys: Keyring) -> Verdict:
     return judge(label, raw, keys, expected(kind, name), kind=kind, held=True)
 
 
-def _verify_url(worker: Worker, text: str, keys: Keyring, config: Config) -> Verdict:
+def _verify_url(workers: Workers, text: str, keys: Keyring, config: Config) -> Verdict:
     url, expect, kind = split_credentials(text)[0], None, None
     with suppress(BadIdentifier):
         seed = parse_seed(url)
@@ -129,9 +130,10 @@ def _verify_url(worker: Worker, text: str, keys: Keyring, config: Config) -> Ver
                 url = f"{seed.source}/{key_for(Role.BUNDLE_COPY, seed.target)}"
             # A record is only partly signed, and must not pass for the bundle that was asked for.
             kind = Kind(seed.kind or Kind.BUNDLE)
-    result = worker.fetch_file(FetchFile(url, LIMITS.document_bytes, config.timeout))
-    if result.fault:
-        return Verdict(redact(text), reason=result.fault.reason, detail=result.fault.detail)
-    if result.body is None:
+    try:
+        reply = workers.fetch(FetchFile(url, LIMITS.document_bytes, config.timeout))
+    except FetchError as error:
+        return Verdict(redact(text), reason=error.reason, detail=error.detail)
+    if reply is None:
         return Verdict(redact(text), reason="not_found", detail="the server has no such document")
-    return judge(redact(text), result.body, keys, expect, kind=kind, from_network=True)
+    return judge(redact(text), reply.body, keys, expect, kind=kind, from_network=True)

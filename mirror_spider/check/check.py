@@ -19,15 +19,15 @@ from mirror_spider.mirror.descriptor import Descriptor, read_descriptor
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.pith import ArxivId, Keyring
+from mirror_spider.stop import Stop
 from mirror_spider.store.base import Store
 from mirror_spider.store.connect import open_store
 from mirror_spider.store.folder import FolderStore
 from mirror_spider.text import counted, duration
 from mirror_spider.urls import site_of
-from mirror_spider.workers.make_spec import worker_spec
+from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.pools import Cluster
-from mirror_spider.workers.spec import WorkerSpec
-from mirror_spider.workers.worker import Worker
+from mirror_spider.workers.spec import WorkerSpec, worker_spec
 
 if TYPE_CHECKING:
     from mirror_spider.store.s3.store import S3Store
@@ -109,8 +109,8 @@ class Check:
         public_url = self._config.public_url and site_of(self._config.public_url)
         yield check_machine.check_authorities()
         yield from check_machine.check_proxies(filter(None, [*spec.sources, public_url]))
-        with closing(Worker(spec)) as worker:
-            sites = SiteChecks(worker, self._keys, self._config.timeout)
+        with closing(Workers(self._config, spec, Stop())) as workers:
+            sites = SiteChecks(workers, self._keys, self._config.timeout)
             number, arxiv = self._record_to_try()
             for source in spec.sources:
                 yield from sites.check_source(source, number, arxiv)

@@ -10,56 +10,70 @@ from mirror_spider.check.trial import CheckResult
 from mirror_spider.errors import Exit
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.descriptor import Descriptor
+from mirror_spider.net.fetch import FetchError, HttpReply
 from mirror_spider.net.findings import REFUSALS
 from mirror_spider.net.order import Site
 from mirror_spider.net.resolver import read_reply, resolver_url
 from mirror_spider.pith import ArxivId, Keyring, Reason
 from mirror_spider.pith.links import SUFFIX
 from mirror_spider.store.layout import DESCRIPTOR, LAST_WRITER, PRIVATE
-from mirror_spider.workers.file_tasks import FetchFile, FileResult
-from mirror_spider.workers.worker import Worker
+from mirror_spider.workers.dispatch import Workers
+from mirror_spider.workers.task import FetchFile
 
 
 class SiteChecks:
-    def __init__(self, worker: Worker, keys: Keyring, timeout: float) -> None:
+    def __init__(self, workers: Workers, keys: Keyring, timeout: float) -> None:
         #: How far this machine's clock is ahead of each source's.
         self.clock_offsets: dict[str, float] = {}
-        self._worker = worker
+        self._workers = workers
         self._keys = keys
         self._timeout = timeout
 
-    def _fetch(self, url: str, *, is_resolver: bool = False) -> FileResult:
-        return self._worker.fetch_file(
+    def _fetch(self, url: str, *, is_resolver: bool = False) -> HttpReply | None:
+        return self._workers.fetch(
             FetchFile(url, LIMITS.document_bytes, self._timeout, is_resolver=is_resolver)
         )
 
-    def _fetch_bundle(self, source: str, number: str) -> FileResult:
-        """As in a crawl, a site may have only one of its paths, and answer anything for the other."""
-        results = []
+    def _fetch_bundle(self, source: str, number: str) -> HttpReply | None:
+        """As in a crawl, a site may have only one of its paths, and answer anything for the other.
+
+        If no path gives a valid bundle, the first reply is returned or the first fault is raised.
+        """
+        failures: list[HttpReply | FetchError] = []
         for pattern in Site.source(source).patterns:
-            result = self._fetch(pattern.replace(SUFFIX, number))
-            if result.body is not None and judge(source, result.body, self._keys, number).kind:
-                return result
-            results.append(result)
-            if result.fault and result.fault.reason not in REFUSALS:
+            try:
+                reply = self._fetch(pattern.replace(SUFFIX, number))
+            except FetchError as error:
+                failures.append(error)
+                if error.reason in REFUSALS:
+                    continue
                 break
-        return next((result for result in results if result.fault or result.body is not None), result)
+            if reply is None:
+                continue
+            if judge(source, reply.body, self._keys, number).kind:
+                return reply
+            failures.append(reply)
+        first = failures[0] if failures else None
+        if isinstance(first, FetchError):
+            raise first
+        return first
 
     def check_source(self, source: str, number: str, arxiv: ArxivId | None) -> Iterator[CheckResult]:
         name = f"source {source}"
-        result = self._fetch_bundle(source, number)
-        if result.fault:
-            yield _unreachable(name, result)
+        try:
+            reply = self._fetch_bundle(source, number)
+        except FetchError as error:
+            yield _unreachable(name, error)
             return
-        with suppress(ValueError):
-            self.clock_offsets[source] = (
-                time.time() - parsedate_to_datetime(result.headers.get("Date", "")).timestamp()
-            )
-        if result.body is None:
+        if reply:
+            with suppress(ValueError):
+                server_time = parsedate_to_datetime(reply.header("Date"))
+                self.clock_offsets[source] = time.time() - server_time.timestamp()
+        if reply is None:
             yield CheckResult(
                 name, f"It answers, but does not have {number}.", "Check that --source is the site's root."
             )
-        elif (verdict := judge(name, result.body, self._keys, number, from_network=True)).document:
+        elif (verdict := judge(name, reply.body, self._keys, number, from_network=True)).document:
             yield CheckResult(name, f"Its bundle of {number} verifies.")
         else:
             fixes = {
@@ -76,15 +90,19 @@ class SiteChecks:
     def _check_resolver(self, source: str, arxiv: ArxivId) -> CheckResult:
         name = f"resolver of {source}"
         fix = "Give seeds as Pith Numbers, or name a --source that has a resolver."
-        result = self._fetch(resolver_url(source, arxiv), is_resolver=True)
-        if result.fault:
-            return _unreachable(name, result)
-        if result.body is None:
+        try:
+            reply = self._fetch(resolver_url(source, arxiv), is_resolver=True)
+        except FetchError as error:
+            return _unreachable(name, error)
+        if reply is None:
             return CheckResult(name, f"There is none, or it does not know {arxiv}.", fix)
-        if not (number := read_reply(result.body, result.headers["Location"])):
+        if not (number := read_reply(reply.body, reply.header("Location"))):
             return CheckResult(name, "It answers in a form we cannot read.", fix, Exit.NEEDS_PERSON)
-        bundle = self._fetch_bundle(source, number).body
-        document = judge(name, bundle, self._keys, number).document if bundle else None
+        try:
+            bundle = self._fetch_bundle(source, number)
+        except FetchError:
+            bundle = None  # The check of the source has reported on its bundles.
+        document = judge(name, bundle.body, self._keys, number).document if bundle else None
         if document and document.arxiv and not arxiv.covers(document.arxiv):
             return CheckResult(
                 name, f"It gives the number of {document.arxiv} for {arxiv}.", fix, Exit.FAILURES
@@ -94,23 +112,28 @@ class SiteChecks:
     def check_public_url(self, base: str, descriptor: Descriptor | None) -> Iterator[CheckResult]:
         name = f"public URL {base}"
         fix = "Serve the store's root at this address, .well-known/ included, or correct --public-url."
-        result = self._fetch(f"{base}/{DESCRIPTOR}")
-        if result.fault:
-            yield CheckResult(name, f"{result.fault.detail}.", fix, Exit.FAILURES)
-        elif not (descriptor and result.body and descriptor.mirror_id.encode() in result.body):
+        try:
+            reply = self._fetch(f"{base}/{DESCRIPTOR}")
+        except FetchError as error:
+            yield CheckResult(name, f"{error.detail}.", fix, Exit.FAILURES)
+            return
+        if not (descriptor and reply and descriptor.mirror_id.encode() in reply.body):
             yield CheckResult(name, "It does not serve this mirror.", fix, Exit.FAILURES)
-        elif self._fetch(f"{base}/{LAST_WRITER}").body is not None:
+        elif self._is_served(f"{base}/{LAST_WRITER}"):
             fix = "Deny that folder, as deploy/nginx.conf and the public-read policy do."
             yield CheckResult(name, f"It serves this mirror, but also the working files in {PRIVATE}.", fix)
         else:
             yield CheckResult(name, "It serves this mirror.")
 
+    def _is_served(self, url: str) -> bool:
+        try:
+            return self._fetch(url) is not None
+        except FetchError:
+            return False
 
-def _unreachable(name: str, result: FileResult) -> CheckResult:
-    assert result.fault
-    if result.fault.reason in REFUSALS:
+
+def _unreachable(name: str, error: FetchError) -> CheckResult:
+    if error.reason in REFUSALS:
         fix = "Ask its operator; a --contact helps them to tell who you are."
-        return CheckResult(name, f"It refuses us: {result.fault.detail}.", fix, Exit.NEEDS_PERSON)
-    return CheckResult(
-        name, f"{result.fault.detail}.", "Check --source, the network and any proxy.", Exit.FAILURES
-    )
+        return CheckResult(name, f"It refuses us: {error.detail}.", fix, Exit.NEEDS_PERSON)
+    return CheckResult(name, f"{error.detail}.", "Check --source, the network and any proxy.", Exit.FAILURES)

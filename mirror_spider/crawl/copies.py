@@ -4,20 +4,16 @@ import hashlib
 from asyncio import to_thread
 from dataclasses import dataclass
 
-from scrapy.http import Response
-
-from mirror_spider.crawl.fetcher import Fetcher
 from mirror_spider.crawl.jobs import JobResult
 from mirror_spider.crawl.outcome import Trace
 from mirror_spider.crawl.sites import RejectedCopy, SiteCache
-from mirror_spider.items import DocumentItem, Expectation
-from mirror_spider.middlewares.base import header
+from mirror_spider.items import DocumentItem, Expectation, WrongPaper
 from mirror_spider.mirror.open_mirror import OLDER, Action, Written
-from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason
+from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, HttpReply
 from mirror_spider.net.order import Site
-from mirror_spider.pipelines.verify import WrongPaper
 from mirror_spider.pith import ArxivId, Document, Kind, Rejected
 from mirror_spider.store.layout import key_for
+from mirror_spider.workers.worker import Worker
 
 _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 
@@ -34,7 +30,7 @@ class Got:
 
 
 class Copies:
-    def __init__(self, spider: Fetcher, sites: SiteCache, result: JobResult, trace: Trace) -> None:
+    def __init__(self, spider: Worker, sites: SiteCache, result: JobResult, trace: Trace) -> None:
         self._spider = spider
         self._sites = sites
         self._result = result
@@ -89,7 +85,7 @@ class Copies:
         assert item.document
         return self._note(item.document, published, response, slot)
 
-    def _note(self, document: Document, published: Written, response: Response, slot: str) -> Got:
+    def _note(self, document: Document, published: Written, response: HttpReply, slot: str) -> Got:
         action, holding = published.action, published.holding
         if action in OLDER and holding is None:
             raise FetchError(
@@ -100,7 +96,7 @@ class Copies:
             self.arxiv = document.arxiv
         if holding:
             self._result.holdings.append(holding)
-            validators = [header(response, name) for name in _VALIDATORS]
+            validators = [response.header(name) for name in _VALIDATORS]
             usable = all(len(value) < 200 and value.isascii() and value.isprintable() for value in validators)
             if any(validators) and usable and action not in OLDER:
                 self._result.validators[slot] = validators

@@ -4,12 +4,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from mirror_spider.ledger.rows import Job, StoredDocument, Validators
-from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.net.fetch import Outage
 from mirror_spider.net.findings import Problem
-from mirror_spider.net.samples import Samples
 from mirror_spider.pith import Kind
-from mirror_spider.workers.task import Task
 
 
 class Outcome(StrEnum):
@@ -68,12 +65,3 @@ class JobResult:
     #: Papers one citation away, and the number of a later version.
     neighbours: list[str] = field(default_factory=list)
     later_version: str | None = None
-
-
-@dataclass(frozen=True)
-class FetchRecords(Task[list[JobResult]]):
-    jobs: list[Job]
-    ignored: Ignored = field(default_factory=Ignored)
-    samples: Samples = field(default_factory=Samples)
-    #: Whether a source that is out is to be probed at once.
-    rechecks: bool = False

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
-from mirror_spider.crawl.jobs import Conclusion, FetchRecords, JobResult, Outcome, Retry
+from mirror_spider.crawl.fetch_records import FetchRecords
+from mirror_spider.crawl.jobs import Conclusion, JobResult, Outcome, Retry
 from mirror_spider.crawl.number_plans import Numbering
 from mirror_spider.crawl.outages import Outages
 from mirror_spider.crawl.results import NO_RESOLVER_ADVICE, Results
@@ -152,7 +153,7 @@ class Crawl:
     def _dispatch(self, take: Supply, conditional: bool, *, rechecks: bool = False) -> None:
         width = 2 if self._spread else _AT_ONCE_WHEN_PACED if self._run.config.rate else _AT_ONCE
         tasks = partial(self._tasks, take, conditional, rechecks)
-        for results in self._workers.dispatch(tasks, self._run.stop, spread=self._spread, per_process=width):
+        for results in self._workers.dispatch(tasks, spread=self._spread, per_process=width):
             self._receive(results)
 
     def _tasks(self, take: Supply, conditional: bool, rechecks: bool, room: int) -> list[FetchRecords]:

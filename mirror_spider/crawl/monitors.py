@@ -5,16 +5,14 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from scrapy.http import Response
-
-from mirror_spider.crawl.fetcher import Fetcher
 from mirror_spider.crawl.route_monitors import BundleMonitor, OptionalMonitor, ResolverMonitor
 from mirror_spider.crawl.source_monitor import Monitor, Verdict
-from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, Stopping
+from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, HttpReply, Stopping
 from mirror_spider.net.order import Site
 from mirror_spider.net.samples import RESOLVER, Route, Samples
 from mirror_spider.pith import Kind
 from mirror_spider.urls import is_http, origin_of
+from mirror_spider.workers.worker import Worker
 
 
 def is_monitored(site: Site) -> bool:
@@ -22,7 +20,7 @@ def is_monitored(site: Site) -> bool:
 
 
 class Monitors:
-    def __init__(self, spider: Fetcher) -> None:
+    def __init__(self, spider: Worker) -> None:
         self.samples = Samples()
         self._spider = spider
         self._monitors: dict[tuple[str, Route], Monitor] = {}
@@ -60,8 +58,8 @@ class Monitors:
 
     async def fetch(
         self, site: Site, route: Route, url: str, options: FetchOptions, headers: dict[str, str] | None = None
-    ) -> Response | None:
-        """As `Fetcher.fetch`. A fault that comes from an outage says so."""
+    ) -> HttpReply | None:
+        """As `Worker.fetch`. A fault that comes from an outage says so."""
         if not is_monitored(site) or options.patience < float("inf"):
             return await self._spider.fetch(url, options, headers)
         source = self.of_source(site)

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from mirror_spider.arxiv.oai import NO_SUCH_ID, BadReply, OaiError, record_url
 from mirror_spider.arxiv.sets import ArxivSet
 from mirror_spider.crawl.jobs import JobResult
-from mirror_spider.crawl.oai_pages import fetch_file, fetch_page
+from mirror_spider.crawl.oai_pages import fetch_page
 from mirror_spider.crawl.paper_news import note_papers
 from mirror_spider.crawl.sampling import note_route, routes_of
 from mirror_spider.ledger.papers import NumberPlan, Paper
 from mirror_spider.ledger.rows import Job, JobReason, arxiv_in
 from mirror_spider.limits import LIMITS
+from mirror_spider.net.fetch import FetchError
 from mirror_spider.net.resolver import read_reply, resolver_url
 from mirror_spider.net.samples import RESOLVER
 from mirror_spider.pith import ArxivId
@@ -20,7 +21,7 @@ from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
 from mirror_spider.urls import is_http
 from mirror_spider.workers.dispatch import Workers
-from mirror_spider.workers.file_tasks import FetchFile
+from mirror_spider.workers.task import FetchFile
 
 
 @dataclass
@@ -129,12 +130,15 @@ class Numbering:
             resolver.was_probed = True
             url = resolver_url(source, ArxivId(paper))
             task = FetchFile(url, LIMITS.reply_bytes, self._run.config.timeout, is_resolver=True)
-            reply = fetch_file(self._run, self._workers, task)
-            if read_reply(reply.body or b"", reply.headers.get("Location", "")):
+            try:
+                reply = self._workers.fetch(task)
+            except FetchError:
+                continue
+            if reply and read_reply(reply.body, reply.header("Location")):
                 resolver.works = True
                 note_route(self._run.ledger, source, RESOLVER, works=True)
             # A paper from an earlier run may since have gone, and a resolver that has worked may be down.
-            elif resolver.served and not reply.fault and RESOLVER not in routes_of(self._run.ledger, source):
+            elif resolver.served and RESOLVER not in routes_of(self._run.ledger, source):
                 resolver.works = False
 
     def observe(self, result: JobResult) -> None:

@@ -2,21 +2,18 @@
 
 from typing import Protocol
 
-from scrapy.http import Response
-
-from mirror_spider.crawl.fetcher import Fetcher
 from mirror_spider.crawl.jobs import JobResult
 from mirror_spider.crawl.outcome import UNCONFIRMED
 from mirror_spider.crawl.sites import SiteCache
+from mirror_spider.items import WrongPaper
 from mirror_spider.limits import LIMITS
-from mirror_spider.middlewares.base import header
-from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason
+from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, HttpReply
 from mirror_spider.net.findings import Alarm
 from mirror_spider.net.order import Site
 from mirror_spider.net.resolver import RESOLVER_REDIRECT, read_reply, resolver_url
-from mirror_spider.pipelines.verify import WrongPaper
 from mirror_spider.pith import ArxivId, Kind, Reason, Rejected
 from mirror_spider.urls import is_http
+from mirror_spider.workers.worker import Worker
 
 _Fault = tuple[Site, FetchError | Rejected]
 _REPORTED_ELSEWHERE = (FetchReason.ROBOTS, FetchReason.UNREADABLE_RESOLVER)
@@ -36,7 +33,7 @@ class Record(Protocol):
 
     async def find_bundle(self, number: str, paper: ArxivId | None, *, is_guess: bool = False) -> None: ...
 
-    async def ask_resolver(self, source: Site, url: str, fetch: FetchOptions) -> Response | None: ...
+    async def ask_resolver(self, source: Site, url: str, fetch: FetchOptions) -> HttpReply | None: ...
 
     def options(self, site: Site) -> FetchOptions: ...
 
@@ -48,7 +45,7 @@ class Record(Protocol):
 class Numbers:
     """One for each spider."""
 
-    def __init__(self, spider: Fetcher, sites: SiteCache) -> None:
+    def __init__(self, spider: Worker, sites: SiteCache) -> None:
         self._spider = spider
         self._sites = sites
         self._unreadable_resolvers: set[str] = set()
@@ -146,7 +143,7 @@ class Numbers:
             response = await record.ask_resolver(source, url, fetch)
             if response is None:
                 return None
-            if number := read_reply(response.body, header(response, "Location")):
+            if number := read_reply(response.body, response.header("Location")):
                 return number
             if is_first := source.base not in self._unreadable_resolvers:
                 self._unreadable_resolvers.add(source.base)

@@ -2,35 +2,33 @@
 
 from dataclasses import replace
 
-from scrapy.http import Response
-
 from mirror_spider.crawl.copies import Copies, Got, IsIgnored
-from mirror_spider.crawl.fetcher import Fetcher
 from mirror_spider.crawl.jobs import Conclusion, JobResult, Outcome
 from mirror_spider.crawl.misses import Miss, disbelieve
 from mirror_spider.crawl.monitors import is_monitored
 from mirror_spider.crawl.numbers import Numbers
 from mirror_spider.crawl.outcome import REFUSED, WRITTEN, Fault, Trace, change_of, conclude
 from mirror_spider.crawl.sites import SiteCache
+from mirror_spider.items import WrongPaper
 from mirror_spider.ledger.rows import Job, JobReason, arxiv_in
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.open_mirror import OLDER, Action
-from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, Stopping
+from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, HttpReply, Stopping
 from mirror_spider.net.findings import Findings
 from mirror_spider.net.order import Search, Site, hints_in, sites_of
 from mirror_spider.net.resolver import resolver_url
 from mirror_spider.net.samples import RESOLVER
-from mirror_spider.pipelines.verify import WrongPaper
 from mirror_spider.pith import ArxivId, Document, Kind, Reason, Rejected
 from mirror_spider.pith.links import SUFFIX, neighbours
 from mirror_spider.store.layout import key_for
+from mirror_spider.workers.worker import Worker
 
 #: What a site may answer for a path that it does not have. Its other path is then worth a try.
 _PERHAPS_WRONG_PATH = (FetchReason.HTTP_403, FetchReason.ROBOTS, Reason.NOT_JSON, Reason.UNKNOWN_DOCUMENT)
 
 
 class RecordCrawl:
-    def __init__(self, spider: Fetcher, sites: SiteCache, numbers: Numbers, job: Job, order: int) -> None:
+    def __init__(self, spider: Worker, sites: SiteCache, numbers: Numbers, job: Job, order: int) -> None:
         self._spider = spider
         self._sites = sites
         self._monitors = sites.monitors
@@ -148,7 +146,7 @@ class RecordCrawl:
                     for url, why in unusable:
                         self._findings.problem(url, FetchReason.BAD_URL, f"a hint of {number}: {why}")
 
-    async def ask_resolver(self, source: Site, url: str, fetch: FetchOptions) -> Response | None:
+    async def ask_resolver(self, source: Site, url: str, fetch: FetchOptions) -> HttpReply | None:
         job, resolver = self._job, self._monitors.of(source, RESOLVER)
         forbidden = None
         try:

@@ -4,10 +4,8 @@ import asyncio
 import random
 from collections.abc import Iterable
 
-from scrapy.http import Response
-
 from mirror_spider.crawl.source_monitor import Doubt, Monitor
-from mirror_spider.net.fetch import FetchError, FetchReason
+from mirror_spider.net.fetch import FetchError, FetchReason, HttpReply
 from mirror_spider.net.resolver import resolver_url
 from mirror_spider.net.samples import RESOLVER, Sample
 from mirror_spider.pith import ArxivId
@@ -89,7 +87,7 @@ class BundleMonitor(Monitor):
             return error.reason == FetchReason.HTTP_403
         return False
 
-    async def _fetch_once(self, url: str, *, blames_host: bool = True) -> Response | None:
+    async def _fetch_once(self, url: str, *, blames_host: bool = True) -> HttpReply | None:
         options = self._probe_options()
         options.blames_host = blames_host
         return await self._spider.fetch(url, options)

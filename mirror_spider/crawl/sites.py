@@ -4,8 +4,6 @@ import asyncio
 from collections import Counter
 from dataclasses import replace
 
-from mirror_spider.crawl.fetcher import Fetcher
-from mirror_spider.crawl.jobs import FetchRecords
 from mirror_spider.crawl.monitors import Monitors
 from mirror_spider.ledger.rows import Job
 from mirror_spider.limits import LIMITS
@@ -16,6 +14,7 @@ from mirror_spider.net.order import Site, patterns_of, sites_of, sort_urls
 from mirror_spider.pith import Kind, Reason, Rejected, parse_json
 from mirror_spider.pith.links import manifest_urls
 from mirror_spider.store.layout import MANIFEST
+from mirror_spider.workers.worker import Worker
 
 #: Reasons that, when they keep coming, say something about the site rather than about one record.
 _SITE_WIDE = (Reason.UNTRUSTED_KEY, Reason.NOT_JSON, Reason.UNKNOWN_DOCUMENT, Reason.UNSUPPORTED_VERSION)
@@ -28,7 +27,7 @@ class RejectedCopy(Rejected):
 
 
 class SiteCache:
-    def __init__(self, spider: Fetcher) -> None:
+    def __init__(self, spider: Worker) -> None:
         self._spider = spider
         self._spec = spider.spec
         self._sources = [Site.source(base) for base in spider.spec.sources]
@@ -41,12 +40,6 @@ class SiteCache:
         self._bad_in_a_row: Counter[str] = Counter()
         self._dropped: dict[str, Rejected] = {}
         self._host_problems: dict[tuple[str, str], Problem] = {}
-
-    def hear(self, task: FetchRecords) -> None:
-        """Take over what the coordinator knows."""
-        self.ignored, self.monitors.samples = task.ignored, task.samples
-        if task.rechecks:
-            self.monitors.recheck_now()
 
     def sources_for(self, job: Job) -> list[Site]:
         if job.source is None:

@@ -11,12 +11,12 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from mirror_spider.crawl.fetcher import Fetcher
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, Outage, Stopping
 from mirror_spider.net.order import Site
 from mirror_spider.net.resolver import RESOLVER_REDIRECT
 from mirror_spider.net.samples import Route, Sample, Samples
 from mirror_spider.urls import origin_of
+from mirror_spider.workers.worker import Worker
 
 _PROBE_ORDER = -1
 
@@ -47,7 +47,7 @@ class Monitor:
 
     def __init__(
         self,
-        spider: Fetcher,
+        spider: Worker,
         site: Site,
         route: Route,
         samples: Callable[[], Samples],

@@ -30,7 +30,7 @@ from mirror_spider.run.details import FollowEstimate, UpstreamPosition
 from mirror_spider.run.writing import Run, write_to_mirror
 from mirror_spider.text import counted, duration
 from mirror_spider.workers.dispatch import Workers
-from mirror_spider.workers.make_spec import worker_spec
+from mirror_spider.workers.spec import worker_spec
 
 _ROUNDS = 3
 _FEW_LOSSES = 100
@@ -58,9 +58,8 @@ def follow(context: Context, argument: str) -> None:
 
 def _preview(context: Context, address: str) -> None:
     with previewing(context.config) as (mirror, ledger), suppress(Unavailable):
-        workers = Workers(
-            context.config, worker_spec(context.config, "follow", upstream=address), None, lambda: 0
-        )
+        spec = worker_spec(context.config, "follow", upstream=address)
+        workers = Workers(context.config, spec, context.stop, add_findings=context.report.add_findings)
         try:
             upstream = Upstream(context, workers, context.report.add_findings)
             head, scope = upstream.head(), mirror.descriptor.scope
@@ -103,7 +102,6 @@ class _Follower:
         with suppress(Unavailable):
             self._read_feed()
         if not self._packs.untrusted and self._upstream.is_reachable:
-            self._update_workers()
             self._pending.fetch()
             self._pending.warn_of_missed_updates()
             fetch_lost(self._run, self._crawl)
@@ -180,7 +178,6 @@ class _Follower:
             return None
         # Bundles go first, since they decide which records and citation records are kept.
         for kinds in ({Kind.BUNDLE}, {Kind.RECORD, Kind.CITATION_RECORD}):
-            self._update_workers()
             stage = [pack for pack in packs if pack.kind in kinds and self._needs(pack)]
             self._take_singly(stage)
             damaged = self._packs.take(list(filter(self._needs, stage)))
@@ -256,11 +253,6 @@ class _Follower:
         memory = self._bookmark.memory
         heed_withdrawals(self._run, self._upstream, head, went_back=memory.went_back)
         memory.went_back = False
-
-    def _update_workers(self) -> None:
-        withdrawals, told = self._run.mirror.withdrawals, self._workers.spec.destination
-        if told and told.withdrawals != withdrawals:
-            self._workers.restart(withdrawals)
 
     def _is_stale(self, renewed_at: float) -> bool:
         limit = self._run.config.max_age

@@ -68,7 +68,6 @@ class PackReader:
         faults: list[tuple[PackRef, Problem, bool]] = []
         for results in self._workers.dispatch(
             lambda room: [] if faults else self._tasks(waiting, room),
-            run.stop,
             spread=self._workers.is_spread and len(waiting) > 1,
             per_process=2,
         ):

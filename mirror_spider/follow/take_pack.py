@@ -1,14 +1,37 @@
-"""A follower's unit of work, and its result."""
+"""A follower's task: download one pack of the upstream, and verify and write the documents that are wanted."""
 
+import asyncio
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from mirror_spider.feed.format import Entry, PackRef
+from mirror_spider.feed.format import Entry, FeedError, PackRef, read_pack
+from mirror_spider.items import DocumentItem, Expectation
 from mirror_spider.ledger.rows import Fingerprint, StoredDocument
+from mirror_spider.limits import LIMITS, MIB
 from mirror_spider.mirror.ignored import Ignored
-from mirror_spider.mirror.open_mirror import Action
+from mirror_spider.mirror.open_mirror import OLDER, WRITTEN, Action
+from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, Stopping
 from mirror_spider.net.findings import Problem
+from mirror_spider.pith import Document, Kind, Reason, Rejected
 from mirror_spider.pith.fields import arxiv_or_none
+from mirror_spider.pith.record import TITLE_MISMATCH
+from mirror_spider.pith.verification import claims_of
+from mirror_spider.store.layout import key_for
 from mirror_spider.workers.task import Task
+from mirror_spider.workers.worker import Worker
+
+_CHUNK_BYTES = 3 * MIB  # a parsed document takes several times its size
+_COMPARED = (*WRITTEN, *OLDER)
+#: Faults of one large file, which its documents need not share. A bucket that may not be listed answers 403 for
+#: what is missing; a real refusal covers the head too.
+_WILL_NOT_ARRIVE = (
+    FetchReason.TOO_LARGE,
+    FetchReason.HTTP_403,
+    FetchReason.TIMEOUT,
+    FetchReason.CUT_SHORT,
+    FetchReason.BAD_REPLY,
+)
 
 
 @dataclass
@@ -53,3 +76,97 @@ class TakePack(Task[PackResult]):
     def wants(self, entry: Entry) -> bool:
         is_wanted = self.wanted is None or entry.name in self.wanted
         return entry.serial > self.after and is_wanted and not self.ignores(entry)
+
+    async def run(self, worker: Worker) -> PackResult:
+        url = f"{worker.spec.upstream}/{self.pack.key}"
+        result = PackResult(self.pack)
+        try:
+            response = await worker.fetch(
+                url, FetchOptions(worker.spec.limits.pack_seconds, LIMITS.pack_download_bytes)
+            )
+            contents = read_pack(self.pack, response.body if response else None)
+        except Stopping:
+            return result
+        except FeedError as error:
+            return PackResult(
+                self.pack, fault=worker.hosts.findings.problem(url, "damaged_pack", str(error)), damaged=True
+            )
+        except FetchError as error:
+            fault = worker.hosts.findings.problem(url, error.reason, error.detail)
+            return PackResult(
+                self.pack, fault=fault, damaged=error.reason in _WILL_NOT_ARRIVE and not error.host_wide
+            )
+
+        result.entries = [entry for entry, _ in contents]
+        result.ignored = [
+            entry for entry in result.entries if entry.serial > self.after and self.ignores(entry)
+        ]
+        wanted = [(entry, body) for entry, body in contents if self.wants(entry)]
+        # Two chunks at a time: one is verified while the other is written.
+        running: list[asyncio.Future[list[bool]]] = []
+        for chunk in _chunks(wanted):
+            if worker.hosts.stopping:
+                break
+            running.append(asyncio.gather(*(self._take_entry(worker, *pair, result) for pair in chunk)))
+            if len(running) > 1:
+                await running[-2]
+        await asyncio.gather(*running)
+        done = [settled for chunk in running for settled in chunk.result()]
+        count = [*done, False].index(False)
+        if count == len(wanted):
+            result.read_up_to = self.pack.last_serial
+        elif count:
+            result.read_up_to = wanted[count - 1][0].serial
+        return result
+
+    async def _take_entry(self, worker: Worker, entry: Entry, body: bytes, result: PackResult) -> bool:
+        """False if the run stopped first."""
+        upstream = worker.spec.upstream
+        assert upstream
+        kind = self.pack.kind
+        url = f"{upstream}/{key_for(kind, entry.name)}"
+        item = DocumentItem(url=url, body=body, kind=kind, name=entry.name)
+        known = self.known.get(entry.name)
+        item.expectation = Expectation(known=known, probably_new=self.probably_new and not known)
+        try:
+            published = await worker.submit(item, is_from_pack=True)
+        except Stopping:
+            return False
+        except Rejected as rejection:
+            worker.hosts.findings.count(upstream, "bad_copies")
+            detail = f"in the pack {self.pack.path}: {rejection.detail}"
+            result.rejected.append(
+                (entry.name, worker.hosts.findings.problem(url, rejection.reason, detail, body))
+            )
+            if rejection.reason == Reason.UNTRUSTED_KEY and not worker.mirror.keys.get(
+                claims_of(body).key_id
+            ):
+                result.unknown_keys += 1
+        else:
+            published.report(worker.hosts.findings, upstream, url, body)
+            result.taken.append((entry.name, published.action, published.holding))
+            assert item.document
+            if published.action == Action.WITHDRAWN and kind == Kind.BUNDLE and item.document.arxiv:
+                result.withdrawn_papers[entry.name] = item.document.arxiv.paper
+            if published.action in _COMPARED and (signs := _signs_of_editing(item.document)):
+                worker.hosts.findings.problem(url, "edited", signs, body)
+                result.edited.append(entry.name)
+        return True
+
+
+def _signs_of_editing(document: Document) -> str:
+    if document.kind == Kind.BUNDLE:
+        return ""
+    signs = [TITLE_MISMATCH] if TITLE_MISMATCH in document.notes else []
+    if document.stamp.timestamp() > time.time() + LIMITS.unsigned_date_ahead:
+        signs.append(f"its unsigned date, {document.stamp.isoformat(timespec='seconds')}, is in the future")
+    return "; ".join(signs)
+
+
+def _chunks(contents: Sequence[tuple[Entry, bytes]]) -> Iterator[Sequence[tuple[Entry, bytes]]]:
+    start = size = 0
+    for end, (entry, _) in enumerate(contents, 1):
+        size += entry.size
+        if size >= _CHUNK_BYTES or end == len(contents):
+            yield contents[start:end]
+            start, size = end, 0

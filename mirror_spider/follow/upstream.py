@@ -11,17 +11,19 @@ from mirror_spider.feed import format as feed
 from mirror_spider.feed.format import Entry, FeedError, Head, PackRef
 from mirror_spider.feed.signing import is_signed_by
 from mirror_spider.limits import LIMITS
+from mirror_spider.net.fetch import FetchError
 from mirror_spider.net.findings import REFUSALS, Alarm, Findings
 from mirror_spider.pith import Rejected, parse_json
 from mirror_spider.pith.fields import dig
 from mirror_spider.run.context import Context
+from mirror_spider.stop import Stopped
 from mirror_spider.store.connect import normal_address
 from mirror_spider.store.layout import FEED_HEAD
 from mirror_spider.store.names import S3_SCHEME
 from mirror_spider.urls import is_http, site_of
-from mirror_spider.workers.dispatch import Workers, run_task
-from mirror_spider.workers.file_tasks import FetchFile, FileResult
+from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.spec import StoreAddress
+from mirror_spider.workers.task import FetchFile
 
 
 class Unavailable(Exception):
@@ -107,12 +109,15 @@ class Upstream:
             raise self._alarm("unreadable_feed", message) from None
 
     def read(self, key: str, limit: int = LIMITS.feed_file_bytes) -> bytes | None:
-        result = self._fetch(key, limit, LIMITS.pack_seconds)
-        while result.body is None and self.was_down():
-            result = self._fetch(key, limit, LIMITS.pack_seconds)
-        if result.fault:
-            raise self._failure(f"The upstream's feed cannot be read: {result.fault.detail}.")
-        return result.body
+        while True:
+            try:
+                body = self._fetch(key, limit, LIMITS.pack_seconds)
+            except FetchError as error:
+                if not self.was_down():
+                    raise self._failure(f"The upstream's feed cannot be read: {error.detail}.") from None
+            else:
+                if body is not None or not self.was_down():
+                    return body
 
     def index(self, pack: PackRef) -> Sequence[Entry] | None:
         """None if it is damaged, which is reported."""
@@ -147,13 +152,18 @@ class Upstream:
     def _fetch_head(self, fresh: bool) -> bytes:
         """The head is known to exist once it has been read, so from then on its absence is an outage too."""
         has_waited = False
-        while (
-            result := self._fetch(FEED_HEAD, LIMITS.reply_bytes, self._context.config.timeout, fresh)
-        ).body is None:
-            detail = result.fault.detail if result.fault else f"{FEED_HEAD} is gone"
+        while True:
+            fault = None
+            try:
+                body = self._fetch(FEED_HEAD, LIMITS.reply_bytes, self._context.config.timeout, fresh)
+                if body is not None:
+                    break
+            except FetchError as error:
+                fault = error.detail
+            detail = fault or f"{FEED_HEAD} is gone"
             if self._has_answered and self._outages and self._outages.wait(self.base, detail):
                 has_waited = fresh = True
-            elif result.fault or self._has_answered:
+            elif fault or self._has_answered:
                 raise self._failure(f"The upstream's feed cannot be read: {detail}.")
             else:
                 raise self._alarm(
@@ -163,18 +173,20 @@ class Upstream:
             self._outages.end(self.base)
             self._outages_survived += 1
         self._has_answered = True
-        return result.body
+        return body
 
-    def _fetch(self, key: str, limit: int, timeout: float, fresh: bool = False) -> FileResult:
-        task = FetchFile(f"{self.base}/{key}", limit, timeout, fresh=fresh)
-        done = run_task(self._workers.local, task, self._context.stop)
-        if done is None:
-            raise Unavailable
-        self._add_findings(done.findings)
-        fault = done.result.fault
-        if fault and fault.reason in REFUSALS:
-            raise self._alarm("refused", f"{self.base} refuses us: {fault.detail}. Ask its operator.")
-        return done.result
+    def _fetch(self, key: str, limit: int, timeout: float, fresh: bool = False) -> bytes | None:
+        """Raises `Unavailable` at a refusal or a stop, and `FetchError` at any other fault."""
+        try:
+            reply = self._workers.fetch(FetchFile(f"{self.base}/{key}", limit, timeout, fresh=fresh))
+        except Stopped:
+            raise Unavailable from None
+        except FetchError as error:
+            if error.reason not in REFUSALS:
+                raise
+            message = f"{self.base} refuses us: {error.detail}. Ask its operator."
+            raise self._alarm("refused", message) from None
+        return reply.body if reply else None
 
     def _failure(self, message: str) -> Unavailable:
         self.is_reachable = False

@@ -8,7 +8,6 @@ import socket
 import ssl
 from collections.abc import Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from http import HTTPStatus
 
@@ -21,7 +20,15 @@ from mirror_spider.ledger.rows import HostHealth
 from mirror_spider.limits import LIMITS
 from mirror_spider.net.addresses import is_public
 from mirror_spider.net.bodies import discard, receive
-from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, Stopping, is_transient_status
+from mirror_spider.net.fetch import (
+    KEPT_HEADERS,
+    FetchError,
+    FetchOptions,
+    FetchReason,
+    HttpReply,
+    Stopping,
+    is_transient_status,
+)
 from mirror_spider.net.pool import HostPool
 from mirror_spider.net.proxies import address_of, proxy_for
 from mirror_spider.net.tls import certificate_advice, tls_context
@@ -33,16 +40,8 @@ log = logging.getLogger(__name__)
 PRODUCT = "mirror-spider"
 
 _PRIVATE = "is a private address"
-_HEADERS_KEPT = ("ETag", "Last-Modified", "Location", "Retry-After", "Content-Type", "Date")
 
 _connecting_to: ContextVar[HostHealth] = ContextVar("connecting_to")
-
-
-@dataclass(frozen=True)
-class Reply:
-    status: int
-    headers: dict[str, str]
-    body: bytes
 
 
 def _open_socket(named: bool, address: AddrInfoType) -> socket.socket:
@@ -65,7 +64,7 @@ class HttpClient:
         self._proxy_for = lru_cache(LIMITS.hosts_kept)(proxy_for)
         self._timeouts: set[asyncio.Timeout] = set()
 
-    async def get(self, url: str, headers: Mapping[str, str], fetch: FetchOptions) -> Reply:
+    async def get(self, url: str, headers: Mapping[str, str], fetch: FetchOptions) -> HttpReply:
         """Raises FetchError, or Stopping."""
         if self._hosts.stopping:
             raise Stopping
@@ -116,7 +115,7 @@ class HttpClient:
 
     async def _download(
         self, address: str, headers: dict[str, str], fetch: FetchOptions, proxy: URL | None
-    ) -> Reply:
+    ) -> HttpReply:
         url, origin = URL(address, encoded=True), origin_of(address)
         if credentials := self._hosts.http.credentials.get(origin):
             headers["Authorization"] = "Basic " + base64.b64encode(":".join(credentials).encode()).decode()
@@ -139,8 +138,8 @@ class HttpClient:
                     await receive(reply, file, fetch)
             else:
                 await receive(reply, body, fetch)
-        kept = {name: reply.headers[name] for name in _HEADERS_KEPT if name in reply.headers}
-        return Reply(reply.status, kept, body.getvalue())
+        kept = {name: reply.headers[name] for name in KEPT_HEADERS if name in reply.headers}
+        return HttpReply(reply.status, body.getvalue(), kept)
 
     def _session(self, *, named: bool) -> aiohttp.ClientSession:
         # Two pools, so that a connection to a named private host is never reused for anything else.

@@ -8,6 +8,21 @@ from pathlib import Path
 
 from mirror_spider.limits import LIMITS
 
+REDIRECTS = (301, 302, 303, 307, 308)
+#: The headers of a reply that anything here reads. All others are dropped.
+KEPT_HEADERS = ("ETag", "Last-Modified", "Location", "Retry-After", "Content-Type", "Date")
+
+
+@dataclass(frozen=True, slots=True)
+class HttpReply:
+    status: int
+    body: bytes
+    headers: dict[str, str] = field(default_factory=dict)
+
+    def header(self, name: str) -> str:
+        """The value of one of the `KEPT_HEADERS`, or an empty string."""
+        return self.headers.get(name, "")
+
 
 class FetchReason(StrEnum):
     """Why no usable answer came. Any other status than these has the reason `http_NNN`."""

@@ -39,7 +39,7 @@ from mirror_spider.store.connect import open_store
 from mirror_spider.store.layout import CHANGES, DESCRIPTOR, FRONT_PAGE, LOOKUP_ROOT, LOOKUP_SHARDS
 from mirror_spider.store.lock import Lock
 from mirror_spider.workers.dispatch import Workers
-from mirror_spider.workers.make_spec import worker_spec
+from mirror_spider.workers.spec import worker_spec
 
 #: The commands that bring documents. Only they create a mirror, and only they count as its last good run.
 CRAWLS = ("sync", "backfill", "follow")
@@ -67,7 +67,14 @@ class Run(Context):
         spec = worker_spec(
             self.config, spider, ledger=self.ledger, mirror=mirror, limits=self.limits, **naming
         )
-        workers = Workers(self.config, spec, mirror.store, self.lock.valid_until)
+        workers = Workers(
+            self.config,
+            spec,
+            self.stop,
+            add_findings=self.add_findings,
+            mirror=mirror,
+            valid_until=self.lock.valid_until,
+        )
         try:
             if spec.project is not None:
                 workers.local.open(self.stop.requested)
@@ -78,7 +85,7 @@ class Run(Context):
                 self.stop.time_left(),
             )
         self.accounted_for &= not workers.abandoned
-        if workers.failed_exports:
+        if workers.export_failed:
             self.report.failures.append(
                 "Scrapy could not store the feed export, or the project's components did not close in time."
             )

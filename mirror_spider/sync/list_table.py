@@ -19,17 +19,18 @@ from mirror_spider.lists.export import TOLERATED, export_line
 from mirror_spider.lists.lists import Category, Month, OutOfScope, Row, Unreadable, read_rows
 from mirror_spider.lists.seeds import Seed, ShortNumber
 from mirror_spider.mirror.withdrawals import Withdrawals
+from mirror_spider.net.fetch import FetchError
 from mirror_spider.net.findings import Findings
 from mirror_spider.run.context import Context
 from mirror_spider.run.report import size_of_list
 from mirror_spider.stop import Stopped
 from mirror_spider.store.disk import replacing
 from mirror_spider.sync.arguments import lengthen
-from mirror_spider.text import redact
+from mirror_spider.text import printable, redact
 from mirror_spider.urls import is_http, origin_of, site_of, split_credentials
-from mirror_spider.workers.dispatch import Workers, run_task
-from mirror_spider.workers.file_tasks import FetchFile
-from mirror_spider.workers.make_spec import worker_spec
+from mirror_spider.workers.dispatch import Workers
+from mirror_spider.workers.spec import worker_spec
+from mirror_spider.workers.task import FetchFile
 
 _SHORT = "short:"
 _PROGRESS_EVERY = 2000
@@ -57,7 +58,8 @@ class ListTable:
     def read(self, locations: Sequence[str]) -> None:
         config = self._context.config
         has_snapshot = isinstance(metadata_source(config), Path)
-        workers = Workers(config, worker_spec(config, named_urls=locations))
+        spec = worker_spec(config, named_urls=locations)
+        workers = Workers(config, spec, self._context.stop, add_findings=self._add_figures)
         try:
             for location in locations:
                 may_block = not (is_http(location) or os.path.isfile(location))
@@ -159,6 +161,11 @@ class ListTable:
         )
         self._context.report.counts[outcome] += added.rowcount
 
+    def _add_figures(self, findings: Findings) -> None:
+        """A list that cannot be fetched ends the run with its own error, so no problem is reported."""
+        for origin, figures in findings.figures.items():
+            self._context.report.figures[origin].update(figures)
+
     @contextmanager
     def _download(self, workers: Workers, url: str, parent: str | None) -> Iterator[BinaryIO]:
         if self._context.config.offline:
@@ -168,14 +175,13 @@ class ListTable:
             task = FetchFile(
                 address, LIMITS.list_bytes, LIMITS.list_seconds, parent is None, f"/dev/fd/{file.fileno()}"
             )
-            done = run_task(workers.local, task, self._context.stop)
-            if done is None:
-                raise Stopped
-            for origin, figures in done.findings.figures.items():
-                self._context.report.figures[origin].update(figures)
-            if fault := done.result.fault:
-                raise MirrorError(f"Cannot fetch the list {fault.url}: {fault.detail}.")
-            if done.result.body is None:
+            try:
+                reply = workers.fetch(task)
+            except FetchError as error:
+                raise MirrorError(
+                    f"Cannot fetch the list {printable(address, 300)}: {error.detail}."
+                ) from None
+            if reply is None:
                 raise UsageError(f"There is no list at {redact(url)} (HTTP 404).", "Check the address.")
             file.seek(0)
             yield file

@@ -1,6 +1,7 @@
 """Storing the documents of files and folders."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -12,10 +13,11 @@ from mirror_spider.mirror.local_files import LocalFile, find_files
 from mirror_spider.net.findings import Findings
 from mirror_spider.pith import Document, Kind, Reason, Rejected, verify
 from mirror_spider.run.writing import Run
+from mirror_spider.stop import Stopped
 from mirror_spider.store.layout import Role
 from mirror_spider.text import counted
-from mirror_spider.workers.dispatch import Workers, run_task
-from mirror_spider.workers.file_tasks import ExportStored
+from mirror_spider.workers.dispatch import Workers
+from mirror_spider.workers.task import ExportStored
 
 DOCUMENT_ROLES = (Role.BUNDLE, Role.RECORD, Role.CITATION_RECORD)
 
@@ -96,6 +98,7 @@ def _store(run: Run, workers: Workers, batch: list[tuple[Path, Document]]) -> No
             (path.absolute().as_uri(), document.raw, str(published.action))
             for (path, document), published in zip(batch, results, strict=True)
         ]
-        run_task(workers.local, ExportStored(stored), run.stop)
+        with suppress(Stopped):
+            workers.run(ExportStored(stored))
     batch.clear()
     run.tick()

@@ -1,4 +1,10 @@
-"""Keeping the workers of a run busy, and taking in their results."""
+"""The workers of one run, as the coordinator sees them.
+
+- `dispatch` keeps the workers busy with many tasks. `run` and `fetch` do one task in this process, and wait for it.
+- Threads and processes are started when they are first needed.
+- When the run is stopped, no further task is started. Running tasks are interrupted, and given up after a short time.
+- Each dispatch works with the withdrawals that the mirror has when that dispatch begins.
+"""
 
 import queue
 import time
@@ -12,129 +18,171 @@ from typing import TypeVar
 from mirror_spider.config import Config
 from mirror_spider.errors import MirrorError
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.withdrawals import Withdrawals
-from mirror_spider.stop import Stop
-from mirror_spider.store.base import Store
+from mirror_spider.mirror.open_mirror import OpenMirror
+from mirror_spider.net.fetch import FetchError, HttpReply
+from mirror_spider.net.findings import Findings
+from mirror_spider.stop import Stop, Stopped
 from mirror_spider.workers.pools import Cluster, Executor, InProcess, Processes
 from mirror_spider.workers.spec import WorkerSpec
-from mirror_spider.workers.task import Task, TaskResult
+from mirror_spider.workers.task import FetchFile, Task, TaskResult
 
 T = TypeVar("T")
 
+#: Seconds between two checks of whether the run has been stopped.
 _TICK = 0.1
 
 
 class Workers:
-    """The executors of one run, each started when it is first needed."""
-
     def __init__(
         self,
         config: Config,
         spec: WorkerSpec,
-        store: Store | None = None,
-        until: Callable[[], float] = lambda: 0,
+        stop: Stop,
+        *,
+        add_findings: Callable[[Findings], None] = lambda findings: None,
+        mirror: OpenMirror | None = None,
+        valid_until: Callable[[], float] = lambda: 0,
     ) -> None:
-        """`until` gives the time up to which other processes may write."""
+        """`add_findings` gets the findings of `run` and `fetch`. Those of `dispatch` come with its results.
+
+        `mirror` is the one that the spec was made with. `valid_until` gives the time up to which other processes may
+        write to it.
+        """
         self.spec = spec
-        #: Set once tasks were given up at a stop, so that they may have written what nobody recorded.
+        #: Set once tasks were given up at a stop. They may have written something that nobody recorded.
         self.abandoned = False
-        self.failed_exports = 0
+        #: Set at `close` if a project's feed export failed, or its components did not close in time.
+        self.export_failed = False
         self._config = config
-        self._store = store
-        self._until = until
+        self._stop = stop
+        self._add_findings = add_findings
+        self._mirror = mirror
+        self._valid_until = valid_until
         self._local: InProcess | None = None
         self._pool: Executor | None = None
 
     @property
     def is_spread(self) -> bool:
+        """Whether the options ask for other processes."""
         return self._config.workers > 1 or self._config.cluster is not None
 
     @property
     def local(self) -> InProcess:
-        self._local = self._local or InProcess(self.spec, self._store)
+        if self._local is None:
+            self._local = InProcess(self.spec, self._mirror.store if self._mirror else None)
         return self._local
 
     @property
     def pool(self) -> Executor:
         if not self.is_spread:
             return self.local
-        if self._pool is None and self._config.cluster:
-            self._pool = Cluster(self.spec, self._until, self._config.cluster)
-        self._pool = self._pool or Processes(self.spec, self._until, self._config.workers)
+        if self._pool is None:
+            if self._config.cluster:
+                self._pool = Cluster(self.spec, self._valid_until, self._config.cluster)
+            else:
+                self._pool = Processes(self.spec, self._valid_until, self._config.workers)
         return self._pool
 
-    def dispatch(
-        self, take: Callable[[int], Iterable[Task[T]]], stop: Stop, *, spread: bool, per_process: int
-    ) -> Iterator[list[TaskResult[T]]]:
-        """Run the tasks that `take(room)` gives, until it has none and none is in flight.
+    def fetch(self, file: FetchFile) -> HttpReply | None:
+        """None if there is no such file. Raises `FetchError`, which is also among the findings, or `Stopped`."""
+        outcome = self.run(file)
+        if isinstance(outcome, FetchError):
+            raise outcome
+        return outcome
 
-        Yields what has finished, at least every tick, so that the caller can record it in one transaction and may
-        give `take` more.
+    def run(self, task: Task[T]) -> T:
+        """Run one task in this process. Raises `Stopped` if the run is stopped before the task has ended."""
+        if self._stop.requested():
+            raise Stopped
+        future = self.local.submit(task)
+        while not wait([future], _TICK).done:
+            if self._stop.requested():
+                self.local.interrupt()
+                raise Stopped
+        done = self._result(future)
+        if done.close_reason:
+            raise Stopped
+        self._add_findings(done.findings)
+        return done.result
+
+    def dispatch(
+        self, take: Callable[[int], Iterable[Task[T]]], *, spread: bool, per_process: int
+    ) -> Iterator[list[TaskResult[T]]]:
+        """Run the tasks that `take(room)` gives, until it has none and none is running.
+
+        This yields what has finished at least every tick, so that the caller can record it in one transaction, and
+        can give `take` more. With `spread`, the tasks go to other processes if the options ask for those.
         """
+        self._update_withdrawals()
         finished: queue.SimpleQueue[Future[TaskResult[T]]] = queue.SimpleQueue()
         executor: Executor | None = None
-        in_flight, give_up_at = 0, float("inf")
-        while True:
-            room = per_process * (executor.processes if executor else 1) - in_flight
-            if stop.requested():
-                if executor and in_flight and give_up_at == float("inf"):
-                    executor.interrupt()
-                    give_up_at = time.monotonic() + LIMITS.stop_seconds
-            elif room > 0:
-                for task in take(room):
-                    executor = self.pool if spread else self.local
-                    with _naming_a_lost_worker():
-                        executor.submit(task).add_done_callback(finished.put)
-                    in_flight += 1
-            if not in_flight or time.monotonic() > give_up_at:
-                self.abandoned |= in_flight > 0
+        running = 0
+        while not self._stop.requested():
+            processes = executor.processes if executor else 1
+            room = per_process * processes - running
+            for task in take(room) if room > 0 else ():
+                executor = self.pool if spread else self.local
+                with _naming_a_lost_worker():
+                    executor.submit(task).add_done_callback(finished.put)
+                running += 1
+            if not running:
                 return
-            done = []
-            with suppress(queue.Empty):
-                done.append(finished.get(timeout=_TICK))
-            done += [finished.get() for _ in range(finished.qsize())]
-            in_flight -= len(done)
-            yield [_result(future, stop) for future in done]
+            results = self._collect(finished)
+            running -= len(results)
+            yield results
 
-    def restart(self, withdrawals: Withdrawals) -> None:
-        """Other processes keep their spec, so new ones take over when the withdrawals change."""
+        if executor and running:
+            executor.interrupt()
+        give_up_at = time.monotonic() + LIMITS.stop_seconds
+        while running and time.monotonic() < give_up_at:
+            results = self._collect(finished)
+            running -= len(results)
+            yield results
+        if running:
+            self.abandoned = True
+
+    def _collect(self, finished: queue.SimpleQueue[Future[TaskResult[T]]]) -> list[TaskResult[T]]:
+        """Wait up to one tick for a task to finish, and return the results of all that have."""
+        futures = []
+        with suppress(queue.Empty):
+            futures.append(finished.get(timeout=_TICK))
+        futures += [finished.get() for _ in range(finished.qsize())]
+        return [self._result(future) for future in futures]
+
+    def _result(self, future: Future[TaskResult[T]]) -> TaskResult[T]:
+        with _naming_a_lost_worker():
+            done = future.result()
+        if done.close_reason:
+            self._stop.request(done.close_reason)
+        return done
+
+    def _update_withdrawals(self) -> None:
+        """Other processes keep the spec that they began with, so a change of withdrawals needs new ones."""
+        if self._mirror is None:
+            return
         assert self.spec.destination
+        withdrawals = self._mirror.withdrawals
+        told = self.spec.destination.withdrawals
+        if withdrawals is told or withdrawals == told:
+            return
         self._close_pool()
         destination = replace(self.spec.destination, withdrawals=withdrawals)
         self.spec = replace(self.spec, id=uuid.uuid4().hex, destination=destination)
         if self._local:
-            self._local.set_withdrawals(withdrawals)
+            self._local.worker.mirror.withdrawals = withdrawals
 
     def close(self, stats: Mapping[str, int] | None = None, time_left: float = float("inf")) -> None:
+        """`stats` go into Scrapy's closing stats. A project's components get the `time_left` to close."""
         self._close_pool()
-        local, self._local = self._local, None
-        if local:
-            local.close(stats, time_left)
-            self.failed_exports += local.failed_exports
+        if self._local:
+            self._local.close(stats, time_left)
+            self.export_failed = self._local.export_failed
+            self._local = None
 
     def _close_pool(self) -> None:
-        pool, self._pool = self._pool, None
-        if pool:
-            pool.close()
-
-
-def run_task(executor: Executor, task: Task[T], stop: Stop) -> TaskResult[T] | None:
-    """Run one task to its end. None if the run is stopped first."""
-    future = executor.submit(task)
-    while not stop.requested():
-        if wait([future], _TICK).done:
-            done = _result(future, stop)
-            return None if done.close_reason else done
-    executor.interrupt()
-    return None
-
-
-def _result(future: Future[TaskResult[T]], stop: Stop) -> TaskResult[T]:
-    with _naming_a_lost_worker():
-        done = future.result()
-    if done.close_reason:
-        stop.request(done.close_reason)
-    return done
+        if self._pool:
+            self._pool.close()
+            self._pool = None
 
 
 @contextmanager

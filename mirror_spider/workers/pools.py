@@ -16,7 +16,7 @@ from mirror_spider.text import duration, size
 from mirror_spider.workers import process
 from mirror_spider.workers.spec import WorkerSpec
 from mirror_spider.workers.task import Task, TaskResult
-from mirror_spider.workers.worker import Worker
+from mirror_spider.workers.thread import WorkerThread
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Executor(ABC):
     def close(self) -> None: ...
 
 
-class InProcess(Worker, Executor):
+class InProcess(WorkerThread, Executor):
     pass
 
 

@@ -5,17 +5,20 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from mirror_spider import __version__
-from mirror_spider.errors import LockedError, UsageError
+from mirror_spider.errors import LockedError, StoreError, UsageError
 from mirror_spider.limits import MINUTE
+from mirror_spider.mirror.descriptor import read_descriptor
+from mirror_spider.store.base import Store
 from mirror_spider.store.outage import Lapsed
 from mirror_spider.workers.garbage import collect_garbage_less_often
-from mirror_spider.workers.spec import WorkerSpec
+from mirror_spider.workers.spec import Destination, WorkerSpec
 from mirror_spider.workers.task import Task, TaskResult
-from mirror_spider.workers.worker import Worker, open_destination
+from mirror_spider.workers.thread import WorkerThread
 
 T = TypeVar("T")
 
@@ -27,7 +30,7 @@ class _RunOnWorker:
     """This process's part in one run."""
 
     deadline: float = 0.0
-    worker: Worker | None = None
+    worker: WorkerThread | None = None
     heard_at: float = field(default_factory=time.time)
     closed: bool = False
     interrupted: bool = False
@@ -66,14 +69,31 @@ def run_task(spec: WorkerSpec, task: Task[T], deadline: float, version: str = __
         current.deadline, current.heard_at = max(current.deadline, deadline), time.time()
         if current.worker is None:
             assert spec.destination
-            current.worker = Worker(
-                spec, open_destination(spec.destination, current.fence, current.should_stop)
+            current.worker = WorkerThread(
+                spec, _open_destination(spec.destination, current.fence, current.should_stop)
             )
         future = current.worker.submit(task)
         # A cluster outlives its runs, and a killed coordinator never says goodbye.
         for run in [run for run, other in _runs.items() if other.heard_at < time.time() - _FORGET_AFTER]:
             _runs.pop(run).end()
     return future.result()
+
+
+def _open_destination(
+    destination: Destination, fence: Callable[[], None], should_stop: Callable[[], bool]
+) -> Store:
+    """The store, from a process other than the coordinator's."""
+    store = destination.store.open()
+    store.conditional, store.fence = destination.conditional, fence
+    store.wait_outage, store.has_worked = destination.wait_outage, destination.has_worked
+    store.should_stop = should_stop
+    found = read_descriptor(store)
+    if found is None or found.mirror_id != destination.descriptor.mirror_id:
+        raise StoreError(
+            f"A worker does not find this mirror in {store.address}.",
+            "Every worker needs the same folder under the same path, or credentials for the same bucket.",
+        )
+    return store
 
 
 def renew(run: str, deadline: float, interrupt: bool) -> None:

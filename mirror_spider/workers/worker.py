@@ -1,165 +1,189 @@
-"""A worker: the part of a run that fetches, verifies and writes. It never touches the ledger."""
+"""A worker: what a task can use to fetch, verify and write.
+
+- `fetch` is the only way to get a file from a source or an upstream.
+- `submit` is the only way for a task to put a document into the mirror.
+- A worker never touches the ledger. What it has to report goes into the task's result, or into `hosts.findings`.
+
+A run has one worker in each process. All methods here must be called on the worker's own event loop.
+"""
 
 import asyncio
-import threading
+import hashlib
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, wait
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from mirror_spider.audit.examine import audit_groups
-from mirror_spider.audit.examine_pack import audit_pack
-from mirror_spider.audit.tasks import AuditGroups, AuditPack
 from mirror_spider.errors import StoreError
-from mirror_spider.mirror.descriptor import read_descriptor
-from mirror_spider.mirror.open_mirror import OpenMirror
-from mirror_spider.mirror.withdrawals import Withdrawals
+from mirror_spider.feed.format import FeedError
+from mirror_spider.feed.vouched import SignedFeed
+from mirror_spider.items import DocumentItem
+from mirror_spider.limits import LIMITS
+from mirror_spider.mirror.open_mirror import OpenMirror, Written
+from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, HttpReply, Stopping
 from mirror_spider.net.pool import HostPool
+from mirror_spider.pith import Kind, Reason, Rejected
 from mirror_spider.store.base import Store
 from mirror_spider.urls import is_http
-from mirror_spider.workers.feed_files import FeedFiles
-from mirror_spider.workers.file_tasks import FetchFile, FileResult
-from mirror_spider.workers.spec import Destination, WorkerSpec
-from mirror_spider.workers.task import Task, TaskResult
+from mirror_spider.workers.spec import WorkerSpec
 
 if TYPE_CHECKING:
-    from mirror_spider.spiders.base import MirrorSpider
+    from mirror_spider.workers.crawler import OpenCrawler
 
 T = TypeVar("T")
 
-_CLOSING_SECONDS = 3.0
-_FAILED_EXPORT = "feedexport/failed_count/"
-
-
-def open_destination(
-    destination: Destination, fence: Callable[[], None], should_stop: Callable[[], bool]
-) -> Store:
-    """The store, from a process other than the coordinator's."""
-    store = destination.store.open()
-    store.conditional, store.fence = destination.conditional, fence
-    store.wait_outage, store.has_worked = destination.wait_outage, destination.has_worked
-    store.should_stop = should_stop
-    found = read_descriptor(store)
-    if found is None or found.mirror_id != destination.descriptor.mirror_id:
-        raise StoreError(
-            f"A worker does not find this mirror in {store.address}.",
-            "Every worker needs the same folder under the same path, or credentials for the same bucket.",
-        )
-    return store
-
 
 class Worker:
-    """Runs an event loop on a thread of its own, and starts a spider on it when a task first needs one."""
+    def __init__(self, spec: WorkerSpec, mirror: OpenMirror | None) -> None:
+        self.spec = spec
+        self.hosts = HostPool(spec.http)
+        self.hosts.name(filter(is_http, spec.sources))
+        self._mirror = mirror
+        self._shared: dict[object, object] = {}
+        self._opening: asyncio.Task[OpenCrawler] | None = None
+        self._crawler: OpenCrawler | None = None
+        self._is_closed = False
+        self._signed_feed_lock = asyncio.Lock()
 
-    def __init__(self, spec: WorkerSpec, store: Store | None = None) -> None:
-        self.failed_exports = 0
-        self._spec = spec
-        destination = spec.destination
-        self._mirror = (
-            OpenMirror(store, destination.keys, destination.descriptor, destination.withdrawals)
-            if store and destination
-            else None
-        )
-        self._hosts = HostPool(spec.http)
-        self._hosts.name(filter(is_http, spec.sources))
-        self._feed_files: FeedFiles | None = None
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="worker", daemon=True)
-        self._thread.start()
-        self._spider: asyncio.Task[MirrorSpider] | None = None
-        self._crawl: asyncio.Task[None] | None = None
+    @property
+    def mirror(self) -> OpenMirror:
+        assert self._mirror, "this worker was given no mirror"
+        return self._mirror
 
-    def submit(self, task: Task[T]) -> Future[TaskResult[T]]:
-        return asyncio.run_coroutine_threadsafe(self._run_task(task), self._loop)
+    @property
+    def hints(self) -> str:
+        """The value of `--hints`, or the spider's default. Await `open` first."""
+        return self.spec.hints or str(self._setting("PITH_HINTS"))
 
-    def fetch_file(self, task: FetchFile) -> FileResult:
-        return self.submit(task).result().result
+    @property
+    def records_at_once(self) -> int:
+        """How many records may be fetched side by side. Await `open` first."""
+        return int(self._setting("PITH_RECORDS_AT_ONCE"))
 
-    def open(self, should_stop: Callable[[], bool]) -> None:
-        """Start the spider now, so that a project's components run even if there is nothing to fetch."""
-        opening = asyncio.run_coroutine_threadsafe(self._opened_spider(), self._loop)
-        while not wait([opening], 0.1).done:
-            if should_stop():
-                return
-        opening.result()
+    def _setting(self, name: str) -> Any:
+        assert self._crawler, "the worker is not open"
+        return self._crawler.spider.settings[name]
 
-    def set_withdrawals(self, withdrawals: Withdrawals) -> None:
-        """Only while no task is running."""
-        assert self._mirror
-        self._mirror = replace(self._mirror, withdrawals=withdrawals)
+    def shared(self, make: Callable[["Worker"], T]) -> T:
+        """An object that this worker's tasks share. `make` is called once, when a task first asks."""
+        if make not in self._shared:
+            self._shared[make] = make(self)
+        return cast(T, self._shared[make])
 
-    def interrupt(self) -> None:
-        asyncio.run_coroutine_threadsafe(self._interrupt(), self._loop)
+    async def fetch(
+        self, url: str, options: FetchOptions, headers: dict[str, str] | None = None
+    ) -> HttpReply | None:
+        """Return a 200, a 304 that the headers asked for, or a redirect that `options.stop_at` matches.
 
-    def close(self, stats: Mapping[str, int] | None = None, time_left: float = float("inf")) -> None:
-        """`stats` go into Scrapy's closing stats. A project's components get the `time_left` to close."""
-        closing = asyncio.run_coroutine_threadsafe(self._close(stats or {}), self._loop)
-        patience = 0 if self._spec.project is None else min(time_left, self._spec.limits.export_seconds)
+        None means that there is no such file. Everything else raises `FetchError`, or `Stopping` when the run ends.
+        An upstream that is a folder or a bucket is read as if it were a site.
+        """
+        key = self._upstream_key(url)
+        if key is not None and self._upstream_store is not None:
+            return await self._read_stored(self._upstream_store, key, options.limit)
+        crawler = await self.open()
+        return await crawler.spider.download(url, options, headers)
+
+    async def submit(self, item: DocumentItem, *, is_from_pack: bool = False) -> Written:
+        """Verify a document and write it. Raises `Rejected`, or `Stopping` when the run ends."""
+        if not is_from_pack and self._needs_signed_feed(item):
+            await self._check_signed_feed(item)
+        crawler = await self.open()
+        return await crawler.spider.submissions.submit(item)
+
+    # A follower's upstream
+
+    def _upstream_key(self, url: str) -> str | None:
+        """The key that a URL has in the upstream. None if it is not the upstream's."""
+        upstream = self.spec.upstream
+        if upstream is None or not url.startswith(f"{upstream}/"):
+            return None
+        return url.removeprefix(f"{upstream}/")
+
+    @cached_property
+    def _upstream_store(self) -> Store | None:
+        return self.spec.upstream_store.open() if self.spec.upstream_store else None
+
+    async def _read_stored(self, store: Store, key: str, limit: int) -> HttpReply | None:
+        if self.hosts.stopping:
+            raise Stopping
+        assert self.spec.upstream
+        self.hosts.findings.count(self.spec.upstream, "requests")
         try:
-            closing.result(max(patience, _CLOSING_SECONDS))
-        except TimeoutError:
-            self.failed_exports += self._spec.project is not None
-            return  # stuck, perhaps on a store that hangs; its fence keeps it from writing once the lock is gone
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+            body = await asyncio.to_thread(store.read, key)
+        except StoreError as error:
+            raise FetchError(FetchReason.UNREACHABLE, str(error), host_wide=True) from None
+        if body is None:
+            return None
+        if len(body) > limit:
+            raise FetchError(FetchReason.TOO_LARGE, "the file is larger than such a file may be")
+        return HttpReply(200, body)
 
-    async def _run_task(self, task: Task[Any]) -> TaskResult[Any]:
-        if isinstance(task, AuditGroups | AuditPack):
-            assert self._mirror
-            if isinstance(task, AuditPack):
-                return TaskResult(audit_pack(self._mirror.store, task.pack))
-            return TaskResult(audit_groups(self._mirror, task.subjects))
-        # A project's middlewares must see every request.
-        if isinstance(task, FetchFile) and self._spec.spider == "follow" and self._spec.project is None:
-            self._feed_files = self._feed_files or FeedFiles(self._spec, self._hosts)
-            return TaskResult(await self._feed_files.fetch(task), self._hosts.take_findings())
-        spider = await self._opened_spider()
-        if self._mirror:
-            spider.mirror = self._mirror
-        result = await spider.run_task(task)
-        close_reason = await spider.wait_for_close_reason()
-        return TaskResult(result, spider.hosts.take_findings(), close_reason)
+    def _needs_signed_feed(self, item: DocumentItem) -> bool:
+        """With `--upstream-key`, a partly signed document from the upstream must be listed in the signed feed.
 
-    async def _opened_spider(self) -> "MirrorSpider":
-        self._spider = self._spider or asyncio.create_task(self._open_spider())
-        return await self._spider
+        Otherwise, whoever can damage a pack could make a follower take an edited document that comes by itself.
+        """
+        if not self.spec.upstream_keys or self._upstream_key(item.url) is None:
+            return False
+        if item.kind == Kind.BUNDLE:
+            return False
+        known = item.expectation.known
+        return known is None or known.digest != hashlib.sha256(item.body).digest()
 
-    async def _open_spider(self) -> "MirrorSpider":
-        # Imported late: a run with nothing to fetch should not pay for Scrapy.
-        from mirror_spider.workers.crawler import open_spider
+    async def _check_signed_feed(self, item: DocumentItem) -> None:
+        assert item.kind
+        try:
+            async with self._signed_feed_lock:
+                is_listed = await asyncio.to_thread(self._signed_feed.lists, Kind(item.kind), item.body)
+        except FeedError as error:
+            raise Rejected(Reason.DIGEST_MISMATCH, str(error)) from None
+        if not is_listed:
+            raise Rejected(Reason.DIGEST_MISMATCH, "the upstream's signed feed does not list this copy")
 
-        spider, self._crawl = await open_spider(self._spec, self._mirror, self._hosts)
-        return spider
+    @cached_property
+    def _signed_feed(self) -> SignedFeed:
+        """It is used on another thread, and fetches on this worker's event loop."""
+        loop = asyncio.get_running_loop()
 
-    async def _close_feed_files(self) -> None:
-        if self._feed_files:
-            self._hosts.stop()
-            await self._feed_files.close()
+        def read(key: str) -> bytes | None:
+            options = FetchOptions(self.spec.limits.pack_seconds, LIMITS.feed_file_bytes)
+            fetching = self.fetch(f"{self.spec.upstream}/{key}", options)
+            reply = asyncio.run_coroutine_threadsafe(fetching, loop).result()
+            return reply.body if reply else None
 
-    async def _interrupt(self) -> None:
-        await self._close_feed_files()
-        if self._spider:
-            await (await self._spider).interrupt()
+        return SignedFeed(read, self.spec.upstream_keys)
 
-    async def _close(self, stats: Mapping[str, int]) -> None:
-        await self._close_feed_files()
-        if self._spider:
-            await asyncio.wait([self._spider])
-        if self._spider and self._crawl:
-            spider = await self._spider
-            for name, value in stats.items():
-                spider.crawler.stats.set_value(name, value)
-            await spider.interrupt()
-            spider.submissions.close()
-            await self._crawl
-            self.failed_exports = sum(
-                count
-                for name, count in spider.crawler.stats.get_stats().items()
-                if name.startswith(_FAILED_EXPORT)
-            )
-        others = asyncio.all_tasks() - {asyncio.current_task()}
-        if self._spec.project is not None:  # its components may have left tasks that never end
-            for task in others:
-                task.cancel()
-        await asyncio.gather(*others, return_exceptions=True)
+    # Starting and ending
+
+    async def open(self) -> "OpenCrawler":
+        """Start Scrapy, unless it runs already. `fetch` and `submit` do this themselves."""
+        if self._opening is None:
+            if self._is_closed:
+                raise Stopping
+            # This import is late, because a run with nothing to fetch should not spend time on loading Scrapy.
+            from mirror_spider.workers.crawler import open_crawler
+
+            self._opening = asyncio.create_task(open_crawler(self.spec, self._mirror, self.hosts))
+        self._crawler = await self._opening
+        return self._crawler
+
+    async def close_reason(self) -> str | None:
+        """Why Scrapy has closed the spider before the run did. None if it has not."""
+        return await self._crawler.spider.close_reason() if self._crawler else None
+
+    async def interrupt(self) -> None:
+        """Make the running tasks end soon, with what they have."""
+        self.hosts.stop()
+        if self._crawler:
+            await self._crawler.spider.interrupt()
+
+    async def close(self, stats: Mapping[str, int]) -> bool:
+        """Put `stats` into Scrapy's closing stats, and close it. False if a feed export has failed."""
+        self._is_closed = True
+        self.hosts.stop()
+        if self._opening is None:
+            return True
+        await asyncio.wait([self._opening])
+        if self._opening.exception():
+            return True  # The task that started Scrapy has raised that error.
+        return await self._opening.result().close(stats)

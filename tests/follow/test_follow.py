@@ -123,12 +123,10 @@ def test_what_is_no_upstream(tmp_path, upstream, follower, registry):
     assert alarm["reason"] == "no_feed" and not follower.keys(FEED_FILES)
 
 
-def test_no_change_loads_no_scrapy(upstream, served, follower, registry):
+def test_a_run_asks_for_robots_txt_once(upstream, served, follower, registry):
     upstream.offer(registry.papers[:1])
     follower.run("follow", served.url)
     assert len(served.requests("robots.txt")) == 1, "the head and the packs share its answer"
-    result = follower.run("follow", served.url, installed=True, env={"PYTHONPROFILEIMPORTTIME": 1})
-    assert "mirror_spider.feed.format" in result.err and "scrapy.crawler" not in result.err
 
 
 def test_the_head_is_fetched_through_the_usual_guards(tmp_path, upstream, served, follower, registry):

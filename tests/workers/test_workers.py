@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from mirror_spider.config import Config
-from mirror_spider.crawl.jobs import FetchRecords
+from mirror_spider.crawl.fetch_records import FetchRecords
 from mirror_spider.errors import LockedError
 from mirror_spider.feed import format as feed
 from mirror_spider.feed.writer import read_own_head
@@ -22,7 +22,7 @@ from mirror_spider.mirror.reading import reading
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import Registry, Site, faults
 from mirror_spider.workers import process
-from mirror_spider.workers.make_spec import worker_spec
+from mirror_spider.workers.spec import worker_spec
 from tests.support.cli import Mirror, finish
 from tests.support.nginx import free_port
 

@@ -14,7 +14,7 @@ from mirror_spider import errors
 from mirror_spider.addon import MirrorAddon
 from mirror_spider.cli.app import invoke
 from mirror_spider.config import OPTIONS, ProjectSettings, is_repeatable
-from mirror_spider.workers.crawler import SPIDERS
+from mirror_spider.spiders import SPIDERS
 
 _ARGUMENTS = ("seed", "seeds", "lists", "upstream")
 

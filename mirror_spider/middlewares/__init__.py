@@ -1,1 +1,0 @@
-"""How a request leaves the process: guards, politeness, redirects and retries."""
