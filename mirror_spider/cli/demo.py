@@ -34,6 +34,7 @@ def run_demo(to: str, invoke: Callable[[list[str]], int], say: Callable[[str], N
         del os.environ[name]
 
     registry = Registry(papers=40, citations=4)
+    registry.add(category="cs.LG", form="escaped")
     for _ in range(3):
         registry.add(category="cs.LG", in_pith=False)
     registry.key.write_trust_file(files / _KEY)

@@ -7,7 +7,7 @@ from mirror_spider.pith.keys import Key
 from mirror_spider.pith.merge import KNOWN_EVENT_TYPES, MERGE_VERSION, check_state
 from mirror_spider.pith.reasons import Reason, require
 from mirror_spider.pith.record import check_identity, check_identity_fields
-from mirror_spider.pith.strict_json import canonical_parsed, digest, without
+from mirror_spider.pith.strict_json import canonical_parsed, require_digest, without
 
 MAX_SIGNATURE_BYTES = 2048
 
@@ -21,10 +21,8 @@ def check_bundle(inspection: Inspection) -> Document:
     _check_events(inspection, number, canonical_digest)
 
     state = tree["state"]
-    require(
-        state["state_sha256"] == digest(without(state, "state_sha256")).hex(),
-        Reason.DIGEST_MISMATCH,
-        "`state_sha256` is not the hash of the state",
+    require_digest(
+        without(state, "state_sha256"), state["state_sha256"], "`state_sha256` is not the hash of the state"
     )
     inspection.checks.append("state's hash")
     if tree.get("merge_version") == MERGE_VERSION:
@@ -70,10 +68,9 @@ def _check_signature(inspection: Inspection) -> Key:
     signature = inspection.tree["bundle_signature"]
     key = inspection.trusted_key(signature["key_id"])
     inspection.checks.append("trusted key")
-    found = digest(without(inspection.tree, "bundle_signature"))
-    require(
-        signature["bundle_sha256"] == found.hex(),
-        Reason.DIGEST_MISMATCH,
+    found = require_digest(
+        without(inspection.tree, "bundle_signature"),
+        signature["bundle_sha256"],
         "`bundle_sha256` is not the hash of the bundle",
     )
     inspection.checks.append("bundle's hash")
@@ -93,13 +90,7 @@ def _check_events(inspection: Inspection, number: str, canonical_digest: bytes) 
         else:
             inspection.notes.append(f"{label} is of an unknown type; its effect was not recomputed")
 
-    digests = [digest(without(event, "signature", "content_sha256", "event_id")) for _, event in events]
-    for (label, event), found in zip(events, digests, strict=True):
-        require(
-            (event.get("content_sha256"), event.get("event_id")) == (found.hex(), f"sha256:{found.hex()}"),
-            Reason.DIGEST_MISMATCH,
-            f"{label} does not match its hash",
-        )
+    digests = [_check_event_hash(label, event) for label, event in events]
     inspection.checks.append("events' hashes")
 
     for (label, event), found in zip(events, digests, strict=True):
@@ -108,15 +99,20 @@ def _check_events(inspection: Inspection, number: str, canonical_digest: bytes) 
 
     for label, event in events:
         if event.get("event_type") == "record_created":
-            require(
-                digest(dig(event, "payload", "canonical_record")) == canonical_digest,
-                Reason.DIGEST_MISMATCH,
-                f"{label} holds another canonical record",
-            )
+            canonical = dig(event, "payload", "canonical_record")
+            require_digest(canonical, canonical_digest.hex(), f"{label} holds another canonical record")
             inspection.check_inner_signature(
                 dig(event, "payload", "receipt"), canonical_digest, "the receipt"
             )
     inspection.checks.append("receipt")
+
+
+def _check_event_hash(label: str, event: Json) -> bytes:
+    detail = f"{label} does not match its hash"
+    content = without(event, "signature", "content_sha256", "event_id")
+    digest = require_digest(content, event.get("content_sha256"), detail)
+    require(event.get("event_id") == f"sha256:{digest.hex()}", Reason.DIGEST_MISMATCH, detail)
+    return digest
 
 
 def _applied_events(inspection: Inspection) -> list[tuple[str, Json]]:

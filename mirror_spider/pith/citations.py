@@ -4,8 +4,8 @@ from mirror_spider.pith.documents import Document, Kind
 from mirror_spider.pith.fields import arxiv_or_none, field, objects, time_field
 from mirror_spider.pith.ids import ArxivId
 from mirror_spider.pith.inspection import Inspection
-from mirror_spider.pith.reasons import Reason, Rejected, require
-from mirror_spider.pith.strict_json import digest, without
+from mirror_spider.pith.reasons import Reason, Rejected
+from mirror_spider.pith.strict_json import require_digest, without
 
 
 def check_citation_record(inspection: Inspection) -> Document:
@@ -19,16 +19,18 @@ def check_citation_record(inspection: Inspection) -> Document:
     inspection.checks.append("fields")
 
     for item in items:
-        require(
-            item.get("observation_digest") == f"sha256:{digest(without(item, 'observation_digest')).hex()}",
-            Reason.DIGEST_MISMATCH,
+        require_digest(
+            without(item, "observation_digest"),
+            item.get("observation_digest"),
             "a citation does not match its `observation_digest`",
+            prefix="sha256:",
         )
     inspection.checks.append("citations' digests")
-    require(
-        tree["context_digest"] == f"sha256:{digest(without(tree, 'context_digest', 'as_of')).hex()}",
-        Reason.DIGEST_MISMATCH,
+    require_digest(
+        without(tree, "context_digest", "as_of"),
+        tree["context_digest"],
         "`context_digest` is not the hash of the document",
+        prefix="sha256:",
     )
     inspection.checks.append("document's digest")
 

@@ -98,7 +98,7 @@ def compare(offered: Document, held: Document) -> Freshness:
 
 
 def state_of(bundle: Document) -> bytes:
-    """A bundle's state, as published beside it."""
+    """A bundle's state, as published beside it: in the plain form, whichever form `state_sha256` is the hash of."""
     return canonical_parsed(bundle._tree["state"])
 
 

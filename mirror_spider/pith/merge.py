@@ -1,11 +1,8 @@
 """The merge that turns a bundle's events into its state."""
 
-import hashlib
-from typing import Any
-
 from mirror_spider.pith.fields import Json, dig, number_or_none, text_at
 from mirror_spider.pith.reasons import Reason, require
-from mirror_spider.pith.strict_json import canonical_json, canonical_parsed
+from mirror_spider.pith.strict_json import is_same_json, stated_or_plain_hash
 
 MERGE_VERSION = "pith-open-graph-merge-v1"
 KNOWN_EVENT_TYPES = ("record_created", "graph_snapshot")
@@ -51,7 +48,7 @@ def merge_state(bundle: Json) -> Json:
         "invalid_events": [],
         "applied_event_ids": [event["event_id"] for event in applied],
     }
-    return {**state, "state_sha256": hashlib.sha256(canonical_json(state)).hexdigest()}
+    return {**state, "state_sha256": stated_or_plain_hash(state, text_at(bundle, "state", "state_sha256"))}
 
 
 def check_state(bundle: Json, number: str) -> None:
@@ -65,10 +62,12 @@ def check_state(bundle: Json, number: str) -> None:
     agree(number_or_none(state.get("pith_number", number)) == number, "the state is of another Pith Number")
     canonical = dig(current, "canonical_record")
     agree(
-        canonical is None or _same(canonical, bundle["canonical_record"]),
+        canonical is None or is_same_json(canonical, bundle["canonical_record"]),
         "the state has another canonical record",
     )
-    agree(_same(state.get("event_count", len(events)), len(events)), "the state's `event_count` is wrong")
+    agree(
+        is_same_json(state.get("event_count", len(events)), len(events)), "the state's `event_count` is wrong"
+    )
     by_id = {text_at(event, "event_id"): event for event in events}
     agree(by_id.keys() >= set(state["applied_event_ids"]), "the state applies an event that is not there")
 
@@ -79,15 +78,10 @@ def check_state(bundle: Json, number: str) -> None:
                 event = by_id[event_id]
                 shared = [name for name in _ENTRY_FIELDS if name in entry and name in event]
                 agree(
-                    _same([entry[name] for name in shared], [event[name] for name in shared]),
+                    is_same_json([entry[name] for name in shared], [event[name] for name in shared]),
                     "an entry of the state differs from its event",
                 )
 
 
 def _entry(event: Json) -> Json:
     return {name: event.get(name) for name in _ENTRY_FIELDS}
-
-
-def _same(left: Any, right: Any) -> bool:
-    # Python's == would take true, 1 and 1.0 for the same value.
-    return canonical_parsed(left) == canonical_parsed(right)

@@ -10,13 +10,13 @@ from mirror_spider.pith.fields import Json, arxiv_or_none, dig, field, number_or
 from mirror_spider.pith.ids import ArxivId, number_from_digest
 from mirror_spider.pith.inspection import Inspection
 from mirror_spider.pith.reasons import Reason, require
-from mirror_spider.pith.strict_json import canonical_json, digest
+from mirror_spider.pith.strict_json import canonical_json, is_same_json, require_digest
 
 TITLE_MISMATCH = "the title does not match its signed hash"
 
 
 def pith_number_of(canonical_record: Any) -> str:
-    """The ID that a canonical record has."""
+    """The ID that a canonical record has in the plain form of JSON, which Pith states for it."""
     return number_from_digest(hashlib.sha256(canonical_json(canonical_record)).digest())
 
 
@@ -27,14 +27,11 @@ def check_identity_fields(tree: Json) -> None:
 
 
 def check_identity(inspection: Inspection) -> tuple[str, ArxivId | None, bytes]:
-    """That the number derives from the canonical record. Gives the ID, the arXiv id and the digest."""
+    """Check that the number derives from the digest that matched. Give the ID, the arXiv id and that digest."""
     tree = inspection.tree
     canonical = tree["canonical_record"]
-    found = digest(canonical)
-    require(
-        tree["canonical_sha256"] == found.hex(),
-        Reason.DIGEST_MISMATCH,
-        "`canonical_sha256` is not the hash of the canonical record",
+    found = require_digest(
+        canonical, tree["canonical_sha256"], "`canonical_sha256` is not the hash of the canonical record"
     )
     inspection.checks.append("canonical record's hash")
 
@@ -74,7 +71,7 @@ def check_record(inspection: Inspection) -> Document:
     inspection.checks.append("receipt")
 
     require(
-        digest(tree["source"]) == digest(tree["canonical_record"].get("source")),
+        is_same_json(tree["source"], tree["canonical_record"].get("source")),
         Reason.WRONG_RECORD,
         "`source` is not the canonical record's",
     )

@@ -1,10 +1,15 @@
-"""JSON that has only one reading, and the canonical form that Pith hashes."""
+"""JSON that has only one reading, and the canonical forms that Pith hashes.
+
+Pith hashes sorted, compact JSON in two forms: plain UTF-8, or with DEL and all characters beyond ASCII written as
+escapes. We do not know which it uses where, so each digest may match either. Both spell the same value, so this
+admits no forgery. In both, keys are sorted by code point, before any is escaped.
+"""
 
 import hashlib
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import Any
 
@@ -55,10 +60,10 @@ def parse_json(raw: bytes) -> Any:
     return value
 
 
-def canonical_json(value: Any) -> bytes:
-    """The bytes that Pith hashes. This is Python's sorted, compact form, and not RFC 8785."""
+def canonical_json(value: Any, *, escaped: bool = False) -> bytes:
+    """The bytes that Pith hashes, in either of its forms. This is Python's sorted, compact JSON, and not RFC 8785."""
     return json.dumps(
-        value, sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False
+        value, sort_keys=True, separators=(",", ":"), ensure_ascii=escaped, allow_nan=False
     ).encode()
 
 
@@ -70,8 +75,33 @@ def canonical_parsed(value: Any) -> bytes:
         return canonical_json(value)
 
 
-def digest(value: Any) -> bytes:
-    return hashlib.sha256(canonical_parsed(value)).digest()
+def canonical_forms(value: Any) -> Iterator[bytes]:
+    """The plain form of a value from `parse_json`, and then the escaped form if that differs."""
+    plain = canonical_parsed(value)
+    yield plain
+    if not plain.isascii() or b"\x7f" in plain:
+        yield canonical_json(value, escaped=True)
+
+
+def require_digest(value: Any, stated: object, detail: str, *, prefix: str = "") -> bytes:
+    """Give the SHA-256 of that form of a value which a document states in hex. Reject it if it states neither."""
+    for form in canonical_forms(value):
+        digest = hashlib.sha256(form).digest()
+        if stated == prefix + digest.hex():
+            return digest
+    raise Rejected(Reason.DIGEST_MISMATCH, detail)
+
+
+def stated_or_plain_hash(value: Any, stated: str) -> str:
+    """The hash of a value in hex: the stated one if it is that of the escaped form, or else that of the plain form."""
+    if stated == hashlib.sha256(canonical_json(value, escaped=True)).hexdigest():
+        return stated
+    return hashlib.sha256(canonical_json(value)).hexdigest()
+
+
+def is_same_json(left: Any, right: Any) -> bool:
+    # Python's == would take true, 1 and 1.0 for the same value.
+    return canonical_parsed(left) == canonical_parsed(right)
 
 
 def without(mapping: Mapping[str, Any], *keys: str) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from mirror_spider.pith.inspection import Inspection
 from mirror_spider.pith.keys import Keyring
 from mirror_spider.pith.reasons import Reason, Rejected, require
 from mirror_spider.pith.record import check_record
-from mirror_spider.pith.strict_json import canonical_parsed, digest, parse_json, to_utf8, without
+from mirror_spider.pith.strict_json import canonical_forms, parse_json, stated_or_plain_hash, to_utf8, without
 
 MAX_PADDING = 4
 
@@ -44,7 +44,7 @@ def verify(
         require(kind in (None, found), Reason.WRONG_RECORD, f"this is a {found}, not a {kind}")
         if from_network:
             require(
-                len(raw) <= MAX_PADDING * len(canonical_parsed(tree)),
+                any(len(raw) <= MAX_PADDING * len(form) for form in canonical_forms(tree)),
                 Reason.TOO_LARGE,
                 "the copy is over four times its canonical size",
             )
@@ -70,7 +70,9 @@ def claims_of(raw: bytes) -> Claims:
     return Claims(
         text_at(tree, "bundle_signature" if kind == Kind.BUNDLE else "receipt", "key_id"),
         time_field(tree, STAMP_FIELDS[kind]).timestamp(),
-        digest(without(tree, "bundle_signature")).hex(),
+        stated_or_plain_hash(
+            without(tree, "bundle_signature"), text_at(tree, "bundle_signature", "bundle_sha256")
+        ),
     )
 
 

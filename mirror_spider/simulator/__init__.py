@@ -19,6 +19,9 @@ trusted only where a trust file says so.
 `registry.bundle(paper)`, `.record(paper)` and `.citation_record(paper)` give bytes, `forge(raw)` spoils them,
 and `registry.write_tree(folder)` writes them out for any web server.
 
+About half of the papers have text beyond ASCII, hashed in the plain form of JSON. `registry.add(form="escaped")` gives
+one that is hashed in the escaped form; the other choices are "plain" and "ascii".
+
 A site also stands in for arXiv, at `site.oai_url`, and `write_snapshot(registry, path)` gives the same metadata
 as a file. `registry.add(in_pith=False)` is a paper that only arXiv has; `registry.today` is arXiv's date.
 """

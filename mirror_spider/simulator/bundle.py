@@ -17,7 +17,7 @@ def build_bundle(
     paper: Paper, issuer: Issuer, hints: Sequence[Hint], built_at: datetime, edit: Edit | None
 ) -> Json:
     canonical_record = paper.canonical_record()
-    canonical_sha256 = digest(canonical_record)
+    canonical_sha256 = digest(canonical_record, escaped=paper.is_escaped)
     created = {
         "canonical_record": canonical_record,
         "canonical_sha256": canonical_sha256,
@@ -57,22 +57,22 @@ def build_bundle(
             "well_known_bundle": primary["well_known_bundle_url"],
         },
     }
-    bundle["state"] = merge(bundle)
+    bundle["state"] = merge(bundle, escaped=paper.is_escaped)
     if edit:
         # Events and state share objects, and an edit must change only the place that it names.
         bundle = json.loads(compact(bundle))
         edit(bundle)
-    bundle_sha256 = digest_without(bundle, "bundle_signature")
+    bundle_sha256 = digest_without(bundle, "bundle_signature", escaped=paper.is_escaped)
     signature = issuer.key.sign(bundle_sha256, "bundle_sha256_bytes", fine_stamp(built_at, bundle_sha256))
     return bundle | {"bundle_signature": signature | {"bundle_sha256": bundle_sha256}}
 
 
-def event_hashes(event: Json) -> Json:
-    content_sha256 = digest_without(event, "signature", "content_sha256", "event_id")
+def event_hashes(event: Json, *, escaped: bool = False) -> Json:
+    content_sha256 = digest_without(event, "signature", "content_sha256", "event_id", escaped=escaped)
     return {"content_sha256": content_sha256, "event_id": f"sha256:{content_sha256}"}
 
 
-def merge(bundle: Json) -> Json:
+def merge(bundle: Json, *, escaped: bool = False) -> Json:
     """The state that a bundle's events lead to."""
     events = bundle["events"]
 
@@ -108,7 +108,7 @@ def merge(bundle: Json) -> Json:
     }
     # The real site sorts the keys in here and nowhere else, which makes its bundles compress a little worse.
     state["current"] = json.loads(json.dumps(state["current"], sort_keys=True))
-    return state | {"state_sha256": digest(state)}
+    return state | {"state_sha256": digest(state, escaped=escaped)}
 
 
 def _event(kind: str, target: str, payload: Json, paper: Paper, issuer: Issuer, built_at: datetime) -> Json:
@@ -128,7 +128,7 @@ def _event(kind: str, target: str, payload: Json, paper: Paper, issuer: Issuer, 
         "prev_event": None,
         "schema_version": "1.0",
     }
-    event |= event_hashes(event)
+    event |= event_hashes(event, escaped=paper.is_escaped)
     signed_at = fine_stamp(built_at, event["event_id"])
     event["signature"] = issuer.key.sign(event["content_sha256"], "open_graph_event_sha256_bytes", signed_at)
     return event

@@ -70,13 +70,15 @@ def build_citation_record(
     if edit:
         edit(document)
     for item in (*document["outbound"], *document["inbound"]):
-        item["observation_digest"] = observation_digest(item)
-    document["context_digest"] = "sha256:" + digest_without(document, "context_digest", "as_of")
+        item["observation_digest"] = observation_digest(item, escaped=paper.is_escaped)
+    document["context_digest"] = "sha256:" + digest_without(
+        document, "context_digest", "as_of", escaped=paper.is_escaped
+    )
     return document
 
 
-def observation_digest(item: Json) -> str:
-    return "sha256:" + digest_without(item, "observation_digest")
+def observation_digest(item: Json, *, escaped: bool = False) -> str:
+    return "sha256:" + digest_without(item, "observation_digest", escaped=escaped)
 
 
 def _item(citing: Paper, cited: Paper | None, index: int, seen: str) -> Json:
@@ -104,7 +106,7 @@ def _item(citing: Paper, cited: Paper | None, index: int, seen: str) -> Json:
             },
             "citing_paper": _about(citing, seen),
             "reference_index": index,
-            "source": "pdf_text",
+            "source": "pdf_text" if citing.form == "ascii" else " ".join(prose.BEYOND_ASCII.values()),
             "source_observed_at": seen,
         },
         "links": links,

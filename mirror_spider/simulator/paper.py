@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from random import Random
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from mirror_spider.pith.ids import number_from_digest
 from mirror_spider.simulator import prose
@@ -14,6 +14,11 @@ from mirror_spider.simulator.signing import Json, digest, sha256
 
 #: A mirror's base URL, or an entry to be published as it is.
 Hint = str | Json
+
+#: Whether a paper's documents have text beyond ASCII and, if so, which form of JSON their digests are made from.
+Form = Literal["ascii", "plain", "escaped"]
+# Tests build mirrors with earlier releases, which reject the escaped form. So a paper has it only by choice.
+_USUAL_FORMS: tuple[Form, ...] = ("ascii", "plain")
 
 CATEGORIES = ("astro-ph.GA", "cs.CL", "cs.DC", "cs.LG", "hep-th", "math.CO", "math.PR", "quant-ph", "stat.ML")
 LICENSE = "urn:simulator:licenses/made-up-paper/1.0"
@@ -28,6 +33,7 @@ class Chosen(NamedTuple):
     title: str | None = None
     #: A publisher's, as arXiv's metadata gives it.
     doi: str | None = None
+    form: Form | None = None
 
 
 @dataclass(eq=False)
@@ -53,7 +59,7 @@ class Paper:
     @cached_property
     def number(self) -> str:
         """The bare ID."""
-        return number_from_digest(bytes.fromhex(digest(self.canonical_record())))
+        return number_from_digest(bytes.fromhex(digest(self.canonical_record(), escaped=self.is_escaped)))
 
     @property
     def pith_number(self) -> str:
@@ -80,6 +86,14 @@ class Paper:
     @property
     def abstract(self) -> str:
         return prose.abstract(self.random(f"abstract {self.abstract_of or self.version}"))
+
+    @cached_property
+    def form(self) -> Form:
+        return self.chosen.form or self.random("form").choice(_USUAL_FORMS)
+
+    @property
+    def is_escaped(self) -> bool:
+        return self.form == "escaped"
 
     def source(self) -> Json:
         return {"kind": "arxiv", "id": self.arxiv, "version": self.version}

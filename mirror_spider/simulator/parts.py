@@ -53,6 +53,9 @@ def aliases(paper: Paper, created_at: str) -> list[Json]:
 def graph_snapshot(paper: Paper, revision: int) -> Json:
     """Each revision has another headline."""
     headline = f"Revision {revision}. {prose.sentence(paper.random(f'news {revision}'))}" if revision else ""
+    authors = prose.authors(paper.random("authors"))
+    if paper.form != "ascii":
+        authors += f", {prose.ACCENTED_AUTHOR}"
     return {
         "paper": {
             "title": paper.title,
@@ -60,7 +63,7 @@ def graph_snapshot(paper: Paper, revision: int) -> Json:
             "headline": headline,
             "cross_cats": paper.cross,
             "primary_cat": paper.category,
-            "authors_text": prose.authors(paper.random("authors")),
+            "authors_text": authors,
             "submitted_at": stamp(paper.submitted),
             "abstract_excerpt": paper.abstract[:600],
         },
@@ -68,7 +71,7 @@ def graph_snapshot(paper: Paper, revision: int) -> Json:
         "source": paper.source(),
         "verdict": {
             "id": None,
-            "model_set": {},
+            "model_set": {} if paper.form == "ascii" else dict(prose.BEYOND_ASCII),
             "created_at": None,
             "strongest_claim": "",
             "one_line_summary": "",

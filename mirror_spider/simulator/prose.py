@@ -38,6 +38,11 @@ _TERMS = _TERM_TEXT.split()
 _LINKS = _LINK_TEXT.split()
 _WORDS = _TERMS + _LINKS * 4
 
+#: Characters that the two forms of JSON spell differently: DEL, and some of two, three and four bytes. The keys sort
+#: in one order by code point, and in others by UTF-16 unit or once they are escaped.
+BEYOND_ASCII = {"z": "\x7f", "\u00e9": "\u00e9", "\uff21": "\u2028", "\U0001d400": "\U0001d400"}
+ACCENTED_AUTHOR = "Simulated \u00c1uthor \u738b"
+
 
 def title(random: Random) -> str:
     first, second = (" ".join(random.sample(_TERMS, random.randint(2, 4))).title() for _ in range(2))

@@ -20,7 +20,7 @@ _ACTIONS = {
 
 def build_record(paper: Paper, issuer: Issuer, updated_at: datetime, edit: Edit | None) -> Json:
     canonical_record = paper.canonical_record()
-    canonical_sha256 = digest(canonical_record)
+    canonical_sha256 = digest(canonical_record, escaped=paper.is_escaped)
     snapshot = parts.graph_snapshot(paper, paper.record_revision)
     created_at = fine_stamp(issuer.since, paper.number, "+00:00")
     page = f"{issuer.origin}/pith/{paper.number}"

@@ -12,7 +12,7 @@ from mirror_spider.pith.ids import ArxivId, parse_arxiv, serial_width
 from mirror_spider.simulator.bundle import build_bundle
 from mirror_spider.simulator.citations import build_citation_record
 from mirror_spider.simulator.clock import START, Clock
-from mirror_spider.simulator.paper import Chosen, Hint, Paper
+from mirror_spider.simulator.paper import Chosen, Form, Hint, Paper
 from mirror_spider.simulator.parts import Edit, Issuer
 from mirror_spider.simulator.record import build_record
 from mirror_spider.simulator.signing import SigningKey, compact, digest
@@ -97,6 +97,7 @@ class Registry:
         submitted: datetime | str | None = None,
         title: str | None = None,
         doi: str | None = None,
+        form: Form | None = None,
         in_pith: bool = True,
         days_late: int = 0,
     ) -> Paper:
@@ -110,7 +111,7 @@ class Registry:
             submitted = submitted.replace(tzinfo=submitted.tzinfo or UTC).astimezone(UTC)
         with self._lock:
             name = parse_arxiv(arxiv) if arxiv else ArxivId(self._next_id())
-            chosen = Chosen(category, cross, submitted, title, doi)
+            chosen = Chosen(category, cross, submitted, title, doi, form)
             return self._announce(
                 Paper(name.paper, name.version or 1, self._seed, chosen), in_pith, days_late
             )

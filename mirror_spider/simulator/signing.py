@@ -16,13 +16,13 @@ def sha256(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def digest(value: Any) -> str:
-    """The SHA-256 of a value's canonical JSON."""
-    return sha256(json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False))
+def digest(value: Any, *, escaped: bool = False) -> str:
+    """The SHA-256 of a value's canonical JSON, in the plain or the escaped form."""
+    return sha256(json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=escaped))
 
 
-def digest_without(tree: Json, *names: str) -> str:
-    return digest({name: value for name, value in tree.items() if name not in names})
+def digest_without(tree: Json, *names: str, escaped: bool = False) -> str:
+    return digest({name: value for name, value in tree.items() if name not in names}, escaped=escaped)
 
 
 def compact(value: Any) -> bytes:

@@ -3,8 +3,8 @@
 import pytest
 
 from mirror_spider import pith
-from mirror_spider.pith.strict_json import digest, without
 from mirror_spider.simulator import Registry
+from mirror_spider.simulator.signing import digest_without
 
 REGISTRY = Registry(papers=1)
 KEYS = pith.Keyring().with_keys(REGISTRY.key.public())
@@ -18,7 +18,7 @@ def verify(edit):
 def test_an_unknown_merge_may_list_its_events_in_any_way(applied):
     def edit(bundle):
         bundle["merge_version"], bundle["state"]["applied_event_ids"] = "merge-v2", applied
-        bundle["state"]["state_sha256"] = digest(without(bundle["state"], "state_sha256")).hex()
+        bundle["state"]["state_sha256"] = digest_without(bundle["state"], "state_sha256")
 
     assert verify(edit).notes == ("the merge version is unknown, so the state was not recomputed",)
 

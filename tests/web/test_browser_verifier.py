@@ -27,6 +27,7 @@ FOR_EACH = """async ([work, given]) => {
   const each = {
     verify: async (bytes) => (await library.verify(bytes, keys.map(library.readKey), { now })).name,
     canonical: async (bytes) => library.canonical(library.parseJson(bytes)),
+    escaped: async (bytes) => [...library.canonicalForms(library.parseJson(bytes))].at(-1),
     seed: async (bytes) => {
       const seed = library.parseSeed(new TextDecoder().decode(bytes));
       return seed && (seed.number ?? `arxiv:${library.spellArxiv(seed.arxiv)}`);
@@ -133,6 +134,21 @@ def test_both_read_and_spell_json_alike(in_browser):
         documents.append((text[:cut] + rng.choice(["", *'",:[}\\e-0 ']) + text[cut + 1 :]).encode())
     for raw, found in zip(documents, in_browser("canonical", documents), strict=True):
         assert found == in_python(lambda raw: canonical_json(parse_json(raw)).decode(), raw), raw
+    for raw, found in zip(documents, in_browser("escaped", documents), strict=True):
+        assert found == in_python(lambda raw: canonical_json(parse_json(raw), escaped=True).decode(), raw), (
+            raw
+        )
+
+
+def test_both_accept_either_form_of_json(in_browser):
+    registry = Registry()
+    keys = Keyring.builtin().with_keys(registry.key.public())
+    for form in ("plain", "escaped"):
+        paper = registry.add(form=form, category="cs.\u00c9")
+        documents = [build(paper) for build in (registry.bundle, registry.record, registry.citation_record)]
+        assert in_browser("verify", documents, keys) == [paper.number, paper.number, paper.arxiv]
+        changed = [raw.replace("\U0001d400".encode(), "\U0001d401".encode()) for raw in documents[::2]]
+        assert in_browser("verify", changed, keys) == ["digest_mismatch"] * 2
 
 
 def places(value, depth):

@@ -1,6 +1,6 @@
 // Hashes, Ed25519 keys and times, on WebCrypto. It must agree with pith/keys.py.
 
-import { canonical, isText } from "./strict_json.js";
+import { Rejected, canonicalForms, isText } from "./strict_json.js";
 
 const PRIME = 2n ** 255n - 19n;
 
@@ -9,9 +9,16 @@ export class CannotCheck extends Error {}
 
 export const hex = (bytes) => Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
 export const sha256 = async (bytes) => new Uint8Array(await crypto.subtle.digest("SHA-256", bytes));
-export const digestOf = (value) => sha256(new TextEncoder().encode(canonical(value)));
-export const hashOf = async (value) => hex(await digestOf(value));
 export const fingerprintOf = async (key) => hex(await sha256(key.raw)).slice(0, 32);
+
+/** Gives the SHA-256 of that form of a value which a document states in hex. Rejects it if it states neither. */
+export async function demandDigest(value, stated, detail, prefix = "") {
+  for (const form of canonicalForms(value)) {
+    const digest = await sha256(new TextEncoder().encode(form));
+    if (stated === prefix + hex(digest)) return digest;
+  }
+  throw new Rejected("digest_mismatch", detail);
+}
 
 export async function demandEd25519() {
   if (!globalThis.crypto?.subtle) {

@@ -1,4 +1,4 @@
-// JSON that has only one reading, and the canonical form that Pith hashes. It must agree with pith/strict_json.py.
+// JSON that has only one reading, and the canonical forms that Pith hashes. It must agree with pith/strict_json.py.
 // An integer is read as a BigInt and a float as a Number, because 1 and 1.0 hash differently.
 
 export const MAX_BYTES = 16 * 1024 * 1024;
@@ -140,6 +140,15 @@ export function canonical(value) {
   if (!isObject(value)) return JSON.stringify(value);
   const names = Object.keys(value).sort(byCodePoint);
   return `{${names.map((name) => `${JSON.stringify(name)}:${canonical(value[name])}`).join(",")}}`;
+}
+
+/** The plain form, and then the form with ensure_ascii=True if that differs. Pith hashes either. */
+export function* canonicalForms(value) {
+  const plain = canonical(value);
+  yield plain;
+  // Without the u flag, a character past U+FFFF becomes two escapes, as in Python.
+  const escaped = plain.replace(/[\x7f-\uffff]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
+  if (escaped !== plain) yield escaped;
 }
 
 function spellFloat(value) {

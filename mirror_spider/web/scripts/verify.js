@@ -2,7 +2,7 @@
 // document gets the same reason here and there.
 
 import { arxivOf, numberFromDigest, numberOf } from "./ids.js";
-import { demandEd25519, digestOf, hashOf, hex, isSigned, parseTime, readKey } from "./signatures.js";
+import { demandDigest, demandEd25519, hex, isSigned, parseTime, readKey } from "./signatures.js";
 import { canonical, demand, dig, isObject, isText, listAt, parseJson, textAt, without } from "./strict_json.js";
 
 const MERGE_VERSION = "pith-open-graph-merge-v1";
@@ -57,14 +57,13 @@ async function checkBundle(inspection) {
   checkBundleFields(tree);
   const signature = tree.bundle_signature;
   const key = trustedKey(inspection, signature.key_id);
-  const digest = await digestOf(without(tree, "bundle_signature"));
-  demand(signature.bundle_sha256 === hex(digest), "digest_mismatch", "the bundle does not match its hash");
+  const signed = without(tree, "bundle_signature");
+  const digest = await demandDigest(signed, signature.bundle_sha256, "the bundle does not match its hash");
   demand(await isSigned(key, digest, signature.signature_b64), "bad_signature", "the bundle's signature is wrong");
 
   const { name, arxiv, canonicalDigest } = await checkIdentity(inspection);
   await checkEvents(inspection, name, canonicalDigest);
-  const stateHash = await hashOf(without(tree.state, "state_sha256"));
-  demand(tree.state.state_sha256 === stateHash, "digest_mismatch", "the state does not match its hash");
+  await demandDigest(without(tree.state, "state_sha256"), tree.state.state_sha256, "the state does not match its hash");
   if (tree.merge_version === MERGE_VERSION) checkState(tree, name);
   else notes.push("the merge version is unknown, so the state was not recomputed");
   return { name, arxiv, key };
@@ -97,9 +96,8 @@ function trustedKey({ keys, now, held, notes }, id) {
 }
 
 async function checkIdentity({ tree, expected, notes }) {
-  const canonicalDigest = await digestOf(tree.canonical_record);
-  const isItsHash = tree.canonical_sha256 === hex(canonicalDigest);
-  demand(isItsHash, "digest_mismatch", "the canonical record does not match its hash");
+  const detail = "the canonical record does not match its hash";
+  const canonicalDigest = await demandDigest(tree.canonical_record, tree.canonical_sha256, detail);
   const name = numberFromDigest(canonicalDigest);
   demand(numberOf(tree.pith_number) === name, "wrong_record", "the Pith Number does not derive from the record");
   demand(expected === null || expected === name, "wrong_record", `this is ${name}, not ${expected}`);
@@ -123,15 +121,15 @@ async function checkEvents(inspection, name, canonicalDigest) {
     } else inspection.notes.push(`${label} is of an unknown type; its effect was not recomputed`);
   }
   for (const item of events) {
-    item.digest = await digestOf(without(item.event, "signature", "content_sha256", "event_id"));
-    const hash = hex(item.digest);
-    const isItsHash = item.event.content_sha256 === hash && item.event.event_id === `sha256:${hash}`;
-    demand(isItsHash, "digest_mismatch", `${item.label} does not match its hash`);
+    const content = without(item.event, "signature", "content_sha256", "event_id");
+    const detail = `${item.label} does not match its hash`;
+    item.digest = await demandDigest(content, item.event.content_sha256, detail);
+    demand(item.event.event_id === `sha256:${hex(item.digest)}`, "digest_mismatch", detail);
   }
   for (const { label, event, digest } of events) await checkInnerSignature(inspection, event.signature, digest, label);
   for (const { label, event } of events.filter((item) => item.event.event_type === "record_created")) {
-    const isItsRecord = (await hashOf(dig(event, "payload", "canonical_record"))) === hex(canonicalDigest);
-    demand(isItsRecord, "digest_mismatch", `${label} holds another canonical record`);
+    const record = dig(event, "payload", "canonical_record");
+    await demandDigest(record, hex(canonicalDigest), `${label} holds another canonical record`);
     await checkInnerSignature(inspection, dig(event, "payload", "receipt"), canonicalDigest, "the receipt");
   }
 }
@@ -200,11 +198,11 @@ async function checkCitationRecord({ tree, expected }) {
   const paper = (value) => arxivOf(dig(value, "arxiv_id"));
   demandFields(tree, { outbound: items, inbound: items, context_digest: isText, as_of: isTime, paper });
   for (const item of [...tree.outbound, ...tree.inbound]) {
-    const hash = await hashOf(without(item, "observation_digest"));
-    demand(item.observation_digest === `sha256:${hash}`, "digest_mismatch", "a citation does not match its digest");
+    const content = without(item, "observation_digest");
+    await demandDigest(content, item.observation_digest, "a citation does not match its digest", "sha256:");
   }
-  const hash = await hashOf(without(tree, "context_digest", "as_of"));
-  demand(tree.context_digest === `sha256:${hash}`, "digest_mismatch", "the document does not match its digest");
+  const context = without(tree, "context_digest", "as_of");
+  await demandDigest(context, tree.context_digest, "the document does not match its digest", "sha256:");
   const name = paper(tree.paper).paper;
   demand(expected === null || expected === name, "wrong_record", `this is ${name}, not ${expected}`);
   return { name, arxiv: { paper: name, version: null }, key: null };
