@@ -72,7 +72,6 @@ class Limits:
     store_tries: int = 8
     store_retry_seconds: float = 15.0
     store_unreachable_seconds: float = 5.0
-    store_outage_pause: float = 30.0
     file_lock_seconds: float = 2 * MINUTE
     lease_seconds: float = 5 * MINUTE
     lease_margin: float = 100.0

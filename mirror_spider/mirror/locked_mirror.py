@@ -65,7 +65,7 @@ class LockedMirror(OpenMirror):
 
     def record(self, holding: StoredDocument, *, contested: bool = False) -> None:
         """Enter what a worker left in the store. `contested`: another process may have written it too."""
-        self.store.has_worked = True  # in whichever process
+        self.store.guard.note_success()
         if holding.replaced:
             self.ledger.holdings.note_history(holding.name, holding.replaced)
         known = self.ledger.holdings.known(holding.kind, holding.name)

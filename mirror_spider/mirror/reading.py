@@ -12,6 +12,7 @@ from mirror_spider.mirror.state import StateFolder
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.mirror.withdrawals import read_withdrawals, remembered_withdrawals
 from mirror_spider.store.connect import open_store
+from mirror_spider.store.guard import StoreGuard
 
 
 def _never() -> None:
@@ -21,7 +22,7 @@ def _never() -> None:
 def read_only(config: Config, *, may_be_new: bool = False) -> OpenMirror:
     keys = load_keys(config.trust)
     store = open_store(config.to, endpoint_url=config.endpoint_url)
-    store.fence = _never
+    store.use_guard(StoreGuard(fence=_never))
     descriptor = apply_options(read_descriptor(store), config) if may_be_new else require_descriptor(store)
     return OpenMirror(store, keys, descriptor, read_withdrawals(store))
 

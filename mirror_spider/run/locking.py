@@ -9,6 +9,7 @@ from mirror_spider.mirror.state import StateFolder
 from mirror_spider.run.context import Context
 from mirror_spider.store.base import Store
 from mirror_spider.store.connect import acquire
+from mirror_spider.store.guard import StoreGuard
 from mirror_spider.store.lock import Lock
 
 
@@ -23,10 +24,11 @@ def locked(context: Context, store: Store, state: StateFolder) -> Iterator[Lock 
             locks.callback(lock.release)
         else:
             assert lock
+            wait_outage = context.config.outage_seconds(context.report.command)
+            guard = StoreGuard(lock.check, wait_outage, context.stop.requested)
+            store.use_guard(guard)
             # A run that lost the mirror must not overwrite its successor's ledger either.
-            for each in (store, state.private):
-                each.fence, each.should_stop = lock.check, context.stop.requested
-                each.wait_outage = context.config.outage_seconds(context.report.command)
+            state.private.use_guard(guard)
         yield lock
 
 

@@ -109,7 +109,6 @@ class Run(Context):
     def save_ledger(self) -> None:
         self.mirror.save()
         self.lock.check()
-        self.state.private.has_worked = self.mirror.store.has_worked
         self.state.save_ledger(self.ledger)
         self._saved_at = time.monotonic()
 
@@ -169,7 +168,7 @@ class _Session:
                 self._finish(run, ready)
             except MirrorError as error:
                 self._report.error = error
-                self._store.has_worked = False  # a run that has failed waits for nothing more
+                self._store.guard.stop_waiting()
                 if ready and not isinstance(error, StoreError | LockedError):
                     # The pages must say that it failed, and lose what it withdrew before that.
                     with suppress(MirrorError, OSError, sqlite3.Error):

@@ -1,4 +1,8 @@
-"""The interface that both stores implement. Every method is thread-safe, blocks, and raises `StoreError`."""
+"""The interface that both stores implement. Every method is thread-safe, blocks, and raises `StoreError`.
+
+A store that was just opened allows every write and waits for no outage. A run changes that with `use_guard`,
+and passes what it knows to its worker processes with `handover` and `take_over`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -7,6 +11,7 @@ from pathlib import Path
 from typing import Final
 
 from mirror_spider.limits import LIMITS, Limits
+from mirror_spider.store.guard import StoreGuard
 
 ANY: Final = "<any>"
 ABSENT: Final = "<absent>"
@@ -42,6 +47,15 @@ class Write:
     expect: str = ANY
 
 
+@dataclass(frozen=True, slots=True)
+class StoreHandover:
+    """What a run knows of its store, for a worker that opens the same store in another process."""
+
+    conditional: bool
+    wait_outage: float
+    has_worked: bool
+
+
 class Store(ABC):
     """Keys are relative and use `/`.
 
@@ -51,18 +65,35 @@ class Store(ABC):
 
     #: A folder's absolute path, or `s3://bucket/prefix`. Never holds credentials.
     address: str
-    #: False where the provider refuses or ignores conditional writes. `expect` is then checked by reading first.
-    conditional: bool = True
 
     def __init__(self, limits: Limits = LIMITS) -> None:
         self.limits = limits
-        #: Called before each attempt to write or delete; raises if this process may no longer do so.
-        self.fence: Callable[[], None] = lambda: None
-        #: A bucket that `has_worked` and then fails is waited for: so many seconds, or until `should_stop`.
-        self.wait_outage = 0.0
-        self.should_stop: Callable[[], bool] = lambda: False
-        #: It has taken or given a document.
-        self.has_worked = False
+        self._guard = StoreGuard()
+        self._conditional = True
+
+    @property
+    def conditional(self) -> bool:
+        """False where the provider refuses or ignores conditional writes. `expect` is then checked by reading."""
+        return self._conditional
+
+    @property
+    def guard(self) -> StoreGuard:
+        return self._guard
+
+    def use_guard(self, guard: StoreGuard) -> None:
+        self._guard = guard
+
+    def handover(self) -> StoreHandover:
+        return StoreHandover(self._conditional, self._guard.wait_outage, self._guard.has_worked)
+
+    def take_over(
+        self, handover: StoreHandover, fence: Callable[[], None], should_stop: Callable[[], bool]
+    ) -> None:
+        """In a worker: go on from what the run knows, under the worker's own fence."""
+        self._conditional = handover.conditional
+        self.use_guard(StoreGuard(fence, handover.wait_outage, should_stop, self.limits))
+        if handover.has_worked:
+            self._guard.note_success()
 
     @abstractmethod
     def get(self, key: str) -> Stored | None:

@@ -39,7 +39,8 @@ class FolderStore(Store):
 
     def get(self, key: str) -> Stored | None:
         try:
-            if (opened := self._open(key)) is None:
+            opened = self._open(key)
+            if opened is None:
                 return None
             fd, status = opened
             try:
@@ -55,9 +56,11 @@ class FolderStore(Store):
 
     def open(self, key: str) -> Opened | None:
         with disk.explained("read", self.address):
-            if (opened := self._open(key)) is None:
+            opened = self._open(key)
+            if opened is None:
                 return None
-        file, status = os.fdopen(opened[0], "rb"), opened[1]
+        fd, status = opened
+        file = os.fdopen(fd, "rb")
 
         def read(size: int) -> bytes:
             with disk.explained("read", self.address):
@@ -77,7 +80,7 @@ class FolderStore(Store):
         if not keys or not os.path.isdir(self.address):
             return
         with disk.explained("delete from", self.address):
-            self.fence()
+            self.guard.fence()
             with ExitStack() as stack:
                 try:
                     disk.make_folder(self.root / PRIVATE)
@@ -111,14 +114,15 @@ class FolderStore(Store):
 
     def download(self, key: str, path: Path) -> bool:
         with disk.explained(f"copy {key} to", str(path)):
-            if (opened := self._open(key)) is None:
+            opened = self._open(key)
+            if opened is None:
                 return False
             with open(opened[0], "rb") as source, disk.replacing(path) as target:
                 shutil.copyfileobj(source, target, MIB)
         return True
 
     def prepare(self) -> None:
-        self.fence()
+        self.guard.fence()
         with disk.explained("write to", self.address), suppress(FileNotFoundError):
             # The folder stays: a full disk would have no room to make it again.
             for path in (self.root / STAGING).iterdir():
@@ -159,7 +163,7 @@ class FolderStore(Store):
     def _write(self, writes: Sequence[tuple[str, str, Iterable[bytes]]]) -> list[str | None]:
         if not writes:
             return []
-        self.fence()
+        self.guard.fence()
         stem = f"{self._base}{STAGING}{os.urandom(12).hex()}-"
         staged = [stem + str(index) for index in range(len(writes))]
         results: list[str | None] = [None] * len(writes)
@@ -173,7 +177,7 @@ class FolderStore(Store):
                     self._make_parent(key)
                 disk.flush(staged, self.address)
                 with self._renaming():
-                    self.fence()
+                    self.guard.fence()
                     for index, (key, expect, _) in enumerate(writes):
                         if expect == ANY or expect == self._current(key):
                             self._rename(staged[index], key)
@@ -207,7 +211,8 @@ class FolderStore(Store):
                 return
             except FileNotFoundError:
                 above = self._base + parent.rpartition("/")[0]
-                if not os.path.isdir(self.address) or (os.path.islink(above) and not os.path.exists(above)):
+                is_broken_link = os.path.islink(above) and not os.path.exists(above)
+                if is_broken_link or not os.path.isdir(self.address):
                     raise
                 self._make_parent(parent)
 
@@ -271,4 +276,7 @@ def _version(status: os.stat_result) -> str:
 
 
 def _reaches_past(key: str, after: str) -> bool:
-    return key > after or (key[-1] == "/" and after.startswith(key))
+    """Whether this file, or something in this folder, sorts after `after`."""
+    if key > after:
+        return True
+    return key.endswith("/") and after.startswith(key)

@@ -14,7 +14,7 @@ from mirror_spider.errors import LockedError, StoreError, UsageError
 from mirror_spider.limits import MINUTE
 from mirror_spider.mirror.descriptor import read_descriptor
 from mirror_spider.store.base import Store
-from mirror_spider.store.outage import Lapsed
+from mirror_spider.store.guard import LockLapsed
 from mirror_spider.workers.garbage import collect_garbage_less_often
 from mirror_spider.workers.spec import Destination, WorkerSpec
 from mirror_spider.workers.task import Task, TaskResult
@@ -46,7 +46,7 @@ class _RunOnWorker:
 
     def fence(self) -> None:
         if time.time() >= self.deadline:
-            raise Lapsed(
+            raise LockLapsed(
                 "A worker's batch ran past its deadline, and wrote nothing more.",
                 "The coordinator may have lost the mirror's lock, or the machines' clocks differ.",
             )
@@ -84,9 +84,7 @@ def _open_destination(
 ) -> Store:
     """The store, from a process other than the coordinator's."""
     store = destination.store.open()
-    store.conditional, store.fence = destination.conditional, fence
-    store.wait_outage, store.has_worked = destination.wait_outage, destination.has_worked
-    store.should_stop = should_stop
+    store.take_over(destination.handover, fence, should_stop)
     found = read_descriptor(store)
     if found is None or found.mirror_id != destination.descriptor.mirror_id:
         raise StoreError(

@@ -18,7 +18,7 @@ from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.withdrawals import Withdrawals
 from mirror_spider.net.pool import HttpOptions
 from mirror_spider.pith import Key, Keyring
-from mirror_spider.store.base import Store
+from mirror_spider.store.base import Store, StoreHandover
 from mirror_spider.store.connect import open_store
 from mirror_spider.urls import is_http, origin_of, site_of, split_credentials
 
@@ -38,12 +38,10 @@ class Destination:
     """The mirror that is written to."""
 
     store: StoreAddress
-    conditional: bool
+    handover: StoreHandover
     descriptor: Descriptor
     keys: Keyring
     withdrawals: Withdrawals
-    wait_outage: float = 0.0
-    has_worked: bool = False
 
 
 @dataclass(frozen=True)
@@ -125,10 +123,8 @@ def _destination(config: Config, mirror: OpenMirror) -> Destination:
     address = StoreAddress(store.address, config.endpoint_url)
     return Destination(
         address,
-        store.conditional,
+        store.handover(),
         mirror.descriptor,
         mirror.keys,
         mirror.withdrawals,
-        store.wait_outage,
-        store.has_worked,
     )

@@ -27,7 +27,7 @@ def test_an_outage_is_waited_out(remote, registry, s3_proxy, fault, key, times, 
     rule = s3_proxy.fail(fault, method="PUT", key=key.format(registry.papers[0].number), times=times)
     result = remote.run("backfill", write_list(remote, registry.papers), "--workers", workers, "--rate", "0")
     assert result.counts == {"stored": 8} and rule.hits == times
-    assert "Waiting up to 6 hours" in result.err and "works again" in result.err
+    assert "Waiting for up to 6 hours" in result.err and "is back" in result.err
     remote.run("audit")
 
 

@@ -9,6 +9,7 @@ import pytest
 from mirror_spider.simulator import faults
 from mirror_spider.store.base import Write
 from mirror_spider.store.connect import acquire, open_store
+from mirror_spider.store.guard import StoreGuard
 from mirror_spider.store.layout import PRIVATE, Role
 from tests.support.cli import Mirror
 from tests.support.damage import documents, faults_in, key_of, numbers, write_list
@@ -118,7 +119,7 @@ def test_a_disk_with_no_block_or_inode_left_can_be_locked_and_freed(small_disk, 
             while True:
                 (small_disk / os.urandom(8).hex()).write_bytes(body)
     lock = acquire(store, "me")
-    store.fence = lock.check
+    store.use_guard(StoreGuard(lock.check))
     store.prepare()
     store.delete_many(["a/b"])
     lock.release()

@@ -11,6 +11,7 @@ from mirror_spider.errors import LockedError, StoreError
 from mirror_spider.limits import LIMITS, MIB
 from mirror_spider.store.base import ABSENT, Listed, Stored, Write
 from mirror_spider.store.connect import open_store
+from mirror_spider.store.guard import StoreGuard
 
 
 @pytest.fixture(params=["folder", "moto", "minio", pytest.param("seaweedfs", marks=pytest.mark.slow)])
@@ -143,7 +144,7 @@ def test_the_fence_stops_every_change_but_no_read(store, tmp_path):
 
     (tmp_path / "file").write_bytes(b"new")
     store.put("key", b"old")
-    store.fence = fence
+    store.use_guard(StoreGuard(fence))
     for change in (
         lambda: store.put("key", b"new"),
         lambda: store.put_many([Write("a", b""), Write("b", b"", ABSENT)]),

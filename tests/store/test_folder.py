@@ -14,6 +14,7 @@ from mirror_spider.errors import LockedError, StoreError
 from mirror_spider.store import disk
 from mirror_spider.store.base import ABSENT, Write
 from mirror_spider.store.folder import STAGING, FolderStore
+from mirror_spider.store.guard import StoreGuard
 
 COUNT_UP = """
 import sys
@@ -138,7 +139,7 @@ def test_a_lock_lost_while_staging_stops_the_renames(store):
         if (store.root / STAGING).is_dir() and staged(store):
             raise LockedError("lost")
 
-    store.fence = fence
+    store.use_guard(StoreGuard(fence))
     with pytest.raises(LockedError):
         store.put("a/b", b"x")
     assert visible(store) == staged(store) == []

@@ -14,12 +14,15 @@ from mirror_spider.errors import LockedError, StoreError
 from mirror_spider.limits import LIMITS
 from mirror_spider.store.connect import acquire
 from mirror_spider.store.folder import FolderStore
+from mirror_spider.store.guard import StoreGuard
 from mirror_spider.store.lease import LEASE
 from mirror_spider.store.lock import file_lock
 from tests.support.s3_proxy import Fault
 
 QUICK = replace(LIMITS, lease_renew_every=0.05, lease_settle_seconds=0, lease_release_seconds=0.2)
-SHORT = replace(QUICK, lease_seconds=0.9, lease_margin=0.3, store_outage_pause=0.05)
+SHORT = replace(
+    QUICK, lease_seconds=0.9, lease_margin=0.3, first_outage_pause=0.01, longest_outage_pause=0.05
+)
 HOLD_AND_FORK = """
 import os, pathlib, sys
 from mirror_spider.store.lock import file_lock
@@ -178,7 +181,7 @@ def test_a_lost_reply_does_not_lock_a_run_out(s3_proxy, take):
 
 def test_renewal_passes_the_fence_and_outlasts_an_outage(s3_proxy, take):
     lock = take(store := s3_proxy.store(QUICK), "me")
-    store.fence = lambda: pytest.fail("the renewal asked the fence")
+    store.use_guard(StoreGuard(lambda: pytest.fail("the renewal asked the fence")))
     outage = s3_proxy.fail(Fault.DOWN)
     eventually(lambda: outage.hits > 20)
     lock.check()
@@ -189,7 +192,7 @@ def test_renewal_passes_the_fence_and_outlasts_an_outage(s3_proxy, take):
 
 def test_a_lease_that_cannot_be_renewed_runs_out_before_it_expires(s3_proxy, take):
     lock = take(store := s3_proxy.store(SHORT), "me")
-    store.wait_outage = 3600  # a refusal is not waited for
+    store.use_guard(StoreGuard(wait_outage=3600))  # a refusal is not waited for
     s3_proxy.fail(Fault.EXPIRED_TOKEN)
     eventually(lambda: len(s3_proxy.requests("GET", "lease")) > 5 and lock.valid_until() < time.time())
     with pytest.raises(LockedError, match=r"could not be renewed.*credentials have expired"):
@@ -209,8 +212,8 @@ def test_a_lease_that_expired_in_an_outage_is_taken_again_unless_a_rival_came(
 
     ignore_conditions()
     store, other = s3_proxy.store(SHORT), s3_proxy.bucket.store()
-    store.wait_outage = 60
-    store.fence = (lock := take(store, "me")).check
+    lock = take(store, "me")
+    store.use_guard(StoreGuard(lock.check, 60, limits=SHORT))
     s3_proxy.fail(Fault.SLOW_DOWN, key="lease")
     eventually(lambda: note(other)["expires"] < time.time())
     with ThreadPoolExecutor() as pool:
@@ -232,7 +235,7 @@ def test_a_lease_that_expired_in_an_outage_is_taken_again_unless_a_rival_came(
 @pytest.mark.parametrize("removed", [False, True])
 def test_a_run_that_loses_its_lease_stops_writing(moto_bucket, take, removed):
     store, other = moto_bucket.store(QUICK), moto_bucket.store()
-    store.fence = (lock := take(store, "me")).check
+    store.use_guard(StoreGuard((lock := take(store, "me")).check))
     if removed:
         other.delete_many([LEASE])
     else:

@@ -11,6 +11,7 @@ from mirror_spider.limits import LIMITS, MIB
 from mirror_spider.store import layout
 from mirror_spider.store.base import ABSENT, Stored, Write
 from mirror_spider.store.connect import open_store
+from mirror_spider.store.guard import StoreGuard
 from mirror_spider.store.s3.connection import RetryPolicy
 from mirror_spider.store.s3.store import PROBES, S3Store
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY
@@ -200,7 +201,7 @@ def test_the_fence_is_asked_before_each_try(store, s3_proxy):
         if s3_proxy.log:
             raise LockedError("lost")
 
-    store.fence = fence
+    store.use_guard(StoreGuard(fence))
     s3_proxy.fail(Fault.SLOW_DOWN, times=1)
     with pytest.raises(LockedError):
         store.put("key", b"x")
@@ -215,7 +216,7 @@ def test_the_fence_stops_a_large_body_midway(store):
         if len(asked) > 200:  # the 128 blocks are read twice: to be signed, and to be sent
             raise LockedError("lost")
 
-    store.fence = fence
+    store.use_guard(StoreGuard(fence))
     with pytest.raises(LockedError):
         store.put("key", b"x" * (4 * MIB))
     assert store.get("key") is None
@@ -249,7 +250,7 @@ def test_a_provider_that_matches_only_unquoted_etags_keeps_conditional_writes(mi
 
 def test_a_true_conflict_is_not_tried_again_unquoted(store, s3_proxy):
     version, rival = store.put("key", b"ours"), s3_proxy.bucket.store()
-    store.fence = lambda: rival.put("key", b"theirs")
+    store.use_guard(StoreGuard(lambda: rival.put("key", b"theirs")))
     assert store.put("key", b"again", version) is None
     assert [request.headers.get("if-match") for request in s3_proxy.requests("PUT")] == [None, f'"{version}"']
 
@@ -267,7 +268,7 @@ def test_a_lock_lost_during_an_upload_keeps_it_from_completing(store, s3_proxy, 
         if len(s3_proxy.requests("PUT")) == 2:
             raise LockedError("lost")
 
-    store.fence = fence
+    store.use_guard(StoreGuard(fence))
     with pytest.raises(LockedError):
         store.upload("key", large_file)
     assert store.get("key") is None
@@ -290,7 +291,7 @@ def test_the_probe_runs_once_and_is_not_misled_by_lost_replies(store, s3_proxy):
 def test_a_probe_survives_another_runs_clearing_up(store, s3_proxy):
     other = s3_proxy.bucket.store()
     other.put(PROBES + "left-by-a-kill", b"")
-    store.fence = lambda: other.prepare() if len(s3_proxy.log) == 1 else None
+    store.use_guard(StoreGuard(lambda: other.prepare() if len(s3_proxy.log) == 1 else None))
     assert store.probe_conditional_writes()
     assert list(other.scan()) == []
 

@@ -4,6 +4,7 @@ import pytest
 
 from mirror_spider.errors import LockedError, StoreError
 from mirror_spider.store.base import ABSENT, Write
+from mirror_spider.store.guard import StoreGuard
 from tests.support.s3_proxy import Fault, FaultyProxy
 
 CREATES = [Write(f"{n:02}.json", b"%d" % n, ABSENT) for n in range(20)]
@@ -60,7 +61,7 @@ def test_nothing_is_sent_once_the_fence_is_closed(proxy):
         if next(allowed, None) is None:
             raise LockedError("The lock is lost.")
 
-    store.fence = fence
+    store.use_guard(StoreGuard(fence))
     with pytest.raises(LockedError):
         store.put_many(CREATES)
     assert len(proxy.log) == len(versions_in(proxy.bucket.store())) == 5

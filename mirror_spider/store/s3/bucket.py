@@ -36,18 +36,24 @@ def read_settings(client: "S3Client", bucket: str, prefix: str) -> BucketSetting
                 raise
             return {} if code_of(error) in _NOT_SET else None
 
-    versioning, lock = ask(client.get_bucket_versioning), ask(client.get_object_lock_configuration)
+    versioned = locked = expires_old_versions = aborts_uploads = None
+    versioning = ask(client.get_bucket_versioning)
+    if versioning is not None:
+        versioned = "Status" in versioning
+    object_lock = ask(client.get_object_lock_configuration)
+    if object_lock is not None:
+        locked = bool(object_lock.get("ObjectLockConfiguration", {}).get("Rule"))
     lifecycle = ask(client.get_bucket_lifecycle_configuration)
-    actions = {name for rule in (lifecycle or {}).get("Rules", ()) if _covers(rule, prefix) for name in rule}
-    return BucketSettings(
-        None if versioning is None else "Status" in versioning,
-        None if lock is None else bool(lock.get("ObjectLockConfiguration", {}).get("Rule")),
-        None if lifecycle is None else "NoncurrentVersionExpiration" in actions,
-        None if lifecycle is None else "AbortIncompleteMultipartUpload" in actions,
-    )
+    if lifecycle is not None:
+        rules = [rule for rule in lifecycle.get("Rules", ()) if _covers(rule, prefix)]
+        expires_old_versions = any("NoncurrentVersionExpiration" in rule for rule in rules)
+        aborts_uploads = any("AbortIncompleteMultipartUpload" in rule for rule in rules)
+    return BucketSettings(versioned, locked, expires_old_versions, aborts_uploads)
 
 
-def erase(client: "S3Client", bucket: str, prefix: str, fence: Callable[[], None]) -> bool | None:
+def delete_old_versions(
+    client: "S3Client", bucket: str, prefix: str, fence: Callable[[], None]
+) -> bool | None:
     """Delete the versions that are not the latest. False if one is refused; None if they may not be listed."""
     pages = client.get_paginator("list_object_versions").paginate(Bucket=bucket, Prefix=prefix)
     try:
@@ -70,11 +76,16 @@ def erase(client: "S3Client", bucket: str, prefix: str, fence: Callable[[], None
         except ClientError as error:
             if not is_refusal(error):
                 raise
-            erased = erased and status_of(error) == 404
+            if status_of(error) != 404:
+                erased = False
     return erased
 
 
 def _covers(rule: Mapping[str, Any], prefix: str) -> bool:
-    where = rule.get("Filter", {})
-    start = where.get("Prefix", rule.get("Prefix", ""))
-    return rule.get("Status") == "Enabled" and where.keys() <= {"Prefix"} and prefix.startswith(start)
+    """Whether a lifecycle rule applies to every object under the prefix."""
+    if rule.get("Status") != "Enabled":
+        return False
+    conditions = rule.get("Filter", {})
+    if conditions.keys() - {"Prefix"}:
+        return False
+    return prefix.startswith(conditions.get("Prefix", rule.get("Prefix", "")))

@@ -8,7 +8,7 @@ from botocore.parsers import ResponseParserError
 from urllib3 import exceptions as http
 
 from mirror_spider.errors import StoreError
-from mirror_spider.store.outage import Unavailable
+from mirror_spider.store.guard import StoreUnavailable
 
 
 class NotS3(Exception):
@@ -101,7 +101,7 @@ def to_store_error(error: Exception, action: str, endpoint: str) -> StoreError:
     cause, advice = (
         _explain_reply(error) if isinstance(error, boto.ClientError) else _explain_other(error, endpoint)
     )
-    kind = Unavailable if is_transient(error) or _is_not_from_s3(error) else StoreError
+    kind = StoreUnavailable if is_transient(error) or _is_not_from_s3(error) else StoreError
     return kind(f"Cannot {action}: {cause}.", advice)
 
 

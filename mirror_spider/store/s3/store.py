@@ -25,11 +25,11 @@ from mirror_spider.errors import MirrorError, StoreError
 from mirror_spider.limits import LIMITS, MIB, Limits
 from mirror_spider.store import disk
 from mirror_spider.store.base import ABSENT, ANY, Listed, Opened, Store, Stored, Write
+from mirror_spider.store.guard import StoreGuard
 from mirror_spider.store.layout import PRIVATE, Role, cache_control, classify, content_type
 from mirror_spider.store.names import check_key, check_prefix, normal_address, split_s3
-from mirror_spider.store.outage import OutageWait
 from mirror_spider.store.s3.body import BLOCK_BYTES, send_body
-from mirror_spider.store.s3.bucket import BucketSettings, erase, read_settings
+from mirror_spider.store.s3.bucket import BucketSettings, delete_old_versions, read_settings
 from mirror_spider.store.s3.connection import BucketClients, BucketConnection, RetryPolicy
 from mirror_spider.store.s3.failures import NotS3, code_of, header_of, is_refusal, status_of
 from mirror_spider.store.s3.window import UploadWindow
@@ -69,7 +69,6 @@ class S3Store(Store):
         self.bucket, self.prefix = split_s3(self.address)
         #: True once the reply to a write has shown that the bucket keeps versions.
         self.versioned = False
-        self.outage = OutageWait()
         self._connection = BucketConnection(
             self.bucket, endpoint_url, profile, policy or RetryPolicy(), limits
         )
@@ -142,9 +141,11 @@ class S3Store(Store):
             erased = self._call(
                 "erase old versions of",
                 prefix,
-                lambda clients: erase(clients.boto, self.bucket, start, self.fence),
+                lambda clients: delete_old_versions(clients.boto, self.bucket, start, self.guard.fence),
             )
-            return self.versioned if erased is None else not erased
+            if erased is None:  # they may not be listed, so only the replies to writes can tell
+                return self.versioned
+            return not erased
 
         return list(compress(prefixes, self._in_parallel(remain, prefixes)))
 
@@ -159,7 +160,9 @@ class S3Store(Store):
             reply = clients.boto.list_objects_v2(Bucket=self.bucket, **query)
             token = reply.get("NextContinuationToken")
             # Some other page must never pass for an empty or a finished listing.
-            if "IsTruncated" not in reply or (reply["IsTruncated"] and not token):
+            if "IsTruncated" not in reply:
+                raise NotS3
+            if reply["IsTruncated"] and not token:
                 raise NotS3
             page = [
                 Listed(entry["Key"][len(self.prefix) :], entry["Size"], _version(entry.get("ETag")))
@@ -170,7 +173,10 @@ class S3Store(Store):
         while True:
             page, token = self._call("list", prefix, attempt)
             # Consoles make empty objects that stand for folders.
-            yield from (entry for entry in page if entry.size or entry.key.rpartition("/")[2])
+            for entry in page:
+                has_name = entry.key.rpartition("/")[2] != ""
+                if has_name or entry.size:
+                    yield entry
             if token:
                 query["ContinuationToken"] = token
             elif len(page) == self.page_keys:
@@ -216,7 +222,7 @@ class S3Store(Store):
         """Find out, once, whether the provider honours conditional writes, and set `conditional`."""
         if not self._probed:
             # A "no" is asked twice, since another run's `prepare` may have cleared the first probe away.
-            self.conditional = self._probe() or self._probe()
+            self._conditional = self._probe() or self._probe()
             self._probed = True
         return self.conditional
 
@@ -242,16 +248,18 @@ class S3Store(Store):
         except ValueError:
             return None
 
-    def unfenced(self) -> Self:
-        """The same store for the lease, which the fence depends on: it asks no fence and waits for no outage."""
-        twin = copy.copy(self)
-        twin.fence, twin.wait_outage = lambda: None, 0
-        return twin
+    def with_guard(self, guard: StoreGuard) -> Self:
+        """The same bucket and connections under another guard. The lease needs it, as the run's fence is the lease."""
+        other = copy.copy(self)
+        other.use_guard(guard)
+        return other
 
     def _call(self, verb: str, key: str, attempt: Callable[[BucketClients], T]) -> T:
         """Make a request, with its retries and the wait for an outage."""
         action = f"{verb} {self.address}/{key}"
-        return self.outage.call(self, lambda retry: self._connection.call(action, attempt, retry=retry))
+        return self.guard.call(
+            self.address, lambda retry: self._connection.call(action, attempt, retry=retry)
+        )
 
     def _in_parallel(
         self,
@@ -279,8 +287,12 @@ class S3Store(Store):
             return list(pool.map(run, items))
 
     def _note_success(self, key: str) -> None:
-        if not self.has_worked and (found := classify(key)):
-            self.has_worked |= found[0] in _DOCUMENTS or key.endswith(".pack.zst")
+        if self.guard.has_worked:
+            return
+        found = classify(key)
+        is_document = found is not None and found[0] in _DOCUMENTS
+        if is_document or key.endswith(".pack.zst"):
+            self.guard.note_success()
 
     def _object(self, key: str) -> dict[str, Any]:
         """The parameters that name an object to boto3."""
@@ -308,7 +320,7 @@ class S3Store(Store):
         if len(small) < _BULK_FROM:
             return {}, set()
         writer = self._call("write", small[0].key, BucketClients.bulk)
-        answers = writer.send(self.prefix, small, self.fence, self._window)
+        answers = writer.send(self.prefix, small, self.guard.fence, self._window)
         versions: dict[str, str | None] = {}
         unanswered = set()
         for write, answer in zip(small, answers, strict=False):
@@ -335,7 +347,7 @@ class S3Store(Store):
             try:
                 return self._send_either_way(write)
             except _ConditionRefused:
-                self.conditional = False
+                self._conditional = False
         return self._send(Write(write.key, write.body)) if self._holds(write) else None
 
     def _holds(self, write: Write) -> bool:
@@ -369,7 +381,7 @@ class S3Store(Store):
             tries += 1
             client = clients.boto if len(write.body) <= BLOCK_BYTES else clients.uploader()
             try:
-                reply = send_body(client.put_object, write.body, self.fence, **parameters)
+                reply = send_body(client.put_object, write.body, self.guard.fence, **parameters)
             except ClientError as error:
                 if write.expect == ANY or not is_refusal(error):
                     raise
@@ -395,7 +407,7 @@ class S3Store(Store):
         parts: list[Any] = []
 
         def begin(clients: BucketClients) -> str:
-            self.fence()
+            self.guard.fence()
             parameters = self._object(key) | _served_with(key)
             reply = clients.boto.create_multipart_upload(Metadata=metadata, **parameters)
             if "UploadId" not in reply:
@@ -406,13 +418,15 @@ class S3Store(Store):
 
         def send_part(body: bytes, clients: BucketClients) -> None:
             number = len(parts) + 1
-            reply = send_body(clients.uploader().upload_part, body, self.fence, PartNumber=number, **upload)
+            reply = send_body(
+                clients.uploader().upload_part, body, self.guard.fence, PartNumber=number, **upload
+            )
             if "ETag" not in reply:
                 raise NotS3
             parts.append({"PartNumber": number, "ETag": reply["ETag"]})
 
         def complete(clients: BucketClients) -> None:
-            self.fence()
+            self.guard.fence()
             reply: Any
             try:
                 reply = clients.uploader().complete_multipart_upload(
@@ -445,7 +459,7 @@ class S3Store(Store):
 
     def _delete(self, key: str) -> None:
         def attempt(clients: BucketClients) -> None:
-            self.fence()
+            self.guard.fence()
             try:
                 clients.boto.delete_object(**self._object(key))
             except ClientError as error:
