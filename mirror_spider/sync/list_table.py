@@ -144,8 +144,9 @@ class ListTable:
     def _unreadable(self, entry: Unreadable) -> None:
         self._context.report.problem(Findings().problem(entry.where, "unreadable_id", entry.message))
         self._leave_over(entry.text, Outcome.FAILED, f"{entry.where}: {entry.message}")
-        # Nobody knows a gap's share of the list, so it cannot be tolerated.
-        if entry.is_gap and not self._has_gap:
+        if not entry.is_gap:
+            self._context.report.unreadable_row(entry.where, entry.message)
+        elif not self._has_gap:  # nobody knows a gap's share of the list, so it cannot be tolerated
             self._has_gap = True
             self._context.report.failures.append(
                 f"A part of the list is missing, from {entry.where}: {entry.message}"
@@ -266,7 +267,9 @@ class ListTable:
         yield from leftovers_in(ledger, self.months)
         # Rows that this list could afford would weigh far more in the short one, so they become comments.
         account = self.account()
-        is_tolerated = 100 * account["unreadable"] <= self._context.config.tolerate * size_of_list(account)
+        is_tolerated = self._context.report.tolerates(
+            account["unreadable"], size_of_list(account), is_lasting=True
+        )
         for text, comment, is_unreadable in self._db.execute(
             "SELECT text, comment, is_unreadable FROM leftovers"
         ):

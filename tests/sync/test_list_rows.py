@@ -47,3 +47,13 @@ def test_a_list_that_is_cut_short_is_never_tolerated(mirror, registry, pack):
     (mirror.home / "cut").write_bytes(pack("".join(lines).encode())[:-20])
     result = mirror.run("backfill", "cut", "--tolerate", "100", "-q", text=True, code=1)
     assert "A part of the list is missing" in result.err and len(mirror.held()) == 7
+
+
+def test_one_unreadable_row_among_many_fails_the_run_unless_tolerate_is_given(mirror, registry):
+    others = "".join(f"a,10.1000/{n}\n" for n in range(200))
+    papers = "".join(f"a,{paper.arxiv}\n" for paper in registry.papers)
+    (mirror.home / "papers.csv").write_text(f"title,arxiv\n{papers}a,2401.0001\n{others}")
+    command = ("sync", "--list", "papers.csv", "--only", "bundles", "-q")
+    assert "papers.csv:10 cannot be read" in mirror.run(*command, text=True, code=1).err
+    assert len(mirror.held()) == 8
+    mirror.run(*command, "--tolerate", "1")
