@@ -77,7 +77,10 @@ def simulate_missing(folder: Path, count: int, longest: str, has_metadata: bool)
     (folder / "list.txt").write_text("".join(f"{paper.arxiv}\n" for paper in held + missing))
     tries = 0
     with Site(registry) as pith, Site(registry) as arxiv:
-        options = _options(folder, registry, pith) | {"refresh_max": longest, "list": str(folder / "list.txt")}
+        options = _options(folder, registry, pith) | {
+            "refresh_max": longest,
+            "list": str(folder / "list.txt"),
+        }
         if has_metadata:
             options |= {"list": "arxiv:cs.AI", "arxiv_metadata": arxiv.oai_url}
         config = Config.model_validate(options)

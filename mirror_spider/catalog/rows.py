@@ -53,6 +53,7 @@ _OF_JOBS = {
     JobState.PENDING: (Status.PENDING, "the upstream has it in no form that could be stored"),
     JobState.FAILED: (Status.FAILING, "could not be fetched"),
     JobState.MISSING: (Status.MISSING, "no source has it"),
+    JobState.GONE: (Status.MISSING, "no source has it any more"),
     JobState.OUT_OF_SCOPE: (Status.OUT_OF_SCOPE, "outside this mirror's --category or --since"),
 }
 _ORDER = "coalesce(paper, ''), coalesce(version, 0), number"

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -18,6 +18,7 @@ from mirror_spider.mirror.overview import state_of
 from mirror_spider.net.fetch import FetchReason, Outage
 from mirror_spider.net.findings import Alarm, Problem
 from mirror_spider.net.samples import Sample, Samples
+from mirror_spider.pith import Kind
 from mirror_spider.run.writing import Run
 from mirror_spider.urls import is_http, origin_of
 from mirror_spider.workers.dispatch import Workers
@@ -33,7 +34,11 @@ _BATCH = 128
 
 class Crawl:
     def __init__(
-        self, run: Run, workers: Workers, seeds: Iterable[str] = (), numbering: Numbering | None = None
+        self,
+        run: Run,
+        workers: Workers,
+        seeds: Mapping[str, Kind] | None = None,
+        numbering: Numbering | None = None,
     ) -> None:
         """Without a `numbering`, arXiv ids go to the resolver, and no job is queued for a second chance."""
         self._run = run
@@ -41,7 +46,7 @@ class Crawl:
         self._workers = workers
         self._numbering = numbering
         self._queue = run.ledger.queue
-        self._results = Results(run, seeds)
+        self._results = Results(run, seeds or {})
         self._named = set(workers.spec.sources)
         self._ignored = Ignored.of(run.config.ignore)
         # Politeness needs no coordination as long as one process does all the paced fetching.
@@ -83,10 +88,6 @@ class Crawl:
             for reason in (FetchReason.SOURCE_EMPTY, FetchReason.NO_RESOLVER):
                 self._queue.requeue(JobState.FAILED, reason)
             self.drain_queue()
-
-    def drain_waiting(self, state: JobState, before: float) -> None:
-        self.drain(lambda count: self._queue.take_waiting(state, before, count))
-        self.drain_queue()
 
     def drain(self, supply: Supply, *, conditional: bool = True) -> bool:
         """Work through a supply of jobs. False if that was given up because no source could be asked."""

@@ -3,21 +3,27 @@
 import time
 from collections.abc import Iterable
 from dataclasses import replace
+from datetime import UTC, datetime
 
+from mirror_spider.clock import is_in_future, latest_plausible
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.papers import Paper
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
-from mirror_spider.limits import LIMITS
+from mirror_spider.limits import DAY
 from mirror_spider.pith import ArxivId
+
+#: For so long after it came out, a paper that no source has is asked for again sooner than others.
+NEW_PAPER_AGE = 30 * DAY
 
 
 def note_papers(ledger: Ledger, papers: Iterable[Paper], *, are_news: bool = False) -> None:
-    """`are_news` if the papers come as the changes since an earlier listing."""
+    """`are_news` if the papers come as the changes since an earlier listing. An unchanged paper queues nothing."""
+    today = datetime.fromtimestamp(latest_plausible(), UTC).date().isoformat()
     with ledger.transaction():
         for paper in papers:
             known = ledger.papers.get(paper.id)
             ledger.papers.add_dois(paper)
-            if known and not _supersedes(paper, known):
+            if known and not _supersedes(paper, known, today):
                 continue
             if known and paper.version == known.version:
                 paper = replace(paper, new_at=known.new_at)
@@ -27,18 +33,24 @@ def note_papers(ledger: Ledger, papers: Iterable[Paper], *, are_news: bool = Fal
             _queue_work(ledger, paper, has_changed=known is not None)
 
 
-def _supersedes(paper: Paper, known: Paper) -> bool:
-    """A harvest repeats the day on which the last one began, and a snapshot may be older than what is known."""
+def _supersedes(paper: Paper, known: Paper, today: str) -> bool:
+    """A harvest repeats some days of the one before, and a snapshot may be older than what is known."""
     if (paper.version, paper.changed_on) == (known.version, known.changed_on):
         return paper.numbers != known.numbers
-    return paper.version > known.version or paper.changed_on > known.changed_on
+    if paper.version > known.version:
+        return True
+    if known.changed_on > today:  # so the day is unknown
+        return paper.version == known.version
+    return paper.changed_on > known.changed_on
 
 
 def _queue_work(ledger: Ledger, paper: Paper, *, has_changed: bool) -> None:
     held = ledger.holdings.record(arxiv_target(paper.id))
     if held is None:
-        judged = [JobState.OUT_OF_SCOPE] if has_changed else []
-        ledger.queue.start_over(arxiv_target(paper.id), [JobState.QUEUED, JobState.MISSING, *judged])
+        states = [JobState.QUEUED, JobState.MISSING]
+        if has_changed:  # its category may have changed
+            states.append(JobState.OUT_OF_SCOPE)
+        ledger.queue.start_over(arxiv_target(paper.id), states)
     elif held.arxiv and (held.arxiv.version or 0) < paper.version:
         latest = arxiv_target(ArxivId(paper.id, paper.version))
         ledger.queue.add([Job(latest, JobReason.LIST)], revive=[JobState.MISSING])
@@ -46,11 +58,15 @@ def _queue_work(ledger: Ledger, paper: Paper, *, has_changed: bool) -> None:
         ledger.queue.add([Job(held.number, JobReason.REFRESH)])
 
 
-def requeue_new_misses(ledger: Ledger, now: float) -> None:
-    """Pith takes a while to number a new paper. Each wait is half the age that it had at the last try."""
-    with ledger.transaction():
-        for paper in ledger.papers.new_since(now - LIMITS.new_paper_age):
-            for target in (paper.id, ArxivId(paper.id, paper.version)):
-                asked_at = ledger.queue.missing_since(arxiv_target(target))
-                if asked_at and now - asked_at >= max(LIMITS.new_paper_retry, (asked_at - paper.new_at) / 2):
-                    ledger.queue.start_over(arxiv_target(target), [JobState.MISSING])
+def is_new_paper(ledger: Ledger, paper: str) -> bool:
+    """Whether its latest version is recent. With no metadata, the month in its id tells."""
+    now = time.time()
+    known = ledger.papers.get(paper)
+    if known and not is_in_future(known.new_at):
+        return known.new_at > now - NEW_PAPER_AGE
+    return month_at(now - NEW_PAPER_AGE) <= paper[:4] <= month_at(now)
+
+
+def month_at(seconds: float) -> str:
+    """As in an arXiv id: YYMM."""
+    return datetime.fromtimestamp(seconds, UTC).strftime("%y%m")

@@ -1,83 +1,159 @@
-"""Entering the outcome of each job in the ledger and the report."""
+"""Entering the outcome of each job in the ledger and the report, and deciding when it is tried again.
 
-import random
+    the job ended with                          what happens to it
+    no source that could be asked               it keeps its place in the queue
+    a fault of this record                      it waits as `failed`
+    no bundle, for a record that is not held    it waits as `missing`, also if its other documents were stored
+    no bundle, for a held record                it waits as `gone`
+    a record outside the scope                  it waits as `out_of_scope`
+    anything else                               it is finished
+
+A seed must be held afterwards. Otherwise the run fails, whatever `--tolerate` says.
+"""
+
 import time
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from mirror_spider.crawl.jobs import Conclusion, JobResult, Outcome, Retry
+from mirror_spider.crawl.paper_news import is_new_paper
+from mirror_spider.ledger import retries
 from mirror_spider.ledger.database import scratch_database
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_in, arxiv_target
-from mirror_spider.limits import LIMITS
+from mirror_spider.mirror.pace import longest_wait_after_miss
 from mirror_spider.net.fetch import FetchReason
+from mirror_spider.pith import ArxivId, Kind
 from mirror_spider.run.writing import Run
 
 NO_RESOLVER_ADVICE = "For arXiv ids, a source with no resolver needs --arxiv-metadata."
 
 
+def _has_no_bundle(conclusion: Conclusion) -> bool:
+    if conclusion.outcome == Outcome.NOT_FOUND:
+        return True
+    return conclusion.cause is not None and conclusion.cause.reason == FetchReason.NOT_FOUND
+
+
+def _cause_of(conclusion: Conclusion) -> tuple[str, str]:
+    """The reason and the detail."""
+    if conclusion.cause is None:
+        return "", ""
+    return conclusion.cause.reason, conclusion.cause.detail
+
+
 class Results:
-    def __init__(self, run: Run, seeds: Iterable[str]) -> None:
+    def __init__(self, run: Run, seeds: Mapping[str, Kind]) -> None:
+        """`seeds` has the kind of document that each seed names."""
         self._report = run.report
+        self._ledger = run.ledger
         self._queue = run.ledger.queue
-        self._holdings = run.ledger.holdings
-        self._refresh = run.ledger.refresh
-        self._seeds = set(seeds)
+        self._seeds = seeds
         self._has_metadata = (run.config.arxiv_metadata or "none").lower() != "none"
+        self._longest_wait = longest_wait_after_miss(run.config)
         self._visited = scratch_database(
             "CREATE TABLE visited (target TEXT PRIMARY KEY, depth) WITHOUT ROWID"
         )
 
     def enter(self, result: JobResult, conclusion: Conclusion) -> None:
-        job, outcome = result.job, conclusion.outcome
+        job = result.job
         if conclusion.retry != Retry.NEXT_RUN:
             self._note_check(result, conclusion)
-        if job.reason == JobReason.FEED and outcome == Outcome.NOT_FOUND:
-            outcome = Outcome.FAILED  # the upstream's feed says that it exists
-        self._report.count(result.number or job.target, outcome, clears_failure=job.reason == JobReason.FEED)
-        self._reschedule(job, conclusion, outcome)
+        if job.reason == JobReason.FEED:
+            self._enter_for_feed(result, conclusion.outcome)
+            return
+        name = result.number or job.target
+        has_failed_in_this_run = self._report.outcome_of(name) == Outcome.FAILED
+        self._report.count(name, conclusion.outcome)
+        self._reschedule(job, conclusion)
+        if conclusion.outcome == Outcome.FAILED and not has_failed_in_this_run:
+            self._queue.count_failed_run(job.target, _cause_of(conclusion)[1])
+        self._update_other_misses(result, conclusion)
         self._follow_leads(result)
         if job.target in self._seeds:
-            self._answer_for_seed(job.target, conclusion)
+            self._answer_for_seed(result, conclusion)
+
+    def _enter_for_feed(self, result: JobResult, outcome: Outcome) -> None:
+        target = result.job.target
+        if outcome == Outcome.NOT_FOUND:
+            outcome = Outcome.FAILED  # the upstream's feed says that it exists
+        self._report.count(result.number or target, outcome, clears_failure=True)
+        if result.conclusion and result.conclusion.retry == Retry.NEXT_RUN:
+            return
+        if outcome in (Outcome.FAILED, Outcome.IGNORED):
+            self._queue.postpone(target, time.time())
+        else:
+            self._queue.finish(target)
 
     def _note_check(self, result: JobResult, conclusion: Conclusion) -> None:
-        held, now = result.job.held, time.time()
+        refresh, held, now = self._ledger.refresh, result.job.held, time.time()
         number = result.number or (held and held.number)
         if not number:
             return
         if held and held.number == number:
-            self._refresh.back_off(number, now, conclusion.changed)
+            refresh.back_off(number, now, conclusion.changed)
             if conclusion.is_gone:
-                self._refresh.mark_gone(number, now)
+                refresh.mark_gone(number, now)
             elif result.served_by:
-                self._refresh.mark_returned(number, now)
+                refresh.mark_returned(number, now)
         if conclusion.checked_with:
-            self._refresh.mark_checked(number, now, conclusion.checked_with, result.validators)
+            refresh.mark_checked(number, now, conclusion.checked_with, result.validators)
         elif result.job.kinds:
-            self._refresh.save_validators(number, result.validators)
+            refresh.save_validators(number, result.validators)
 
-    def _reschedule(self, job: Job, conclusion: Conclusion, outcome: Outcome) -> None:
-        now = time.time()
-        cause = (conclusion.cause.reason, conclusion.cause.detail) if conclusion.cause else ("", "")
+    def _reschedule(self, job: Job, conclusion: Conclusion) -> None:
+        queue = self._queue
         if conclusion.retry == Retry.NEXT_RUN:
-            return  # it stays taken until the run ends, and so keeps its place
-        if job.reason == JobReason.FEED:
-            if outcome in (Outcome.FAILED, Outcome.IGNORED):
-                self._queue.postpone(job.target, now)
-            else:
-                self._queue.finish(job.target)
-        elif conclusion.retry == Retry.LATER:
-            wait = min(LIMITS.first_retry * 2 ** min(job.attempts, 20), LIMITS.longest_retry)
-            self._queue.park(job, JobState.FAILED, now + wait * random.uniform(0.8, 1.2), *cause)
-        elif outcome == Outcome.OUT_OF_SCOPE:
-            self._queue.park(job, JobState.OUT_OF_SCOPE, now, "out_of_scope", "outside --category or --since")
-        elif outcome == Outcome.NOT_FOUND and job.reason in (JobReason.LIST, JobReason.WALK) and not job.held:
-            self._queue.park(job, JobState.MISSING, now, *cause)
+            return  # it stays active until the run ends, and so keeps its place
+        if conclusion.retry == Retry.LATER:
+            queue.back_off(job, JobState.FAILED, retries.AFTER_FAILURE, *_cause_of(conclusion))
+            if conclusion.outcome != Outcome.FAILED:  # a hinted mirror's copy was stored
+                queue.forget_failed_runs(job.target)
+        elif conclusion.outcome == Outcome.OUT_OF_SCOPE:
+            queue.park(job, JobState.OUT_OF_SCOPE, 0, "out_of_scope", "outside --category or --since")
+        elif job.held and conclusion.is_gone:
+            if job.target != job.held.number:
+                queue.finish(job.target)
+            self._keep_miss(Job(job.held.number, JobReason.REFRESH), JobState.GONE, *_cause_of(conclusion))
+        elif not job.held and _has_no_bundle(conclusion):
+            self._keep_miss(job, JobState.MISSING, *_cause_of(conclusion))
         else:
-            self._queue.complete(job)
+            queue.complete(job)
+
+    def _keep_miss(self, job: Job, state: JobState, reason: str, detail: str) -> None:
+        arxiv = arxiv_in(job.target)
+        is_new = arxiv is not None and is_new_paper(self._ledger, arxiv.paper)
+        rule = retries.after_miss(self._longest_wait, is_new_paper=is_new)
+        self._queue.back_off(job, state, rule, reason, detail)
+
+    def _update_other_misses(self, result: JobResult, conclusion: Conclusion) -> None:
+        """A bundle ends the misses under its other identifiers, and may show that a later version is missing."""
+        job = result.job
+        if job.held and result.served_by and result.number == job.held.number:
+            self._queue.forget_misses([job.held.number])
+        if conclusion.outcome == Outcome.UNCHANGED:
+            return
+        for holding in result.holdings:
+            if holding.kind != Kind.BUNDLE or holding.arxiv is None:
+                continue
+            paper = arxiv_target(holding.arxiv.paper)
+            if not job.held:
+                self._queue.forget_misses([holding.name, paper, arxiv_target(holding.arxiv)])
+            if job.target == paper:
+                self._want_latest_version(holding.arxiv)
+
+    def _want_latest_version(self, stored: ArxivId) -> None:
+        paper = self._ledger.papers.get(stored.paper)
+        if paper is None or stored.version is None or paper.version <= stored.version:
+            return
+        latest = arxiv_target(ArxivId(paper.id, paper.version))
+        if not self._ledger.holdings.numbers(latest) and not self._queue.standing(latest):
+            detail = f"no source has a bundle for {latest}, only for version {stored.version}"
+            self._keep_miss(Job(latest, JobReason.LIST), JobState.MISSING, FetchReason.NOT_FOUND, detail)
 
     def _follow_leads(self, result: JobResult) -> None:
         job = result.job
         if result.later_version:
-            self._queue.add([Job(arxiv_target(result.later_version), JobReason.LINK)])
+            later = Job(arxiv_target(result.later_version), JobReason.LINK)
+            self._queue.add([later], revive=[JobState.MISSING])
         if not job.depth and job.reason != JobReason.LINK:
             return
         papers = [arxiv_target(holding.arxiv.paper) for holding in result.holdings if holding.arxiv]
@@ -99,22 +175,38 @@ class Results:
         if self._visited.execute(query, (lead.target, lead.depth)).fetchone():
             return False
         # A held paper is fetched only to look beyond it. Its own refresh comes when it is due.
-        return lead.depth > 0 or not self._holdings.numbers(lead.target)
+        return lead.depth > 0 or not self._ledger.holdings.numbers(lead.target)
 
-    def _answer_for_seed(self, target: str, conclusion: Conclusion) -> None:
-        report = self._report
-        if conclusion.outcome == Outcome.NOT_FOUND:
+    def _answer_for_seed(self, result: JobResult, conclusion: Conclusion) -> None:
+        report, target, outcome = self._report, result.job.target, conclusion.outcome
+        if outcome == Outcome.NOT_FOUND:
             report.failures.append(f"No source has {target}. Check the identifier and --source.")
-        elif conclusion.outcome == Outcome.FAILED:
+        elif outcome == Outcome.FAILED:
+            report.failures.append(f"{target} failed: {_cause_of(conclusion)[1] or 'no cause given'}.")
+        elif outcome == Outcome.OUT_OF_SCOPE:
             report.failures.append(
-                f"{target} failed: {conclusion.cause.detail if conclusion.cause else 'no cause given'}."
+                f"{target} was not stored, because it is outside this mirror's --category or --since."
+                " To keep it, run again with a wider --category or --since."
             )
-        elif conclusion.outcome == Outcome.OUT_OF_SCOPE:
-            report.note(f"{target} is outside this mirror's --category or --since, and was not stored.")
-        elif conclusion.outcome == Outcome.WITHDRAWN:
-            report.note(f"{target} is withdrawn from this mirror. `restore` lets it back in.")
-        elif conclusion.outcome == Outcome.IGNORED:
+        elif outcome == Outcome.WITHDRAWN:
+            report.note(f"{target} is withdrawn from this mirror. To fetch it again, use `restore`.")
+        elif outcome == Outcome.IGNORED:
             report.note(f"{target} was not fetched, because of --ignore.")
-        elif conclusion.cause and conclusion.cause.reason == FetchReason.NOT_FOUND:
-            advice = f" {NO_RESOLVER_ADVICE}" if arxiv_in(target) and not self._has_metadata else ""
-            report.warn(f"No source gave a bundle for {target}; only its other documents were found.{advice}")
+        elif _has_no_bundle(conclusion) and not self._has_named_document(result):
+            message = (
+                f"No source gave a bundle for {target}. Its other documents are kept, and later runs ask for the"
+                " bundle again."
+            )
+            if arxiv_in(target) and not self._has_metadata:
+                message += f" {NO_RESOLVER_ADVICE}"
+            report.failures.append(message)
+
+    def _has_named_document(self, result: JobResult) -> bool:
+        """Whether a seed names a record or a citation record, and that is held."""
+        job, kind = result.job, self._seeds[result.job.target]
+        if kind == Kind.BUNDLE:
+            return False
+        if any(holding.kind == kind for holding in result.holdings):
+            return True
+        arxiv = arxiv_in(job.target)
+        return self._ledger.holdings.known(kind, arxiv.paper if arxiv else job.target) is not None

@@ -11,6 +11,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from mirror_spider.clock import is_in_future
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.holdings import Holdings
 from mirror_spider.ledger.lookup import LookupTable
@@ -159,8 +160,14 @@ class Ledger:
         self.hosts()
 
     def hosts(self) -> dict[str, HostHealth]:
-        rows = self._db.execute("SELECT origin, health FROM hosts ORDER BY seen_at DESC")
-        return {origin: decode(HostHealth, health) for origin, health in rows}
+        """A pause is left out if the clock was ahead when it began."""
+        hosts = {}
+        query = "SELECT origin, health, seen_at FROM hosts ORDER BY seen_at DESC"
+        for origin, health, seen_at in self._db.execute(query):
+            hosts[origin] = decode(HostHealth, health)
+            if is_in_future(seen_at):
+                hosts[origin].paused_until = 0
+        return hosts
 
     def save_host(self, origin: str, health: HostHealth) -> None:
         self._db.execute(

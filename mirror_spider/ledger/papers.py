@@ -99,6 +99,3 @@ class Papers:
         )
         row = self._db.execute(query, (source,)).fetchone()
         return str(row[0]) if row else None
-
-    def new_since(self, time: float) -> Iterator[Paper]:
-        return map(_paper, self._db.execute("SELECT * FROM papers WHERE new_at > ?", (time,)))

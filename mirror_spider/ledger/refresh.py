@@ -1,5 +1,14 @@
-"""When each held document is due for a check, and which held records the sources no longer have."""
+"""When each held document is due for a check, and which held records the sources no longer have.
 
+1. A record is due `--refresh-after` after a named source last answered for its bundle (`records.checked_at`).
+2. With `--refresh-max`, each document has its own interval, which doubles whenever the document is found unchanged.
+   The table `backoff` has the number of doublings, and the time of each other document's check as a lag behind the
+   bundle's.
+3. A check that lies in the future is unknown, so the document is due at once.
+4. A record with a job, as after a failure or while it is gone, is asked for when that job is due instead.
+"""
+
+import math
 import sqlite3
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -7,12 +16,16 @@ from typing import NamedTuple
 
 import orjson
 
+from mirror_spider.clock import latest_plausible
 from mirror_spider.ledger.rows import Validators
 from mirror_spider.pith import Kind
 
-_DOUBLINGS = 20
-#: From a half to the whole, by the first character of the number. Records that came together so come due apart.
+_MOST_DOUBLINGS = 20
+_READ_AT_ONCE = 128
+#: SQL for the share of the first interval that a record waits: from a half to the whole, by the first character of
+#: its number. So records that were fetched together do not all come due together.
 _SPREAD = "(0.5 + instr('ABCDEFGHIJKLMNOPQRSTUVWXYZ234567', substr(number, 1, 1)) / 64.0)"
+_HAS_NO_JOB = "NOT EXISTS (SELECT 1 FROM jobs WHERE target = number)"
 _COMPANIONS = (Kind.RECORD, Kind.CITATION_RECORD)
 
 
@@ -41,62 +54,90 @@ class Disappearance(NamedTuple):
     until: float | None
 
 
+class Overdue(NamedTuple):
+    number: str
+    #: 0 if it is unknown.
+    checked_at: float
+    due_at: float
+
+
 def _due_at(schedule: Schedule, kind: Kind) -> str:
-    """SQL for the time at which one document is due."""
-    lag = "0" if kind == Kind.BUNDLE else f"coalesce({kind}_lag, 0)"
+    """SQL for the time at which one document is due. The column with the kind's name has its doublings."""
+    checked = "checked_at" if kind == Kind.BUNDLE else f"checked_at + coalesce({kind}_lag, 0)"
     doubled = f"min({schedule.after!r} * (1 << {kind}), {schedule.longest!r})"
-    return f"checked_at + {lag} + iif({kind} > 0, {doubled}, {schedule.after!r} * {_SPREAD})"
+    interval = f"iif({kind} > 0, {doubled}, {schedule.after!r} * {_SPREAD})"
+    return f"iif({checked} > :plausible, 0, {checked} + {interval})"
 
 
-def _due_records(schedule: Schedule, now: float) -> str:
-    """SQL for the records with a document that is due. The first condition lets it use the index."""
-    table, due_at = "records", f"checked_at + {schedule.after!r}"
+def _due_records(schedule: Schedule, now: float) -> tuple[str, str]:
+    """SQL for the due records whose last check is unknown, and for the others. Each reads a range of the index."""
+    is_wanted = f"number NOT IN ({', '.join(f':ignored{index}' for index in range(len(schedule.ignored)))})"
+    unknown = f"""SELECT number, checked_at, {now!r} AS due_at FROM records
+                  WHERE checked_at > :plausible AND {is_wanted}"""
+    table = "records"
+    due_at = f"checked_at + {schedule.after!r}"
     if schedule.backs_off:
         table = "records LEFT JOIN backoff USING (number)"
+        # With one argument, `min` would be the aggregate function.
         due_at = f"min({', '.join(_due_at(schedule, kind) for kind in schedule.kinds)}, 9e99)"
-    return f"""(SELECT number, checked_at, {due_at} AS due_at FROM {table}
-                WHERE checked_at < {now - schedule.shortest!r} AND due_at < {now!r}
-                AND number NOT IN ({", ".join("?" * len(schedule.ignored))}))"""
+    known = f"""SELECT number, checked_at, {due_at} AS due_at FROM {table}
+                WHERE checked_at < {now - schedule.shortest!r} AND due_at < {now!r} AND {is_wanted}"""
+    return unknown, known
+
+
+def _parameters(schedule: Schedule, **others: object) -> dict[str, object]:
+    """For the SQL of `_due_records` and `_due_at`."""
+    ignored = {f"ignored{index}": number for index, number in enumerate(schedule.ignored)}
+    return {"plausible": latest_plausible(), **ignored, **others}
 
 
 class Refresh:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def due(
-        self, schedule: Schedule, now: float, after: tuple[float, str], count: int
-    ) -> list[tuple[float, str]]:
-        """The due records checked longest ago, from a position on. Those with a job have their own schedule."""
-        return self._db.execute(
-            f"""SELECT checked_at, number FROM {_due_records(schedule, now)} WHERE (checked_at, number) > (?, ?)
-                AND NOT EXISTS (SELECT 1 FROM jobs WHERE target = number) ORDER BY checked_at, number LIMIT ?""",
-            (*schedule.ignored, *after, count),
-        ).fetchall()
+    def due(self, schedule: Schedule, now: float) -> Iterator[str]:
+        """The due records that have no job, longest unchecked first. The ledger may be changed while this is read."""
+        for records in _due_records(schedule, now):
+            query = f"""SELECT checked_at, number FROM ({records}) WHERE (checked_at, number) > (:at, :number)
+                        AND {_HAS_NO_JOB} ORDER BY checked_at, number LIMIT {_READ_AT_ONCE}"""
+            parameters = _parameters(schedule, at=-math.inf, number="")
+            while rows := self._db.execute(query, parameters).fetchall():
+                parameters["at"], parameters["number"] = rows[-1]
+                yield from (number for _, number in rows)
 
     def due_one(self, schedule: Schedule, now: float, number: str) -> tuple[float, str] | None:
-        row = self._db.execute(
-            f"""SELECT checked_at, number FROM {_due_records(schedule, now)} WHERE number = ?
-                AND NOT EXISTS (SELECT 1 FROM jobs WHERE target = number)""",
-            (*schedule.ignored, number),
-        ).fetchone()
-        return (row[0], row[1]) if row else None
+        """The time of its last check and its number, if `due` would give a record."""
+        unknown, known = _due_records(schedule, now)
+        for checked_at, records in (("0", unknown), ("checked_at", known)):
+            query = f"SELECT {checked_at}, number FROM ({records}) WHERE number = :number AND {_HAS_NO_JOB}"
+            if row := self._db.execute(query, _parameters(schedule, number=number)).fetchone():
+                return row[0], row[1]
+        return None
 
-    def backlog(self, schedule: Schedule, now: float) -> tuple[int, tuple[str, float, float] | None]:
-        """How many records are due. For the most overdue: its number, when it was checked, and when it came due."""
-        count, *oldest = self._db.execute(
-            f"SELECT count(*), number, checked_at, min(due_at) FROM {_due_records(schedule, now)}",
-            tuple(schedule.ignored),
-        ).fetchone()
-        return count, (tuple(oldest) if count else None)
+    def backlog(self, schedule: Schedule, now: float) -> tuple[int, Overdue | None]:
+        """How many records are due, and the most overdue. Failing records count, and gone ones do not."""
+        total = 0
+        oldest = None
+        unknown, known = _due_records(schedule, now)
+        for checked_at, records in (("0", unknown), ("checked_at", known)):
+            count, *row = self._db.execute(
+                f"""SELECT count(*), number, {checked_at}, min(due_at) FROM ({records})
+                    WHERE number NOT IN (SELECT target FROM jobs WHERE state = 'gone')""",
+                _parameters(schedule),
+            ).fetchone()
+            if count:
+                total += count
+                oldest = Overdue(*row)
+        return total, oldest
 
     def kinds_due(self, schedule: Schedule, now: float, number: str) -> frozenset[Kind]:
-        """With those that would come due before the record can be visited again."""
+        """The documents that are due, or would come due before the record can be visited again."""
         if not schedule.backs_off:
             return frozenset(schedule.kinds)
         times = self._db.execute(
             f"""SELECT {", ".join(_due_at(schedule, kind) for kind in schedule.kinds)}
-                FROM records LEFT JOIN backoff USING (number) WHERE number = ?""",
-            (number,),
+                FROM records LEFT JOIN backoff USING (number) WHERE number = :number""",
+            _parameters(schedule, number=number),
         ).fetchone()
         return frozenset(
             kind for kind, at in zip(schedule.kinds, times, strict=True) if at < now + schedule.shortest
@@ -139,16 +180,15 @@ class Refresh:
         if row is None:
             return
         checked_at, *columns = (value or 0 for value in row)
-        doublings = [
-            count if kind not in changed else 0 if changed[kind] else min(count + 1, _DOUBLINGS)
-            for kind, count in zip((Kind.BUNDLE, *_COMPANIONS), columns[:3], strict=True)
-        ]
-        bundle_at = now if Kind.BUNDLE in changed else checked_at
-        lags = [
-            (now if kind in changed else checked_at + lag) - bundle_at
-            for kind, lag in zip(_COMPANIONS, columns[3:], strict=True)
-        ]
-        self._db.execute("REPLACE INTO backoff VALUES (?, ?, ?, ?, ?, ?)", (number, *doublings, *lags))
+        doublings = dict(zip((Kind.BUNDLE, *_COMPANIONS), columns[:3], strict=True))
+        checks = {kind: checked_at + lag for kind, lag in zip(doublings, (0, *columns[3:]), strict=True)}
+        for kind, has_changed in changed.items():
+            doublings[kind] = 0 if has_changed else min(doublings[kind] + 1, _MOST_DOUBLINGS)
+            checks[kind] = now
+        lags = [checks[kind] - checks[Kind.BUNDLE] for kind in _COMPANIONS]
+        self._db.execute(
+            "REPLACE INTO backoff VALUES (?, ?, ?, ?, ?, ?)", (number, *doublings.values(), *lags)
+        )
 
     def of_month(self, month: str) -> Iterator[str]:
         rows = self._db.execute(
@@ -166,11 +206,21 @@ class Refresh:
         return (number for (number,) in rows)
 
     def mark_gone(self, number: str, now: float) -> None:
+        self._replace_future_times(number, now)
         if self.gone_since(number) is None:
             self._db.execute("REPLACE INTO gone VALUES (?, ?, NULL)", (number, now))
 
     def mark_returned(self, number: str, now: float) -> None:
+        self._replace_future_times(number, now)
         self._db.execute("UPDATE gone SET until = ? WHERE number = ? AND until IS NULL", (now, number))
+
+    def _replace_future_times(self, number: str, now: float) -> None:
+        """Those times are unknown, but cannot be later than now."""
+        self._db.execute(
+            """UPDATE OR REPLACE gone SET since = min(since, ?1), until = min(until, ?1)
+               WHERE number = ?2 AND (since > ?3 OR until > ?3)""",
+            (now, number, latest_plausible()),
+        )
 
     def gone_since(self, number: str) -> float | None:
         """When the named sources were first found not to have a held record. None if it is not gone."""

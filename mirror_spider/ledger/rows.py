@@ -37,6 +37,7 @@ class JobState(StrEnum):
     ACTIVE = "active"  # taken by the current run, or by one that was killed
     FAILED = "failed"
     MISSING = "missing"
+    GONE = "gone"  # held, but no source had it at the last try
     OUT_OF_SCOPE = "out_of_scope"
     PENDING = "pending"  # in an upstream's feed, but not in a form that could be stored
 

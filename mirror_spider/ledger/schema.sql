@@ -38,6 +38,7 @@ CREATE INDEX unbundled_by_paper ON unbundled (paper);
 -- One row for each object under history/. Nothing else would tell that one is gone.
 CREATE TABLE history (name TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (name, key)) WITHOUT ROWID;
 
+-- The header of queue.py has the rules.
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY,
     target TEXT NOT NULL UNIQUE,
@@ -46,13 +47,16 @@ CREATE TABLE jobs (
     priority INTEGER NOT NULL,
     depth INTEGER NOT NULL,
     source TEXT,
-    attempts INTEGER NOT NULL DEFAULT 0,
-    at REAL NOT NULL DEFAULT 0,  -- failed: when to try again; otherwise: when last tried
-    reason TEXT NOT NULL DEFAULT '',
+    attempts INTEGER NOT NULL DEFAULT 0,     -- failed tries in a row
+    failed_runs INTEGER NOT NULL DEFAULT 0,  -- runs in a row in which it failed
+    tried_at REAL NOT NULL DEFAULT 0,
+    due_at REAL NOT NULL DEFAULT 0,
+    reason TEXT NOT NULL DEFAULT '',         -- why the last try did not succeed
     detail TEXT NOT NULL DEFAULT ''
 );
 CREATE INDEX jobs_queued ON jobs (priority, id) WHERE state = 'queued';
-CREATE INDEX jobs_by_state ON jobs (state, at);
+CREATE INDEX jobs_by_state ON jobs (state, due_at, tried_at);
+CREATE INDEX jobs_failed_again ON jobs (failed_runs) WHERE failed_runs > 1;
 
 CREATE TABLE hosts (origin TEXT PRIMARY KEY, health TEXT NOT NULL, seen_at REAL NOT NULL) WITHOUT ROWID;
 CREATE TABLE runs (id INTEGER PRIMARY KEY, summary TEXT NOT NULL);

@@ -2,6 +2,7 @@
 
 import hashlib
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -18,7 +19,6 @@ _UNCHANGED = (
     "documents",
     "records",
     "history",
-    "jobs",
     "hosts",
     "runs",
     "packs",
@@ -43,6 +43,8 @@ def migrate_ledger(old: Path, new: Path, store: Store) -> None:
         for table in _UNCHANGED:
             _copy(db, table, table)
         _copy(db, "unsigned_history", "history")
+        _copy_jobs(db)
+        _add_position_of_new(db)
         # A DOI was stored with the separator that followed it in arXiv's metadata.
         db.execute("UPDATE OR REPLACE main.dois SET doi = rtrim(doi, ';,') WHERE doi GLOB '*[;,]'")
         _add_papers_of_old_archives(db, store)
@@ -57,6 +59,34 @@ def has_table(db: sqlite3.Connection, table: str) -> bool:
 def _copy(db: sqlite3.Connection, old_table: str, new_table: str) -> None:
     if has_table(db, old_table):
         db.execute(f"INSERT OR IGNORE INTO main.{new_table} SELECT * FROM old.{old_table}")
+
+
+def _copy_jobs(db: sqlite3.Connection) -> None:
+    """The old column `at` was the time of the next try for a failed job, and of the last try for any other.
+
+    A failure's last wait is taken from the old rule: ten minutes, doubling up to a week. A miss waits as long again as
+    it has waited so far, so recent ones are asked for soon, and the upgrade does not make all due at once.
+    """
+    db.execute(
+        """INSERT INTO main.jobs (id, target, state, origin, priority, depth, source, attempts, reason, detail,
+                                  failed_runs, tried_at, due_at)
+           SELECT id, target, state, origin, priority, depth, source, attempts, reason, detail,
+                  state = 'failed',
+                  iif(state = 'failed', at - min(300 << min(attempts, 20), 604800), at),
+                  iif(state = 'missing', ?1 + (?1 - at), at)
+           FROM old.jobs""",
+        (time.time(),),
+    )
+
+
+def _add_position_of_new(db: sqlite3.Connection) -> None:
+    """The first release saved no position for `--new`. It shows only that the month before its last run was walked."""
+    db.execute(
+        """INSERT OR IGNORE INTO main.meta SELECT 'new_from', '"' || month || '"' FROM (
+               SELECT substr(strftime('%Y%m', value, 'unixepoch', 'start of month', '-1 month'), 3) AS month
+               FROM old.meta WHERE key = 'last_good_run'
+           ) WHERE EXISTS (SELECT 1 FROM old.meta WHERE key = 'walked ' || month AND value != '0')"""
+    )
 
 
 def _add_papers_of_old_archives(db: sqlite3.Connection, store: Store) -> None:

@@ -48,6 +48,7 @@ class Ignored:
 
     def name_in(self, body: bytes) -> str | None:
         """The name that a document gives itself, if it says that it is of an ignored record. It need not verify."""
+        # Parsing is slow, so first look for the number or the last digits of the arXiv id in the bytes.
         marks = (*self.numbers, *(paper.paper[-7:] for paper in self.papers))
         if not any(mark.encode() in body for mark in marks):
             return None
@@ -57,8 +58,11 @@ class Ignored:
             return None
         source = dig(tree, "canonical_record", "source")
         arxiv = arxiv_or_none(dig(source, "id") or dig(tree, "paper", "arxiv_id"))
-        name = number_or_none(dig(tree, "pith_number")) or (arxiv.paper if arxiv else "")
-        return name if self.cover(name, arxiv and ArxivId(arxiv.paper, dig(source, "version"))) else None
+        name = number_or_none(dig(tree, "pith_number"))
+        if arxiv:
+            name = name or arxiv.paper
+            arxiv = ArxivId(arxiv.paper, dig(source, "version"))
+        return name if name and self.cover(name, arxiv) else None
 
     def among(self, holdings: Holdings) -> list[str]:
         """The numbers of the held records that are ignored."""

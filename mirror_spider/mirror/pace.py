@@ -1,4 +1,8 @@
-"""The rate and intervals of a mirror's schedule, which `status` and the page judge it by."""
+"""The rate and intervals of a mirror's schedule, by which `status` and the pages say what is due.
+
+A run by hand with other options must not pass for the schedule. So the usual pace is that of the first `sync`, and
+changes only when two in a row give another. Runs with `--listed-only`, or a very short interval, do not count.
+"""
 
 from dataclasses import replace
 
@@ -17,6 +21,13 @@ def pace_of(config: Config) -> Pace:
     return Pace(config.rate, config.refresh_after, config.refresh_max or 0)
 
 
+def longest_wait_after_miss(config: Config) -> float:
+    """`--refresh-after 0s` makes everything due, whatever `--refresh-max` says."""
+    if config.refresh_after == 0:
+        return 0
+    return max(config.refresh_after, config.refresh_max or 0)
+
+
 def usual_pace(ledger: Ledger, config: Config) -> Pace:
     return ledger.get(meta.PACE) or replace(pace_of(Config.model_validate({})), rate=config.rate)
 
@@ -28,9 +39,10 @@ def pace_as_asked(ledger: Ledger, config: Config) -> Pace:
 
 
 def remember_pace(ledger: Ledger, config: Config) -> None:
-    """A run by hand must not pass for the schedule: that is the first sync's, or that of two in a row."""
-    pace, usual, last = pace_of(config), usual_pace(ledger, config), ledger.get(_LAST_SYNC)
+    pace = pace_of(config)
+    usual = usual_pace(ledger, config)
     if not config.listed_only and config.refresh_after >= HOUR:
-        usual = pace if last in (None, pace) else usual
+        if ledger.get(_LAST_SYNC) in (None, pace):
+            usual = pace
         ledger.set(_LAST_SYNC, pace)
     ledger.set(meta.PACE, usual)

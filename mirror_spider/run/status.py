@@ -11,7 +11,7 @@ from mirror_spider.mirror.overview import Overview, describe_mirror
 from mirror_spider.mirror.pace import pace_as_asked
 from mirror_spider.mirror.reading import reading
 from mirror_spider.run.details import Exported
-from mirror_spider.sync.list_table import export, leftovers_in
+from mirror_spider.run.leftovers import export, leftovers_in
 from mirror_spider.text import timestamp
 
 _RECORDS_SHOWN = 10

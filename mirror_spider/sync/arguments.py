@@ -1,18 +1,15 @@
-"""The seeds on a command line, and which entries of its lists are to be asked for."""
+"""The seeds on a command line."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.ledger.rows import Job
+from mirror_spider.ledger.rows import Job, JobReason
 from mirror_spider.lists.seeds import Seed, ShortNumber, parse_seed
-from mirror_spider.mirror.ignored import Ignored
-from mirror_spider.pith import BadIdentifier
-from mirror_spider.run.context import Context
+from mirror_spider.pith import BadIdentifier, Kind
 from mirror_spider.urls import site_of
 
 
@@ -34,6 +31,28 @@ class Seeds:
     @property
     def urls(self) -> list[str]:
         return [seed.source for seed in self.named if isinstance(seed, Seed) and seed.source]
+
+    @property
+    def has_short_numbers(self) -> bool:
+        return any(isinstance(seed, ShortNumber) for seed in self.named)
+
+    def jobs(self, ledger: Ledger, depth: int) -> list[Job]:
+        jobs = []
+        for seed in self.named:
+            site = site_of(seed.source) if isinstance(seed, Seed) and seed.source else None
+            jobs.append(Job(target_of(seed, ledger), JobReason.SEED, depth, site))
+        return jobs
+
+    def kinds(self, ledger: Ledger | None) -> dict[str, Kind]:
+        """The document that each target must have. That is the bundle, unless only a URL of another names it."""
+        kinds: dict[str, Kind] = {}
+        for seed in self.named:
+            target = target_of(seed, ledger)
+            if isinstance(seed, Seed) and seed.kind:
+                kinds.setdefault(target, Kind(seed.kind))
+            else:
+                kinds[target] = Kind.BUNDLE
+        return kinds
 
 
 def read_seed(text: str, remark: str = "") -> Seed | ShortNumber:
@@ -60,18 +79,3 @@ def lengthen(prefix: str, ledger: Ledger | None) -> str:
             f"The short number {prefix} {cause}.", "Give the full Pith Number, of 26 characters."
         )
     return numbers[0]
-
-
-def wanted_jobs(context: Context, jobs: Iterable[Job]) -> Iterator[Job]:
-    """Those of `--ignore` are counted instead."""
-    ignored = Ignored.of(context.config.ignore)
-    for job in jobs:
-        if ignored.cover_target(job.target):
-            context.report.counts[Outcome.IGNORED] += 1
-        else:
-            yield job
-
-
-def misses_due_before(context: Context) -> float:
-    """A listed record that no source had is asked for again if it was last asked for before this."""
-    return context.report.started - (0 if context.config.retry_now else context.config.refresh_after)

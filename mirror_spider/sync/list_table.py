@@ -1,4 +1,8 @@
-"""Reading lists into a scratch table, before the mirror is touched, so that a bad list changes nothing."""
+"""The entries of a run's lists, in a scratch table. They are read before the mirror is locked.
+
+Each row ends up as a target in `listed`, as a month or category, or in `leftovers` if it has no id or is unreadable.
+`listing.py` later adds the papers of the categories and DOIs. `plan.py` decides which targets are asked for.
+"""
 
 import os
 import tempfile
@@ -12,19 +16,18 @@ from mirror_spider.arxiv.source import metadata_source
 from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.ledger.database import Ledger, scratch_database
-from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
+from mirror_spider.ledger.rows import arxiv_target
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.cells import Shape, shape_of
-from mirror_spider.lists.export import TOLERATED, export_line
+from mirror_spider.lists.export import TOLERATED
 from mirror_spider.lists.lists import Category, Month, OutOfScope, Row, Unreadable, read_rows
 from mirror_spider.lists.seeds import Seed, ShortNumber
-from mirror_spider.mirror.withdrawals import Withdrawals
 from mirror_spider.net.fetch import FetchError
 from mirror_spider.net.findings import Findings
 from mirror_spider.run.context import Context
+from mirror_spider.run.leftovers import Leftover, comment_on, leftovers_in
 from mirror_spider.run.report import size_of_list
 from mirror_spider.stop import Stopped
-from mirror_spider.store.disk import replacing
 from mirror_spider.sync.arguments import lengthen
 from mirror_spider.text import printable, redact
 from mirror_spider.urls import is_http, origin_of, site_of, split_credentials
@@ -83,7 +86,7 @@ class ListTable:
             report, message = self._context.report, "The run was stopped before the list was read to its end."
             if self._context.stop.signal:
                 report.note(message)
-            else:  # a schedule would stop here every time, and call each run good
+            else:  # otherwise a scheduled run could stop here every time, and still exit 0
                 report.failures.append(f"{message} Every run reads it from the start: raise --max-time.")
         self.is_whole = False
         self._context.note_stop()
@@ -218,9 +221,8 @@ class ListTable:
         """1 if it was not listed yet."""
         return self._db.execute("INSERT OR IGNORE INTO listed VALUES (?, NULL, NULL)", (target,)).rowcount
 
-    def new_jobs(self, ledger: Ledger, withdrawals: Withdrawals) -> Iterator[Job]:
-        """The entries that are not held, in the order of the list. The others are counted."""
-        report, depth = self._context.report, self._context.config.depth
+    def entries(self) -> Iterator[tuple[str, str | None]]:
+        """Each target, and the site that its row names, in the order of the lists. This ends if the run is stopped."""
         rows = self._db.execute("SELECT target, source FROM listed ORDER BY rowid")
         total = self._entries + self._in_categories
         for done, (target, source) in enumerate(rows, 1):
@@ -229,12 +231,10 @@ class ListTable:
                 if self._context.stop.requested():
                     self._break_off()
                     return
-            if withdrawals.cover_target(target):
-                report.counts[Outcome.WITHDRAWN] += 1
-            elif ledger.holdings.numbers(target):
-                report.already_held += 1
-            else:
-                yield Job(target, JobReason.LIST, depth, source)
+            yield target, source
+
+    def has(self, target: str) -> bool:
+        return self._db.execute("SELECT 1 FROM listed WHERE target = ?", (target,)).fetchone() is not None
 
     def held_numbers(self, ledger: Ledger) -> Iterator[str]:
         for (target,) in self._db.execute("SELECT target FROM listed"):
@@ -249,23 +249,15 @@ class ListTable:
         )
         return {"held": held, "listed": self._count("listed")}
 
-    def misses_not_asked_for(self, ledger: Ledger) -> int:
-        """How many entries were missing in an earlier run, and were left alone in this one."""
-        return sum(
-            self._db.execute("SELECT count(*) FROM listed WHERE target = ?", (target,)).fetchone()[0]
-            for target, _, _, _, asked_at in ledger.queue.in_state(JobState.MISSING)
-            if asked_at < self._context.report.started
-        )
-
-    def leftovers(self, ledger: Ledger) -> Iterator[tuple[str, str]]:
+    def leftovers(self, ledger: Ledger) -> Iterator[Leftover]:
         """What was listed and is not held, or not whole, with the reason."""
         for (target,) in self._db.execute("SELECT target FROM listed ORDER BY rowid"):
             if standing := ledger.queue.standing(target):
-                yield target, _comment(*standing)
+                yield target, comment_on(*standing)
             elif self._context.config.dry_run and not ledger.holdings.numbers(target):
                 yield target, "not asked for yet"
         yield from leftovers_in(ledger, self.months)
-        # Rows that this list could afford would weigh far more in the short one, so they become comments.
+        # Tolerated rows would be a far larger share of the exported list and fail it, so they become comments.
         account = self.account()
         is_tolerated = self._context.report.tolerates(
             account["unreadable"], size_of_list(account), is_lasting=True
@@ -274,38 +266,3 @@ class ListTable:
             "SELECT text, comment, is_unreadable FROM leftovers"
         ):
             yield ("", f"{text} {TOLERATED}{comment}") if is_unreadable and is_tolerated else (text, comment)
-
-
-def leftovers_in(ledger: Ledger, months: Iterable[str] | None = None) -> Iterator[tuple[str, str]]:
-    """What the ledger has tried without success, in all or in some arXiv months."""
-    prefixes = ("",) if months is None else tuple(f"arxiv:{month}." for month in months)
-    for state in (
-        (JobState.MISSING, JobState.OUT_OF_SCOPE, JobState.FAILED, JobState.PENDING) if prefixes else ()
-    ):
-        for target, reason, detail, _, _ in ledger.queue.in_state(state):
-            if target.startswith(prefixes):
-                yield target, _comment(state, reason, detail)
-
-
-def export_path(path: str) -> Path:
-    """Checked before a run too, so that days of work do not end in a typing error."""
-    place = Path(os.path.realpath(os.path.expanduser(path)))
-    if path == "-" or (place.exists() and not place.is_file()):
-        raise UsageError(f"Cannot export to {path}: it is not a regular file.", "Give --export a file name.")
-    if not (place.parent.is_dir() and os.access(place.parent, os.W_OK)):
-        raise UsageError(f"Cannot export to {path}: its folder is missing or read-only.", "Check --export.")
-    return place
-
-
-def export(path: str, leftovers: Iterable[tuple[str, str]]) -> int:
-    count = 0
-    with replacing(export_path(path)) as file:
-        for text, comment in leftovers:
-            file.write(f"{export_line(text, comment)}\n".encode(errors="replace"))
-            count += 1
-    return count
-
-
-def _comment(state: JobState, reason: str, detail: str) -> str:
-    label = state.replace("_", " ")
-    return f"{label} ({reason}): {detail}" if state in (JobState.FAILED, JobState.PENDING) else label

@@ -12,7 +12,7 @@ from mirror_spider.arxiv.sets import ALL, ArxivSet
 from mirror_spider.arxiv.snapshot import DamagedSnapshot, check_snapshot, read_snapshot
 from mirror_spider.arxiv.source import metadata_source
 from mirror_spider.crawl.number_plans import Numbering
-from mirror_spider.crawl.paper_news import note_papers, requeue_new_misses
+from mirror_spider.crawl.paper_news import note_papers
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.meta import Key
@@ -76,7 +76,6 @@ class Listing:
             self._list(run.ledger.papers)
             for month in months:
                 _queue_month(run, month)
-            requeue_new_misses(run.ledger, run.report.started)
         numbering = Numbering(run, workers, self._service, current)
         run.report.details.numbers = numbering.counts
         return numbering

@@ -1,4 +1,8 @@
-"""Storing the documents of files and folders."""
+"""Storing the documents of the files and folders that are given as seeds.
+
+A file that is named must be a valid document, and must be stored. In a folder, files that are no Pith documents and
+documents outside the scope are skipped.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,6 +14,7 @@ from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.local_files import LocalFile, find_files
+from mirror_spider.mirror.open_mirror import Action
 from mirror_spider.net.findings import Findings
 from mirror_spider.pith import Document, Kind, Reason, Rejected, verify
 from mirror_spider.run.writing import Run
@@ -39,14 +44,15 @@ def store_local_files(run: Run, workers: Workers, paths: Iterable[Path]) -> None
             except _NoDocument:
                 passed_over += 1
                 continue
-            batch += [(file.path, document)] if document else []
+            if document:
+                batch.append((file.path, document))
             if len(batch) >= _BATCH:
-                _store(run, workers, batch)
+                _store(run, workers, root, batch)
                 run.progress.update("Storing files", seen, None, "files")
         else:
             if seen == passed_over:
                 run.report.failures.append(f"There are no Pith documents in {root}.")
-        _store(run, workers, batch)
+        _store(run, workers, root, batch)
         if passed_over:
             run.report.note(f"Passed over {counted(passed_over, 'file')} in {root} with no Pith document.")
 
@@ -66,9 +72,9 @@ def _verified(run: Run, file: LocalFile, ignored: Ignored, *, in_folder: bool) -
     except OSError as error:
         problem = findings.problem(str(file.path), "unreadable", f"cannot be read ({error.strerror})")
     except Rejected as rejection:
-        # A folder may hold a README. But what is named or begun like JSON and breaks off was meant as a document.
-        meant = file.path.suffix.lower() == ".json" or b"{" in raw[:8]
-        foreign = rejection.reason == Reason.UNKNOWN_DOCUMENT or (rejection.kind is None and not meant)
+        # A folder may hold a README. But a file that is named or begins like JSON is a damaged document.
+        is_json = file.path.suffix.lower() == ".json" or b"{" in raw[:8]
+        foreign = rejection.reason == Reason.UNKNOWN_DOCUMENT or (rejection.kind is None and not is_json)
         if foreign and in_folder:
             raise _NoDocument from None
         advice = "; for a list of identifiers, use --list or backfill" if foreign else ""
@@ -79,13 +85,18 @@ def _verified(run: Run, file: LocalFile, ignored: Ignored, *, in_folder: bool) -
     return None
 
 
-def _store(run: Run, workers: Workers, batch: list[tuple[Path, Document]]) -> None:
+def _store(run: Run, workers: Workers, root: Path, batch: list[tuple[Path, Document]]) -> None:
     batch.sort(key=lambda pair: list(Kind).index(pair[1].kind))
     findings, jobs = Findings(), []
     results = run.mirror.add([document for _, document in batch])
     for (path, document), published in zip(batch, results, strict=True):
         published.report(findings, "files", str(path), document.raw)
         count_document(run, document.kind, document.name, published.action)
+        if path == root and published.action == Action.OUT_OF_SCOPE:
+            run.report.failures.append(
+                f"{path} was not stored, because it is outside this mirror's --category, --since or --only."
+                " To keep it, run again with a wider scope."
+            )
         if published.holding and not run.config.offline:
             # Like any seed, it is also asked for at the sources, and leads on to its neighbours.
             target = arxiv_target(document.name) if document.kind == Kind.CITATION_RECORD else document.name

@@ -1,100 +1,110 @@
-"""The part of `sync` that checks held records when they are due."""
+"""Which held records a `sync` checks, and whether the mirror keeps up with them."""
 
 import time
 from collections.abc import Iterator
-from contextlib import closing
-from itertools import islice
 
-from mirror_spider.crawl.loop import Crawl
 from mirror_spider.ledger import meta
-from mirror_spider.ledger.database import scratch_database
-from mirror_spider.ledger.refresh import Schedule
+from mirror_spider.ledger.database import Ledger, scratch_database
 from mirror_spider.ledger.rows import Job, JobReason
+from mirror_spider.mirror.descriptor import Scope
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.overview import refresh_requests, schedule_of
 from mirror_spider.mirror.pace import IGNORED, pace_of, remember_pace
 from mirror_spider.pith import Kind
-from mirror_spider.run.writing import Run
+from mirror_spider.run.context import Context
 from mirror_spider.sync.list_table import ListTable
 from mirror_spider.text import counted, duration
 
-_READ_AT_ONCE = 128
-
 
 class Refresher:
-    def __init__(self, run: Run, list_table: ListTable | None) -> None:
-        self._run = run
-        self._refresh = run.ledger.refresh
-        self._list_table = list_table
-        self._scope = run.mirror.descriptor.scope
-        ignored = Ignored.of(run.config.ignore).among(run.ledger.holdings)
-        self._schedule: Schedule = schedule_of(pace_of(run.config), self._scope, ignored)
-        self._listed = 0
-        remember_pace(run.ledger, run.config)
-        run.ledger.set(IGNORED, ignored)
-        #: How many records were due when the refresh began.
+    """Records come longest unchecked first, so that runs which are cut short still reach them all."""
+
+    def __init__(self, context: Context, ledger: Ledger, scope: Scope, lists: ListTable | None) -> None:
+        self._context = context
+        self._ledger = ledger
+        self._scope = scope
+        self._lists = lists
+        self._ignored = Ignored.of(context.config.ignore).among(ledger.holdings)
+        self._schedule = schedule_of(pace_of(context.config), scope, self._ignored)
+        #: With `--listed-only`: the listed records that are due, and how many are held in all.
+        self._listed = scratch_database("CREATE TABLE due (checked_at REAL, number TEXT UNIQUE)")
+        self._listed_count = 0
+        #: How many records `find_due` found.
         self.due = 0
 
-    def refresh(self, crawl: Crawl) -> None:
-        run = self._run
-        if run.config.listed_only:
-            numbers = self._due_and_listed()
-        else:
-            numbers = self._due_in_mirror()
-            self.due = self._refresh.backlog(self._schedule, run.report.started)[0]
-        crawl.expected += self.due
-        # A record that no named source answered for stays due, but one try in a run is enough.
-        jobs = (self._job(number) for number in numbers if not run.report.outcome_of(number))
-        crawl.drain(lambda count: list(islice(jobs, count)))
+    def save_schedule(self) -> None:
+        """`status` and the pages judge the mirror by it."""
+        remember_pace(self._ledger, self._context.config)
+        self._ledger.set(IGNORED, self._ignored)
 
-    def _job(self, number: str) -> Job:
-        kinds = self._refresh.kinds_due(self._schedule, self._run.report.started, number)
-        return Job(number, JobReason.REFRESH, kinds=kinds if len(kinds) < len(self._scope.kinds) else None)
-
-    def _due_in_mirror(self) -> Iterator[str]:
-        position = (float("-inf"), "")
-        while rows := self._refresh.due(self._schedule, self._run.report.started, position, _READ_AT_ONCE):
-            position = rows[-1]
-            yield from (number for _, number in rows)
-
-    def _due_and_listed(self) -> Iterator[str]:
-        """Longest unchecked first, like the others, so that a run which is cut short starves none."""
-        if self._list_table is None:
+    def find_due(self) -> None:
+        refresh, started = self._ledger.refresh, self._context.report.started
+        if not self._context.config.listed_only:
+            self.due = refresh.backlog(self._schedule, started)[0]
             return
-        with closing(scratch_database("CREATE TABLE due (checked_at REAL, number TEXT UNIQUE)")) as db:
-            for number in self._list_table.held_numbers(self._run.ledger):
-                self._listed += 1
-                if self._run.stop.requested():
-                    return
-                if row := self._refresh.due_one(self._schedule, self._run.report.started, number):
-                    self.due += db.execute("INSERT OR IGNORE INTO due VALUES (?, ?)", row).rowcount
-            yield from (number for (number,) in db.execute("SELECT number FROM due ORDER BY checked_at"))
+        for number in self._lists.held_numbers(self._ledger) if self._lists else ():
+            if self._context.stop.requested():
+                return
+            self._listed_count += 1
+            if row := refresh.due_one(self._schedule, started, number):
+                self.due += self._listed.execute("INSERT OR IGNORE INTO due VALUES (?, ?)", row).rowcount
+
+    def jobs(self) -> Iterator[Job]:
+        """Call `find_due` first."""
+        refresh, report = self._ledger.refresh, self._context.report
+        if self._context.config.listed_only:
+            rows = self._listed.execute("SELECT number FROM due ORDER BY checked_at")
+            numbers: Iterator[str] = (number for (number,) in rows)
+        else:
+            numbers = refresh.due(self._schedule, report.started)
+        for number in numbers:
+            # A record that no named source answered for stays due, but one try in a run is enough.
+            if report.outcome_of(number):
+                continue
+            kinds = refresh.kinds_due(self._schedule, report.started, number)
+            is_whole_record = len(kinds) == len(self._scope.kinds)
+            yield Job(number, JobReason.REFRESH, kinds=None if is_whole_record else kinds)
 
     def warn_if_falling_behind(self) -> None:
-        run, schedule = self._run, self._schedule
-        config, report = run.config, run.report
-        period = max(schedule.after, schedule.longest)
-        records = self._listed if config.listed_only else run.ledger.tally("documents").get(Kind.BUNDLE, 0)
-        full = records * refresh_requests(self._scope) / config.rate if config.rate else 0
-        less_often = "--refresh-max" if schedule.backs_off else "--refresh-after, or give --refresh-max"
-        if 0 < period < full:
-            report.warn(
-                f"This mirror cannot keep up: a full refresh takes {duration(full)} at this rate,"
-                f" and records are due after {duration(period)}. Raise --rate or {less_often}."
-            )
-        elif (run.stop.requested() or report.stopped_by) and not (run.stop.signal or config.listed_only):
-            due, oldest = self._refresh.backlog(schedule, time.time())
-            if oldest and (overdue := time.time() - oldest[2]) > schedule.after:
-                option = "--limit" if report.stopped_by == "limit" else "--max-time"
-                report.warn(
-                    f"This mirror cannot keep up: {counted(due, 'record')} still due, the oldest for"
-                    f" {duration(overdue)}. Run more often, or raise {option}, --rate or {less_often}."
-                )
+        if problem := self._rate_is_too_low() or self._run_is_too_short():
+            longer = "--refresh-max" if self._schedule.backs_off else "--refresh-after, or give --refresh-max"
+            self._context.report.warn(f"This mirror cannot keep up: {problem} or {longer}.")
+
+    def _rate_is_too_low(self) -> str | None:
+        config = self._context.config
+        period = max(self._schedule.after, self._schedule.longest)
+        if not config.rate or not period:
+            return None
+        records = self._ledger.tally("documents").get(Kind.BUNDLE, 0)
+        if config.listed_only:
+            records = self._listed_count
+        seconds = records * refresh_requests(self._scope) / config.rate
+        if seconds <= period:
+            return None
+        return (
+            f"a full refresh takes {duration(seconds)} at this rate, and records are due after {duration(period)}."
+            " Raise --rate"
+        )
+
+    def _run_is_too_short(self) -> str | None:
+        context = self._context
+        was_cut_short = context.stop.requested() or context.report.stopped_by
+        if not was_cut_short or context.stop.signal or context.config.listed_only:
+            return None
+        now = time.time()
+        due, oldest = self._ledger.refresh.backlog(self._schedule, now)
+        if oldest is None or now - oldest.due_at <= self._schedule.after:
+            return None
+        option = "--limit" if context.report.stopped_by == "limit" else "--max-time"
+        return (
+            f"{counted(due, 'record')} still due, the oldest for {duration(now - oldest.due_at)}."
+            f" Run more often, or raise {option}, --rate"
+        )
 
 
-def due_by_schedule(run: Run) -> int:
+def due_by_schedule(ledger: Ledger, scope: Scope) -> int:
     """How many records the mirror's usual `sync` would check now. None are due where it has had none."""
-    pace, scope = run.ledger.get(meta.PACE), run.mirror.descriptor.scope
+    pace = ledger.get(meta.PACE)
     if pace is None:
         return 0
-    return run.ledger.refresh.backlog(schedule_of(pace, scope, run.ledger.get(IGNORED)), time.time())[0]
+    return ledger.refresh.backlog(schedule_of(pace, scope, ledger.get(IGNORED)), time.time())[0]

@@ -1,134 +1,152 @@
-"""The work of `sync` and `backfill`."""
+"""`sync` and `backfill`. Each is a list of steps, in the order of docs/crawling.md. `plan.py` says what they ask for.
+
+The seeds and lists are read before the mirror is locked, so that wrong usage changes nothing.
+"""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import islice
 
 from mirror_spider.crawl.loop import Crawl
 from mirror_spider.crawl.lost import fetch_lost
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger import meta
-from mirror_spider.ledger.rows import Job, JobReason, JobState
+from mirror_spider.ledger.database import Ledger
+from mirror_spider.ledger.rows import Job, JobState
 from mirror_spider.limits import LIMITS
-from mirror_spider.lists.seeds import Seed
 from mirror_spider.mirror.descriptor import read_descriptor
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.overview import state_of
+from mirror_spider.mirror.reading import previewing
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.net.fetch import HOST_REFUSALS
 from mirror_spider.pith import Kind
 from mirror_spider.run.context import Context
 from mirror_spider.run.details import Exported
+from mirror_spider.run.leftovers import export, export_path, leftovers_in
 from mirror_spider.run.writing import Run, write_to_mirror
 from mirror_spider.store.connect import open_store
-from mirror_spider.sync.arguments import Seeds, misses_due_before, target_of, wanted_jobs
-from mirror_spider.sync.estimate import estimate_crawl
-from mirror_spider.sync.list_table import ListTable, export, export_path, leftovers_in
+from mirror_spider.sync.arguments import Seeds
+from mirror_spider.sync.list_table import ListTable
 from mirror_spider.sync.listing import Listing
 from mirror_spider.sync.local_seeds import store_local_files
-from mirror_spider.sync.refresher import Refresher, due_by_schedule
-from mirror_spider.sync.walk import find_new_papers, walk_month
+from mirror_spider.sync.plan import Plan
+from mirror_spider.sync.refresher import due_by_schedule
+from mirror_spider.sync.walk import MonthWalk, find_new_papers
 from mirror_spider.text import timestamp
-from mirror_spider.urls import site_of
 
-_ENQUEUED_AT_ONCE = 5000
+_SEEDS_NOT_QUEUED = "The seeds were not queued, because the ledger had to be rebuilt first. Run this again."
 
 
 def sync(context: Context, arguments: Sequence[str]) -> None:
-    config, seeds = context.config, Seeds.sort(arguments)
-    if config.offline and (seeds.named or config.list or config.new):
+    seeds = Seeds.sort(arguments)
+    _check_usage_of_sync(context, seeds)
+    lists = _read_lists(context, context.config.list)
+    listing = Listing(context, lists)
+    if context.config.dry_run:
+        _dry_run(context, seeds, lists, listing)
+        return
+    work = partial(_sync, seeds=seeds, lists=lists, listing=listing)
+    write_to_mirror(context, work, if_skipped=_SEEDS_NOT_QUEUED if arguments else None)
+
+
+def _sync(run: Run, seeds: Seeds, lists: ListTable | None, listing: Listing) -> None:
+    plan = Plan(run, run.mirror, run.ledger, seeds, lists)
+    plan.enqueue_seeds()
+    with run.workers("sync", named_urls=[*seeds.urls, *listing.urls]) as workers:
+        store_local_files(run, workers, seeds.paths)
+        if run.config.offline:
+            return
+        plan.refresher.save_schedule()
+        numbering = listing.update(run, workers)
+        plan.enqueue_lists()
+        refusing = _refusing_hosts(run)
+        crawl = Crawl(run, workers, plan.seed_kinds, numbering)
+        fetch_lost(run, crawl)
+        crawl.drain_queue()
+        _retry_failures(run, crawl, plan)
+        _walk_months(run, crawl, plan, listing)
+        _refresh(crawl, plan)
+        _retry_what_was_refused(run, crawl, refusing)
+        _retry(run, crawl, plan.misses())
+        fetch_lost(run, crawl)
+        crawl.conclude()
+    _report(run, lists)
+    plan.refresher.warn_if_falling_behind()
+    _note_if_nothing_was_checked(run, crawl, plan.refresher.due)
+
+
+def backfill(context: Context, locations: Sequence[str]) -> None:
+    if context.config.offline:
+        raise UsageError("backfill has to crawl.", "To store files and folders, use `sync --offline`.")
+    lists = _read_lists(context, locations)
+    listing = Listing(context, lists)
+    if context.config.dry_run:
+        _dry_run(context, Seeds(), lists, listing)
+        return
+    write_to_mirror(context, partial(_backfill, locations=locations, lists=lists, listing=listing))
+
+
+def _backfill(run: Run, locations: Sequence[str], lists: ListTable | None, listing: Listing) -> None:
+    plan = Plan(run, run.mirror, run.ledger, Seeds(), lists)
+    with run.workers("backfill", named_urls=[*locations, *listing.urls]) as workers:
+        numbering = listing.update(run, workers)
+        plan.enqueue_lists()
+        crawl = Crawl(run, workers, numbering=numbering)
+        fetch_lost(run, crawl)
+        crawl.drain_queue()
+        _retry_failures(run, crawl, plan)
+        _walk_months(run, crawl, plan, listing)
+        _retry(run, crawl, plan.misses())
+        fetch_lost(run, crawl)
+        crawl.conclude()
+    _report(run, lists)
+    if not crawl.has_checked:
+        _note_if_nothing_was_checked(run, crawl, due_by_schedule(run.ledger, run.mirror.descriptor.scope))
+
+
+def _dry_run(context: Context, seeds: Seeds, lists: ListTable | None, listing: Listing) -> None:
+    config = context.config
+    listing.preview()
+    with previewing(config) as (mirror, ledger):
+        plan = Plan(context, mirror, ledger, seeds, lists)
+        context.report.details.dry_run = plan.estimate()
+        if lists is None or lists.is_whole:
+            _export(context, ledger, lists)
+    if config.depth or config.new or plan.listed_months:
+        context.report.note(
+            "Papers found through --depth, --new or a whole month cannot be counted beforehand."
+        )
+
+
+# Before the mirror is locked
+
+
+def _check_usage_of_sync(context: Context, seeds: Seeds) -> None:
+    config = context.config
+    asks_sources = bool(seeds.named or config.list or config.new)
+    only_refreshes = not (asks_sources or seeds.paths)
+    if config.offline and asks_sources:
         raise UsageError(
             "With --offline, only files and folders can be seeds.", "Leave out --offline to crawl."
         )
-    if config.listed_only and not (arguments or config.list or config.new):
+    if config.listed_only and only_refreshes:
         raise UsageError(
             "With --listed-only and no list, nothing would be refreshed.", "Give a SEED or --list."
         )
-    if not all(isinstance(seed, Seed) for seed in seeds.named) or not (
-        arguments or config.list or config.new
-    ):
-        _require_something_held(context, seeds)
-    list_table = _read_lists(context, config.list)
-    listing = Listing(context, list_table)
-    if config.dry_run:
-        listing.preview()
-        return estimate_crawl(context, seeds, list_table, refresh=True)
-
-    def work(run: Run) -> None:
-        jobs = [
-            Job(target_of(seed, run.ledger), JobReason.SEED, config.depth, source and site_of(source))
-            for seed in seeds.named
-            for source in [seed.source if isinstance(seed, Seed) else None]
-        ]
-        with run.ledger.transaction():
-            run.ledger.queue.add(jobs, revive=JobState)
-        with run.workers("sync", named_urls=[*seeds.urls, *listing.urls]) as workers:
-            store_local_files(run, workers, seeds.paths)
-            if config.offline:
-                return
-            refresher = Refresher(run, list_table)
-            numbering = listing.update(run, workers)
-            _enqueue(run, list_table, revive=(), with_misses=config.listed_only or config.retry_now)
-            refusing = _refusing_hosts(run)
-            crawl = Crawl(run, workers, (job.target for job in jobs), numbering)
-            fetch_lost(run, crawl)
-            _fetch_what_is_wanted(run, crawl, list_table, listing)
-            if config.new:
-                find_new_papers(run, crawl, listing.months)
-            crawl.drain_waiting(JobState.FAILED, run.report.started)
-            refresher.refresh(crawl)
-            if refusing - _refusing_hosts(run):  # those records were not to blame, so they need not wait
-                for reason in HOST_REFUSALS:
-                    run.ledger.queue.requeue(JobState.FAILED, reason)
-            crawl.drain_queue()
-            if not config.listed_only:
-                crawl.drain_waiting(JobState.MISSING, run.report.started - config.refresh_after)
-            crawl.conclude()
-        _report_on_lists(run, list_table)
-        refresher.warn_if_falling_behind()
-        _judge_idleness(run, crawl, refresher.due)
-
-    not_queued = "The seeds were not queued, because the ledger had to be rebuilt first. Run this again."
-    return write_to_mirror(context, work, if_skipped=not_queued if arguments else None)
+    if only_refreshes or seeds.has_short_numbers:
+        _require_mirror(context, seeds)
 
 
-def backfill(context: Context, lists: Sequence[str]) -> None:
-    if context.config.offline:
-        raise UsageError("backfill has to crawl.", "To store files and folders, use `sync --offline`.")
-    list_table = _read_lists(context, lists)
-    listing = Listing(context, list_table)
-    if context.config.dry_run:
-        listing.preview()
-        return estimate_crawl(context, Seeds(), list_table, refresh=False)
-
-    def work(run: Run) -> None:
-        with run.workers("backfill", named_urls=[*lists, *listing.urls]) as workers:
-            numbering = listing.update(run, workers)
-            # Whoever runs a backfill again wants what failed to be tried now. Misses still wait their turn.
-            _enqueue(run, list_table, revive=(JobState.FAILED, JobState.PENDING), with_misses=True)
-            if list_table:
-                for month in list_table.months:
-                    run.ledger.queue.requeue_in(month, JobState.FAILED)
-            crawl = Crawl(run, workers, numbering=numbering)
-            fetch_lost(run, crawl)
-            _fetch_what_is_wanted(run, crawl, list_table, listing)
-            crawl.drain_waiting(JobState.FAILED, run.report.started)
-            crawl.conclude()
-        _report_on_lists(run, list_table)
-        _judge_idleness(run, crawl, 0 if crawl.has_checked else due_by_schedule(run))
-
-    return write_to_mirror(context, work)
-
-
-def _require_something_held(context: Context, seeds: Seeds) -> None:
+def _require_mirror(context: Context, seeds: Seeds) -> None:
     """A refresh or a short number brings no documents to an empty store, so it must not create a mirror."""
     config = context.config
     store = open_store(config.to, endpoint_url=config.endpoint_url)
     descriptor = read_descriptor(store)
     with StateFolder(config).reading(store, descriptor) as ledger:
         if ledger or not descriptor:  # otherwise the run rebuilds the ledger, and looks them up then
-            for seed in seeds.named:
-                target_of(seed, ledger)
+            seeds.kinds(ledger)  # raises for a short number that is not held
     if descriptor is None:
         raise UsageError(
             f"There is no mirror in {store.address} to refresh.",
@@ -136,75 +154,120 @@ def _require_something_held(context: Context, seeds: Seeds) -> None:
         )
 
 
-def _read_lists(context: Context, lists: Sequence[str]) -> ListTable | None:
-    Ignored.of(context.config.ignore)  # like a wrong --export, a wrong seed is found before the work
+def _read_lists(context: Context, locations: Sequence[str]) -> ListTable | None:
+    """This first checks --ignore and --export, since reading may take long."""
+    Ignored.of(context.config.ignore)
     if context.config.export:
         export_path(context.config.export)
-    if not lists:
+    if not locations:
         return None
-    list_table = ListTable(context)
-    list_table.read(lists)
-    if list_table.is_whole:
-        context.report.details.rows = list_table.account()
-    return list_table
+    lists = ListTable(context)
+    lists.read(locations)
+    if lists.is_whole:
+        context.report.details.rows = lists.account()
+    return lists
 
 
-def _enqueue(
-    run: Run, list_table: ListTable | None, revive: Sequence[JobState], *, with_misses: bool
-) -> None:
-    """`with_misses`: also those of the lists' misses that are due."""
-    if list_table is None:
+# The steps of a crawl
+
+
+def _retry(run: Run, crawl: Crawl, waiting: Iterable[Job]) -> None:
+    if not crawl.can_go_on:
         return
-    list_table.lengthen_short_numbers(run.ledger)
-    missed_before = misses_due_before(run) if with_misses else 0
-    jobs = wanted_jobs(run, list_table.new_jobs(run.ledger, run.mirror.withdrawals))
-    while chunk := list(islice(jobs, _ENQUEUED_AT_ONCE)):
-        with run.ledger.transaction():
-            run.ledger.queue.add(chunk, revive=revive, missed_before=missed_before)
-    for month in list_table.months:
-        run.ledger.queue.requeue_in(month, JobState.MISSING, missed_before)
-
-
-def _fetch_what_is_wanted(run: Run, crawl: Crawl, list_table: ListTable | None, listing: Listing) -> None:
+    jobs = filter(run.ledger.queue.take_waiting_job, waiting)
+    crawl.drain(lambda count: list(islice(jobs, count)))
     crawl.drain_queue()
-    if list_table:
-        for month in list_table.months:
-            if month not in listing.months:
-                walk_month(run, crawl, month)
+
+
+def _retry_failures(run: Run, crawl: Crawl, plan: Plan) -> None:
+    """This comes before the walks, because a month may go on at a paper that failed."""
+    _retry(run, crawl, plan.failures())
+    if crawl.can_go_on:
+        plan.save_ignore()
+
+
+def _walk_months(run: Run, crawl: Crawl, plan: Plan, listing: Listing) -> None:
+    for month in plan.listed_months:
+        if month not in listing.months:
+            MonthWalk(run, crawl, month).walk()
+    if run.config.new:
+        find_new_papers(run, crawl, listing.months)
+
+
+def _refresh(crawl: Crawl, plan: Plan) -> None:
+    plan.refresher.find_due()
+    crawl.expected += plan.refresher.due
+    jobs = plan.refresher.jobs()
+    crawl.drain(lambda count: list(islice(jobs, count)))
+    crawl.drain_queue()  # later versions
 
 
 def _refusing_hosts(run: Run) -> set[str]:
     return {origin for origin, health in run.ledger.hosts().items() if state_of(health) == "refusing"}
 
 
-def _report_on_lists(run: Run, list_table: ListTable | None) -> None:
-    if run.stop.signal or (list_table and not list_table.is_whole):
+def _retry_what_was_refused(run: Run, crawl: Crawl, refusing_before: set[str]) -> None:
+    """Once a host accepts requests again, the records that it refused need not wait."""
+    if refusing_before - _refusing_hosts(run):
+        for reason in HOST_REFUSALS:
+            run.ledger.queue.requeue(JobState.FAILED, reason)
+        crawl.drain_queue()
+
+
+# After the crawl
+
+
+def _report(run: Run, lists: ListTable | None) -> None:
+    if run.stop.signal:
         return
     run.ledger.queue.release_active()
-    if list_table:
-        run.report.details.list = list_table.coverage(run.ledger)
-        run.report.details.known_misses = list_table.misses_not_asked_for(run.ledger)
-    if run.config.export:
-        leftovers = list_table.leftovers(run.ledger) if list_table else leftovers_in(run.ledger)
-        count = export(run.config.export, leftovers)
-        run.report.details.export = Exported(run.config.export, count)
+    _report_repeated_failures(run)
+    if lists is None:
+        _export(run, run.ledger, None)
+    elif lists.is_whole:
+        run.report.details.list = lists.coverage(run.ledger)
+        waiting = run.ledger.queue.misses_before(run.report.started)
+        run.report.details.known_misses = sum(map(lists.has, waiting))
+        _export(run, run.ledger, lists)
 
 
-def _judge_idleness(run: Run, crawl: Crawl, due: int) -> None:
-    """A run in which no source confirmed anything is good only if there was nothing to confirm."""
+def _report_repeated_failures(run: Run) -> None:
+    """Also of the records that are waiting and were not asked for: exit 0 would claim that all is well."""
+    ignored = Ignored.of(run.config.ignore)
+    for target, detail in run.ledger.queue.repeated_failures():
+        if not ignored.cover_target(target):
+            run.report.failed_again(target, detail)
+
+
+def _export(context: Context, ledger: Ledger, lists: ListTable | None) -> None:
+    if path := context.config.export:
+        leftovers = lists.leftovers(ledger) if lists else leftovers_in(ledger)
+        context.report.details.export = Exported(path, export(path, leftovers))
+
+
+def _note_if_nothing_was_checked(run: Run, crawl: Crawl, due: int) -> None:
+    """A run in which no source confirmed anything counts as good only if there was nothing to confirm."""
     if crawl.has_checked or not run.report.is_good:
         return
-    jobs, held = Counter(run.ledger.tally("jobs")), run.ledger.tally("documents").get(Kind.BUNDLE, 0)
-    failing, last_good = jobs[JobState.FAILED], timestamp(run.ledger.get(meta.LAST_GOOD_RUN) or 0)
-    still_failing = failing and (
-        100 * failing > run.config.tolerate * (failing + held)
-        or any(
-            earlier["exit_code"] and earlier["counts"]["failed"] and earlier["started"] >= last_good
-            for earlier in run.ledger.recent_runs(LIMITS.runs_kept)
-        )
-    )
-    if crawl.has_unchecked or still_failing or jobs[JobState.QUEUED] or due > failing:
+    jobs = Counter(run.ledger.tally("jobs"))
+    failing = jobs[JobState.FAILED]
+    has_work_left = jobs[JobState.QUEUED] > 0 or due > failing
+    if crawl.has_unchecked or has_work_left or _are_failures_unexcused(run, failing):
         run.report.checked_nothing = True
         run.report.note(
             "No source confirmed anything, and there is work left, so this does not count as the last good run."
         )
+
+
+def _are_failures_unexcused(run: Run, failing: int) -> bool:
+    """Whether the records that wait after a failure are too many, or have failed a run since the last good one."""
+    if not failing:
+        return False
+    held = run.ledger.tally("documents").get(Kind.BUNDLE, 0)
+    if not run.report.tolerates(failing, failing + held):
+        return True
+    last_good = timestamp(run.ledger.get(meta.LAST_GOOD_RUN) or 0)
+    return any(
+        earlier["exit_code"] and earlier["counts"]["failed"] and earlier["started"] >= last_good
+        for earlier in run.ledger.recent_runs(LIMITS.runs_kept)
+    )

@@ -1,109 +1,114 @@
-"""Finding papers by counting, where there is no metadata to list them: arXiv numbers each month's papers from 1."""
+"""Finding papers by counting, where there is no metadata to list them. arXiv numbers each month's papers from 1.
 
-import math
+1. A walk asks for every number up to `--miss-run` beyond the last paper found.
+2. When all of those are missing, it probes the rest of the month at growing steps. If a probe finds a paper, the walk
+   asks for the numbers in between, and goes on from there.
+3. Misses before the last paper found are gaps, and are asked for again like any miss. Those after it are forgotten
+   when the walk ends, because arXiv may not have given those numbers out yet.
+"""
+
 import time
-from collections.abc import Collection
-from datetime import UTC, datetime
+from collections.abc import Collection, Iterable, Iterator
 
+from mirror_spider.clock import latest_plausible
 from mirror_spider.crawl.loop import Crawl
+from mirror_spider.crawl.paper_news import month_at
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
-from mirror_spider.limits import LIMITS
+from mirror_spider.ledger.rows import Job, JobReason, arxiv_target
 from mirror_spider.pith.ids import serial_width
 from mirror_spider.run.writing import Run
 
 #: The first month that `--new` has still to look through.
 _NEW_FROM = meta.Key[str | None]("new_from", str | None)
-#: About the size of arXiv's largest months.
-_PAPERS_IN_A_MONTH = 30_000
-_ACCEPTED_RISK = 0.01
+#: The step between probes is their distance from the last paper found, divided by this.
+_STEP_DIVISOR = 8
+#: How far `--new` looks back for a held paper when its own position is unknown.
+_MONTHS_LOOKED_BACK = 12
 
 
 def new_months(ledger: Ledger) -> list[str]:
     """This month and the last, and those that have gone by since `--new` last ran."""
-    this_month = _month_at(time.time())
-    months = [min(ledger.get(_NEW_FROM) or _left_off_at(ledger) or this_month, _shifted(this_month, -1))]
+    this_month = month_at(time.time())
+    last_month = _shifted(this_month, -1)
+    first = ledger.get(_NEW_FROM) or last_month
+    # The saved position is always before the month of the run that saved it.
+    if first >= month_at(latest_plausible()):
+        first = _last_month_with_papers(ledger, last_month)
+    months = [min(first, last_month)]
     while months[-1] < this_month:
         months.append(_shifted(months[-1], 1))
     return months
 
 
-def _left_off_at(ledger: Ledger) -> str | None:
-    """A ledger of the first release shows only that the month before its last run was walked."""
-    last_run = ledger.get(meta.LAST_GOOD_RUN)
-    month = _shifted(_month_at(last_run), -1) if last_run else None
-    return month if month and ledger.get(meta.WALKED.of(month)) else None
+def _last_month_with_papers(ledger: Ledger, up_to: str) -> str:
+    for back in range(_MONTHS_LOOKED_BACK):
+        month = _shifted(up_to, -back)
+        if ledger.holdings.last_paper_of(month):
+            return month
+    return up_to
 
 
 def find_new_papers(run: Run, crawl: Crawl, listed: Collection[str] = ()) -> None:
     """`listed` are the months whose papers arXiv's metadata has already put in the queue."""
     months = new_months(run.ledger)
+    last_month = months[-2]
     for month in months:
-        run.ledger.set(_NEW_FROM, min(month, months[-2]))
+        run.ledger.set(_NEW_FROM, min(month, last_month))
         if month not in listed:
-            # A paper may reach Pith some days after later ones have.
-            run.ledger.queue.requeue_in(month, JobState.MISSING, time.time() - LIMITS.recent_miss_retry)
-            walk_month(run, crawl, month)
+            MonthWalk(run, crawl, month).walk()
         if not crawl.can_go_on:
             return
 
 
-def walk_month(run: Run, crawl: Crawl, month: str) -> None:
-    """Ask for each number from where the last walk stopped, until a run of misses follows the last paper found."""
-    ledger, width, walked = run.ledger, serial_width(month), meta.WALKED.of(month)
+class MonthWalk:
+    def __init__(self, run: Run, crawl: Crawl, month: str) -> None:
+        self._ledger = run.ledger
+        self._crawl = crawl
+        self._month = month
+        self._miss_run = run.config.miss_run
+        self._width = serial_width(month)
+        self._highest_serial: int = 10**self._width - 1
+        #: Every number up to this one is held or has a job, so the next walk starts after it.
+        self._position = meta.WALKED.of(month)
 
-    def target(serial: int) -> str:
-        return arxiv_target(f"{month}.{serial:0{width}d}")
+    def walk(self) -> None:
+        asked_to = self._ledger.get(self._position)
+        while self._crawl.can_go_on:
+            last_found = self._last_found()
+            goal = min(last_found + self._miss_run, self._highest_serial)
+            if asked_to < goal:
+                self._ask(range(asked_to + 1, goal + 1), last_found)
+                asked_to = goal
+                continue
+            self._ask(self._probes(last_found), last_found)
+            if self._crawl.can_go_on and self._last_found() == last_found:
+                self._ledger.queue.drop_walked_misses(self._month, self._target(last_found))
+                return
 
-    def frontier() -> int:
-        found = (ledger.holdings.last_paper_of(month), ledger.queue.last_out_of_scope_in(month))
-        return max((int(paper.partition(".")[2][:width]) for paper in found if paper), default=0)
+    def _probes(self, last_found: int) -> Iterator[int]:
+        distance = self._miss_run + 1
+        while last_found + distance <= self._highest_serial:
+            yield last_found + distance
+            distance += max(1, distance // _STEP_DIVISOR)
 
-    # What failed last time may be where the month goes on, so it comes before the walk.
-    ledger.queue.requeue_in(month, JobState.FAILED, run.report.started)
-    queued_to = ledger.get(walked)
-    # Misses beyond the last paper found are not gaps. They are numbers that may not have been given out yet.
-    ledger.queue.drop_walked_misses(month, target(frontier()))
-    while crawl.can_go_on and queued_to < (goal := min(frontier() + run.config.miss_run, 10**width - 1)):
-        targets = map(target, range(queued_to + 1, goal + 1))
+    def _ask(self, serials: Iterable[int], last_found: int) -> None:
+        ledger = self._ledger
+        targets = [target for target in map(self._target, serials) if not ledger.holdings.numbers(target)]
         with ledger.transaction():
-            ledger.queue.add(
-                [Job(new, JobReason.WALK) for new in targets if not ledger.holdings.numbers(new)]
-            )
-            ledger.set(walked, frontier())
-        queued_to = goal
-        crawl.drain_queue()
-    if crawl.can_go_on:
-        ledger.set(walked, last := frontier())
-        ledger.queue.drop_walked_misses(month, target(last))
-        _warn_if_ended_early(run, month, last, last - ledger.queue.count_in(month, JobState.MISSING))
+            ledger.queue.add(Job(target, JobReason.WALK) for target in targets)
+            ledger.set(self._position, last_found)
+        self._crawl.drain_queue()
 
+    def _last_found(self) -> int:
+        """The highest number that a source has, whether or not the paper is in scope."""
+        held = self._ledger.holdings.last_paper_of(self._month)
+        out_of_scope = self._ledger.queue.last_out_of_scope_in(self._month)
+        serials = [int(paper.partition(".")[2][: self._width]) for paper in (held, out_of_scope) if paper]
+        return max(serials, default=0)
 
-def _warn_if_ended_early(run: Run, month: str, last: int, found: int) -> None:
-    """Where the source has few of a month's papers, a long run of misses comes by chance."""
-    miss_run, advice = run.config.miss_run, "list the month with --arxiv-metadata"
-    if run.config.arxiv_metadata not in (None, "none"):
-        advice = "give an --arxiv-metadata that has the whole month"
-    if not last:
-        if month < _month_at(time.time()):
-            run.report.warn(
-                f"The walk through arxiv:{month} may have ended early: no source has any of its first"
-                f" {miss_run:,} papers. Raise --miss-run, or {advice}."
-            )
-        return
-    share = (max(found, 1) + 1) / (last + 2)  # a few papers say little, so this stays clear of 0 and 1
-    enough = math.log(_ACCEPTED_RISK / (_PAPERS_IN_A_MONTH * share)) / math.log(1 - share)
-    if miss_run < enough:
-        run.report.warn(
-            f"The walk through arxiv:{month} may have ended early, at number {last:,}: the sources have {found:,}"
-            f" of the papers up to there, so {miss_run:,} misses in a row can be chance."
-            f" Give --miss-run {math.ceil(enough / 40) * 50}, or {advice}."
-        )
-
-
-def _month_at(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%y%m")
+    def _target(self, serial: int) -> str:
+        return arxiv_target(f"{self._month}.{serial:0{self._width}d}")
 
 
 def _shifted(month: str, by: int) -> str:

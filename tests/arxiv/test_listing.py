@@ -78,7 +78,7 @@ def test_a_refresh_asks_the_resolver_only_about_papers_that_no_listing_covers(
     assert origin.requests(f"arxiv={other.arxiv}") and not origin.requests(f"arxiv={listed.arxiv}")
 
 
-def test_a_new_paper_that_pith_lacks_is_asked_for_again_soon_and_an_old_one_is_not(
+def test_a_new_paper_that_pith_lacks_is_asked_for_again_sooner_than_an_old_one(
     mirror, registry, origin, listing
 ):
     old = registry.add(in_pith=False)
@@ -88,15 +88,23 @@ def test_a_new_paper_that_pith_lacks_is_asked_for_again_soon_and_an_old_one_is_n
 
     def after(seconds):
         let_time_pass(mirror, seconds)
-        with closing(sqlite3.connect(mirror.state / "ledger.sqlite")) as db, db:
-            db.execute("UPDATE papers SET new_at = new_at - ?", (int(seconds),))
         return listing().counts
 
-    assert [after(wait) for wait in (HOUR, 4 * DAY, DAY)] == [{}, {"not_found": 2}, {}]
+    assert [after(wait) for wait in (HOUR, 1.1 * HOUR, 2.2 * HOUR)] == [{}, {"not_found": 2}, {}]
     for paper in (old, *late):
         registry.take_in(paper)
-    assert after(1.5 * DAY) == {"stored": 2}
+    assert after(2 * HOUR) == {"stored": 2}
     assert numbers(late) < mirror.held() and old.number not in mirror.held()
+    assert after(DAY) == {"stored": 1}
+
+
+def test_a_version_that_pith_lacks_when_its_paper_is_first_listed_is_a_miss(mirror, registry, listing):
+    second = registry.new_version(registry.papers[0], in_pith=False)
+    listing()
+    assert registry.papers[0].number in mirror.held() and mirror.run("status").json["missing"] == 1
+    registry.take_in(second)
+    let_time_pass(mirror, DAY)
+    assert listing().counts == {"stored": 1} and second.number in mirror.held()
 
 
 def without_token(page):

@@ -30,7 +30,11 @@ def let_time_pass(mirror, seconds):
     """Move the ledger's times back, as if so long had gone by."""
     with closing(sqlite3.connect(mirror.state / "ledger.sqlite")) as db, db:
         db.execute("UPDATE records SET checked_at = checked_at - ?", (seconds,))
-        db.execute("UPDATE jobs SET at = at - ?", (seconds,))
+        db.execute(
+            "UPDATE jobs SET tried_at = tried_at - ?1, due_at = due_at - ?1 WHERE tried_at > 0", (seconds,)
+        )
+        db.execute("UPDATE gone SET since = since - ?1, until = until - ?1", (seconds,))
+        db.execute("UPDATE papers SET new_at = new_at - ?", (int(seconds),))
         db.execute("UPDATE meta SET value = value - ? WHERE key = 'last_good_run'", (seconds,))
         for key, text in db.execute("SELECT key, value FROM meta WHERE key GLOB 'routes *'").fetchall():
             routes = {route: since and since - seconds for route, since in json.loads(text).items()}

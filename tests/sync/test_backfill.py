@@ -60,7 +60,8 @@ def test_every_form_of_list_is_read(mirror, origin, registry):
     wanted = numbers(registry.papers) - unlisted
     assert mirror.held() == wanted
     assert sorted(bundles_asked(origin)) == sorted(wanted)
-    assert result.counts == {"stored": len(wanted), "not_found": 4 + 50}
+    gaps, miss_run, probes = 4, 50, 65
+    assert result.counts == {"stored": len(wanted), "not_found": gaps + miss_run + probes}
 
 
 def test_a_column_can_be_named(mirror, registry):

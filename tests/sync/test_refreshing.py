@@ -25,7 +25,7 @@ def ledger_with(held):
 
 
 def due_on(ledger, day, schedule=SCHEDULE):
-    return [number for _, number in ledger.refresh.due(schedule, day * DAY + 1, (-1, ""), 1000)]
+    return list(ledger.refresh.due(schedule, day * DAY + 1))
 
 
 def test_each_document_doubles_its_own_interval_until_it_changes():

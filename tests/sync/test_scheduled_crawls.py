@@ -123,9 +123,9 @@ def test_new_papers_are_found_from_where_the_last_walk_stopped(mirror, origin, r
             int(paper.arxiv[5:]): paper.number in held for paper in found if paper.arxiv.startswith(this)
         }
         assert all(count == 1 for serial, count in asked.items() if serial not in probes)
-        return sorted(serial for serial in asked if not probes.get(serial))
+        return sorted(serial for serial in asked if not probes.get(serial) and serial < 16)
 
-    assert walk() == list(range(1, 14))
+    assert walk() == list(range(1, 16))
     found.append(registry.add(f"{this}.00011"))
     late = registry.add(f"{this}.00003")
     assert walk() == list(range(10, 16))
