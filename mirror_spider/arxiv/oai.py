@@ -54,7 +54,7 @@ class OaiError(Exception):
 
 
 @dataclass
-class Page:
+class OaiPage:
     #: The time of the reply, by the service's clock.
     sent: datetime
     #: When its token expires, by the same clock.
@@ -86,7 +86,7 @@ def _url(service: str, arguments: dict[str, str | None]) -> str:
     return f"{service}?{urlencode({name: value for name, value in arguments.items() if value})}"
 
 
-def read_page(body: bytes) -> Page:
+def read_page(body: bytes) -> OaiPage:
     """A reply to ListRecords or GetRecord. Raises `OaiError` or `BadReply`."""
     try:
         page = _parse(_without_forbidden_characters(body))
@@ -110,7 +110,7 @@ def _without_forbidden_characters(body: bytes) -> bytes:
     return _CHARACTER_REFERENCE.sub(replace_reference, text).encode()
 
 
-def _parse(body: bytes) -> Page | None:
+def _parse(body: bytes) -> OaiPage | None:
     """None if the reply has no date."""
     page = None
     elements = 0
@@ -123,7 +123,7 @@ def _parse(body: bytes) -> Page | None:
             sent = _time(element.text or "")
             # This is when arXiv's tokens expire. It also serves for a service that states no expiry.
             midnight = datetime.combine(sent.date() + timedelta(days=1), time(), UTC)
-            page = Page(sent, expires=midnight)
+            page = OaiPage(sent, expires=midnight)
         elif element.tag == f"{_OAI}error":
             code = element.get("code", "an error")
             raise OaiError(code, _text(element).strip(), page.sent if page else None)
@@ -135,7 +135,7 @@ def _parse(body: bytes) -> Page | None:
     return page
 
 
-def _add_token(page: Page, element: Element) -> None:
+def _add_token(page: OaiPage, element: Element) -> None:
     page.token = _text(element).strip()
     if stated := element.get("expirationDate"):
         expires = _time(stated)
@@ -143,7 +143,7 @@ def _add_token(page: Page, element: Element) -> None:
             page.expires = expires
 
 
-def _add_record(page: Page, record: Element) -> None:
+def _add_record(page: OaiPage, record: Element) -> None:
     identifier = record.findtext(f"{_OAI}header/{_OAI}identifier", "").strip()
     page.identifiers.append(identifier)
     if record.find(f"{_OAI}header[@status='deleted']") is not None:

@@ -1,10 +1,15 @@
 """The work of `check`: trying a configuration before cron does."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from mirror_spider.arxiv.sets import split_patterns
+from mirror_spider.arxiv.snapshot import check_snapshot
+from mirror_spider.arxiv.source import metadata_source
 from mirror_spider.check import machine as check_machine
 from mirror_spider.check import storage as check_store
 from mirror_spider.check.trial import CheckResult
@@ -45,6 +50,8 @@ def worst(findings: list[CheckResult]) -> Exit:
 class Check:
     def __init__(self, config: Config) -> None:
         self._config = config
+        split_patterns(config.category)  # a wrong name would stop every crawl
+        self._metadata = metadata_source(config)
         self._keys: Keyring = load_keys(config.trust)
         self._store = open_store(config.to, endpoint_url=config.endpoint_url)
         self._state = StateFolder(config)
@@ -63,7 +70,9 @@ class Check:
         yield from self._check_mirror()
         yield from self._check_place("state", self._state.private)
         yield from self._check_feed_key()
-        spec = worker_spec(config, named_urls=filter(None, [config.public_url]))
+        if isinstance(self._metadata, Path):
+            yield _check_snapshot(self._metadata)
+        spec = worker_spec(config, named_urls=filter(None, [config.public_url, config.arxiv_metadata]))
         if not config.offline:
             yield from self._check_sites(spec)
         if config.cluster:
@@ -107,13 +116,17 @@ class Check:
 
     def _check_sites(self, spec: WorkerSpec) -> Iterator[CheckResult]:
         public_url = self._config.public_url and site_of(self._config.public_url)
+        service = self._metadata if isinstance(self._metadata, str) else None
         yield check_machine.check_authorities()
-        yield from check_machine.check_proxies(filter(None, [*spec.sources, public_url]))
+        yield from check_machine.check_proxies(filter(None, [*spec.sources, service, public_url]))
         with closing(Workers(self._config, spec, Stop())) as workers:
             sites = SiteChecks(workers, self._keys, self._config.timeout)
             number, arxiv = self._record_to_try()
             for source in spec.sources:
                 yield from sites.check_source(source, number, arxiv)
+            if service:
+                is_needed = _needs_metadata(self._config)
+                yield sites.check_metadata_service(service, arxiv or _KNOWN_RECORD[1], is_needed=is_needed)
             if public_url:
                 yield from sites.check_public_url(public_url, self._descriptor)
         self._clock_offsets |= sites.clock_offsets
@@ -143,6 +156,22 @@ class Check:
 def _as_bucket(store: Store) -> "S3Store | None":
     """Without importing boto3 for a folder."""
     return None if isinstance(store, FolderStore) else cast("S3Store", store)
+
+
+def _needs_metadata(config: Config) -> bool:
+    """Whether the user has named a metadata source, or a category to list."""
+    if config.arxiv_metadata is not None:
+        return True
+    return any(re.fullmatch(r"arxiv:\D+", name, re.IGNORECASE) for name in config.list)
+
+
+def _check_snapshot(path: Path) -> CheckResult:
+    name = f"arXiv metadata {path}"
+    try:
+        check_snapshot(path)
+    except MirrorError as error:
+        return CheckResult(name, error.cause, error.advice or "Download it again.", error.exit_code)
+    return CheckResult(name, "It begins as a snapshot should.")
 
 
 def _check_cluster(spec: WorkerSpec, address: str) -> CheckResult:

@@ -1,10 +1,11 @@
-"""`check` on the sources and the public URL, through the same spider as a crawl."""
+"""`check` on the sources, arXiv's metadata service and the public URL, through the same spider as a crawl."""
 
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
+from mirror_spider.arxiv.oai import NO_SUCH_ID, BadReply, OaiError, read_page, record_url
 from mirror_spider.audit.verify import judge
 from mirror_spider.check.trial import CheckResult
 from mirror_spider.errors import Exit
@@ -108,6 +109,29 @@ class SiteChecks:
                 name, f"It gives the number of {document.arxiv} for {arxiv}.", fix, Exit.FAILURES
             )
         return CheckResult(name, f"It gives {number} for {arxiv}.")
+
+    def check_metadata_service(self, service: str, arxiv: ArxivId, *, is_needed: bool) -> CheckResult:
+        """Ask for one paper. Unless the service `is_needed`, runs can do without it, and a fault is a warning."""
+        name = f"arXiv metadata {service}"
+        try:
+            reply = self._fetch(record_url(service, arxiv.paper))
+            if reply is None:
+                raise BadReply("the server answers HTTP 404")
+            read_page(reply.body)
+        except FetchError as error:
+            cause = error.detail
+        except BadReply as error:
+            cause = str(error)
+        except OaiError as error:
+            if error.code == NO_SUCH_ID:
+                return CheckResult(name, f"It answers, and says that it does not have {arxiv}.")
+            cause = str(error)
+        else:
+            return CheckResult(name, f"It gives the record of {arxiv}.")
+        fix = "Check --arxiv-metadata, the network and any proxy. To do without it, give `none`."
+        return CheckResult(
+            name, f"It cannot be used: {cause}.", fix, Exit.FAILURES if is_needed else Exit.GOOD
+        )
 
     def check_public_url(self, base: str, descriptor: Descriptor | None) -> Iterator[CheckResult]:
         name = f"public URL {base}"

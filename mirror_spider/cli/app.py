@@ -203,7 +203,12 @@ def keys(config: Config) -> int:
 
 
 @app.command()
-@taking(own("source", "public_url", "feed_key", "cluster", "metrics_file"), MIRROR, NETWORK, OUTPUT)
+@taking(
+    own("source", "list", "category", "arxiv_metadata", "public_url", "feed_key", "cluster", "metrics_file"),
+    MIRROR,
+    NETWORK,
+    OUTPUT,
+)
 def check(config: Config) -> int:
     """Try a configuration before cron does."""
     from mirror_spider.check.check import Check, worst

@@ -112,7 +112,7 @@ class Numbering:
     def _look_up(self, paper: str) -> Paper | None:
         assert self._service
         try:
-            page = fetch_page(self._run, self._workers, record_url(self._service, paper))
+            page = fetch_page(self._workers, record_url(self._service, paper))
         except OaiError as error:
             if error.code != NO_SUCH_ID:
                 raise

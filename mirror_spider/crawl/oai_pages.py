@@ -1,9 +1,8 @@
 """Asking an OAI-PMH service. Only the main process does, one request at a time, whatever `--workers` says."""
 
-from mirror_spider.arxiv.oai import BadReply, Page, read_page
+from mirror_spider.arxiv.oai import BadReply, OaiPage, read_page
 from mirror_spider.limits import LIMITS
 from mirror_spider.net.fetch import FetchError, FetchReason
-from mirror_spider.run.writing import Run
 from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.task import FetchFile
 
@@ -14,7 +13,7 @@ class ServiceDown(BadReply):
     """A failure that may end with nobody's help."""
 
 
-def fetch_page(run: Run, workers: Workers, url: str) -> Page:
+def fetch_page(workers: Workers, url: str) -> OaiPage:
     """Raises `OaiError`, `BadReply` or `Stopped`."""
     for _ in range(LIMITS.tries):
         try:

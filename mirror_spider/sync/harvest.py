@@ -19,7 +19,15 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
 
-from mirror_spider.arxiv.oai import EARLIEST_DAY, NO_RECORDS, BadReply, OaiError, Page, list_url, resume_url
+from mirror_spider.arxiv.oai import (
+    EARLIEST_DAY,
+    NO_RECORDS,
+    BadReply,
+    OaiError,
+    OaiPage,
+    list_url,
+    resume_url,
+)
 from mirror_spider.arxiv.sets import ALL, ArxivSet
 from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.crawl.oai_pages import ServiceDown, fetch_page
@@ -54,7 +62,7 @@ class DateOrder:
     reached: str = ""
     last: str = ""
 
-    def observe(self, page: Page) -> None:
+    def observe(self, page: OaiPage) -> None:
         days = [paper.changed_on for paper in page.papers if paper.changed_on]
         if not days:
             return
@@ -82,7 +90,7 @@ class ResumptionToken:
     expires_at: float
 
     @classmethod
-    def of(cls, text: str, page: Page) -> "ResumptionToken":
+    def of(cls, text: str, page: OaiPage) -> "ResumptionToken":
         now = time.time()
         return cls(text, page.expires, now, now + (page.expires - page.sent).total_seconds())
 
@@ -131,7 +139,7 @@ class HarvestPosition:
         self._list_again("")
         return True
 
-    def advance(self, page: Page) -> None:
+    def advance(self, page: OaiPage) -> None:
         if not self.began:
             # A date in the future would hide all changes until then. One too early only repeats some.
             self.began = min(page.sent, datetime.now(UTC)).date().isoformat()
@@ -292,7 +300,7 @@ class Harvest:
             self._run.progress.update(f"Listing {self._wanted}", self._pages, None, "pages")
             self._run.tick()
 
-    def _first_page(self) -> Page | None:
+    def _first_page(self) -> OaiPage | None:
         try:
             return self._fetch(list_url(self._service, self._wanted.spec, self._position.list_from))
         except OaiError as error:
@@ -303,7 +311,7 @@ class Harvest:
                 return None
             raise
 
-    def _next_page(self, token: ResumptionToken) -> Page | None:
+    def _next_page(self, token: ResumptionToken) -> OaiPage | None:
         expired = _BadToken("its tokens expire before they can be used")
         if not token.is_usable:
             raise expired
@@ -325,12 +333,12 @@ class Harvest:
             raise _BadToken("a page neither leads on nor says that it is the last")
         return page
 
-    def _fetch(self, url: str) -> Page:
+    def _fetch(self, url: str) -> OaiPage:
         """A service is waited for if it has given a page in this run, or says itself when to come back."""
 
-        def attempt() -> Page:
+        def attempt() -> OaiPage:
             try:
-                return fetch_page(self._run, self._workers, url)
+                return fetch_page(self._workers, url)
             except ServiceDown as error:
                 health = self._run.ledger.hosts().get(origin_of(self._service))
                 raise Down(str(error), not_before=health.asked_to_wait_until if health else 0) from None
@@ -347,7 +355,7 @@ class Harvest:
                 raise Stopped from None
             raise ServiceDown(failure.cause) from None
 
-    def _enter(self, page: Page, read: _PapersRead) -> None:
+    def _enter(self, page: OaiPage, read: _PapersRead) -> None:
         ledger = self._run.ledger
         self._pages += 1
         for message in page.unreadable:

@@ -53,7 +53,7 @@ def test_every_command_refuses_a_wrong_name_before_it_works(mirror, registry, or
     assert "cs.LG" in listing("arxiv:cs.ML", code=2, text=True).err
     assert not origin.log and not mirror.folder.exists()
     mirror.run("sync", registry.papers[0].number)
-    for command in (["list"], ["search", "the"], ["export", mirror.home / "out", "--as", "csv"]):
+    for command in (["check"], ["list"], ["search", "the"], ["export", mirror.home / "out", "--as", "csv"]):
         assert "cs.LG" in mirror.run(*command, "--category", "cs.ML", code=2, text=True).err
 
 

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from mirror_spider.arxiv.oai import Page
+from mirror_spider.arxiv.oai import OaiPage
 from mirror_spider.arxiv.sets import ArxivSet
 from mirror_spider.ledger.papers import Paper
 from mirror_spider.limits import DAY, HOUR, LIMITS
@@ -173,7 +173,7 @@ def test_an_expired_token_costs_only_a_day_of_the_list_if_it_came_in_order(days,
     now = datetime(2025, 1, 1, tzinfo=UTC)
     for day in days:
         papers = [Paper("2001.00001", (), (), f"2020-01-0{day}", 0)] * ORDERED_RECORDS
-        position.advance(Page(now, now + ONE_DAY, "next", papers))
+        position.advance(OaiPage(now, now + ONE_DAY, "next", papers))
     position.resume_by_date()
     assert (position.list_from, position.began, position.was_whole) == (since, "2025-01-01", False)
 
@@ -294,6 +294,19 @@ def test_with_metadata_a_month_and_new_papers_are_listed_and_not_walked(tmp_path
         mirror.run("backfill", "arxiv:2401", "--arxiv-metadata", site.oai_url)
         assert mirror.held() == numbers(papers) and not site.requests("resolve")
         assert queries(site)[-1]["from"] == ["2024-01-01"]
+
+
+def test_check_asks_the_metadata_source(mirror, registry, arxiv, tmp_path):
+    def check(source, code):
+        checks = mirror.run("check", "--arxiv-metadata", source, code=code).json["checks"]
+        return next(check for check in checks if check["check"] == f"arXiv metadata {source}")
+
+    mirror.run("sync", registry.papers[0].number)
+    assert registry.papers[0].arxiv in check(arxiv.oai_url, 0)["detail"]
+    arxiv.fail("/oai", faults.login_page())
+    assert check(arxiv.oai_url, 1)["result"] == "failed"
+    (tmp_path / "ids.txt").write_text("2401.00001\n")
+    assert "not a snapshot" in check(tmp_path / "ids.txt", 2)["detail"]
 
 
 def test_months_are_walked_if_the_harvest_fails(mirror, registry, arxiv):
