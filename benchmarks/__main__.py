@@ -37,6 +37,7 @@ def main() -> None:
         if name.startswith(("AWS_", "MIRROR_SPIDER_", "PYTHONDONTWRITE")) or name.lower().endswith("_proxy"):
             del os.environ[name]
     os.environ.update(
+        MIRROR_SPIDER_CONFIG=os.devnull,
         AWS_ACCESS_KEY_ID=ACCESS_KEY,
         AWS_SECRET_ACCESS_KEY=SECRET_KEY,
         AWS_DEFAULT_REGION="us-east-1",

@@ -4,6 +4,7 @@ Two mirrors are loaded, one with a tenth of the records, so that growth in time 
 """
 
 import argparse
+import os
 import shutil
 import statistics
 import sys
@@ -63,6 +64,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--folder", type=Path, help="make the temporary folder here")
     options = parser.parse_args()
+    os.environ["MIRROR_SPIDER_CONFIG"] = os.devnull
     counts = (options.records // 10, options.records)
     registry = Registry(
         options.records, 1, SigningKey(seed=1), citations=_CITATIONS, origin="http://127.0.0.1:0"

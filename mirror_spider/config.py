@@ -1,15 +1,21 @@
-"""Every option, once. The command line, the environment and the TOML file are all read into `Config`."""
+"""Every option, once. The command line, the environment and the TOML file are all read into `Config`.
+
+A configuration can name trusted keys and files to overwrite. So it is read only from a place that the operator chose:
+--config, MIRROR_SPIDER_CONFIG or the user's configuration folder. It is never read from the working folder, which may
+have come from somebody else.
+"""
 
 import difflib
 import os
 import re
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
+from platformdirs import user_config_path
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from mirror_spider.errors import UsageError
@@ -19,7 +25,7 @@ from mirror_spider.pith.strict_json import to_utf8
 from mirror_spider.urls import site_of
 
 DEFAULT_SOURCE = "https://pith.science"
-DEFAULT_FILE = Path("mirror-spider.toml")
+FILE_NAME = "mirror-spider.toml"
 ENV_PREFIX = "MIRROR_SPIDER_"
 
 _UNITS = {"s": 1.0, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
@@ -175,7 +181,7 @@ class Config(BaseModel):
         None, "AGE", "Exit 1 if the last good run (follow: the upstream's) is older."
     )
     # Auditing, withdrawing and serving
-    repair: bool = _flag("Mend the faults: from the store's own copies first, then from sources.")
+    repair: bool = _flag("Repair the faults: from the store's own copies first, then from sources.")
     sample: Annotated[Percent, Field(gt=0)] = _option(100, "PERCENT", "Check a different part each run.")
     reason: str = _option("", "TEXT", "Why. The feed makes this public.", max_length=500)
     no_copy: bool = _flag(
@@ -241,20 +247,42 @@ def load_config(flags: Mapping[str, Any], file: str | None, accepted: Collection
 
     One file serves every command, so options that this command does not accept are checked and left out.
     """
-    file = file or os.environ.get(ENV_PREFIX + "CONFIG")
-    path = Path(file).expanduser() if file else DEFAULT_FILE
+    path = _find_file(file)
     values: dict[str, Any] = {}
-    for layer, spelling in (
-        (_read_file(path) if file or path.exists() else {}, lambda name: f"`{name}` in {path}"),
-        (_read_environment(), lambda name: ENV_PREFIX + name.upper()),
-        (flags, lambda name: "--" + name.replace("_", "-")),
-    ):
-        try:
-            Config.model_validate(layer)
-        except ValidationError as error:
-            raise _to_usage_error(error, spelling(str(error.errors()[0]["loc"][0]))) from None
-        values.update(layer)
+    if path:
+        values |= _checked(_read_file(path), lambda name: f"`{name}` in {path}")
+    values |= _checked(_read_environment(), lambda name: ENV_PREFIX + name.upper())
+    values |= _checked(flags, lambda name: "--" + name.replace("_", "-"))
     return Config.model_validate({name: value for name, value in values.items() if name in accepted})
+
+
+def _find_file(given: str | None) -> Path | None:
+    named = given or os.environ.get(ENV_PREFIX + "CONFIG")
+    if named:
+        return Path(named).expanduser()
+
+    own_file = user_config_path("mirror-spider") / FILE_NAME
+    # A relative XDG_CONFIG_HOME or HOME would lead into the working folder.
+    has_own_file = own_file.is_absolute() and os.path.lexists(own_file)
+    if has_own_file and os.path.realpath(own_file) == os.path.realpath(FILE_NAME):
+        return own_file
+    # To go on without it would use another mirror than the operator may have meant.
+    if os.path.lexists(FILE_NAME):
+        raise UsageError(
+            f"There is a {FILE_NAME} in the working folder, but it is read only if you name it.",
+            f"If you trust it, give --config {FILE_NAME} or set {ENV_PREFIX}CONFIG."
+            f" To go on without it, give --config {os.devnull}.",
+        )
+    return own_file if has_own_file else None
+
+
+def _checked(values: Mapping[str, Any], spelling: Callable[[str], str]) -> Mapping[str, Any]:
+    """`spelling` gives an option's name as the user wrote it, for the error."""
+    try:
+        Config.model_validate(values)
+    except ValidationError as error:
+        raise _to_usage_error(error, spelling(str(error.errors()[0]["loc"][0]))) from None
+    return values
 
 
 def _to_usage_error(error: ValidationError, where: str) -> UsageError:

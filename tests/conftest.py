@@ -26,6 +26,7 @@ def escape_log(tmp_path_factory):
     os.environ.update(
         TEST_ESCAPE_LOG=str(log),
         PYTHONPATH=str(GUARD),
+        XDG_CONFIG_HOME=str(tmp_path_factory.mktemp("config-home")),
         AWS_ACCESS_KEY_ID="dummy-access-key",
         AWS_SECRET_ACCESS_KEY="dummy-secret-key",
         AWS_DEFAULT_REGION="us-east-1",

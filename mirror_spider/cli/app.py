@@ -1,6 +1,10 @@
-"""The commands. Each imports its work only when it runs, so that `--help` and `verify` start quickly."""
+"""The commands. Each one parses its arguments, calls its work, and prints the result through `printing`.
+
+A command imports its work only when it runs, so that `--help` and `verify` start quickly.
+"""
 
 import io
+import os
 import sys
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
@@ -19,6 +23,7 @@ from mirror_spider.cli.options import (
     OUTPUT,
     SCOPE,
     WRITING,
+    Invocation,
     own,
     taking,
 )
@@ -262,24 +267,24 @@ def demo(
 
 def invoke(arguments: list[str], project: ProjectSettings | None = None) -> int:
     """Run a command line, and give its exit code. No error escapes as a traceback."""
-    flags: dict[str, Any] = {"project": project}
+    invocation = Invocation(project)
     try:
-        app(arguments, prog_name="mirror-spider", obj=flags)
+        app(arguments, prog_name="mirror-spider", obj=invocation)
     except SystemExit as end:
         return int(end.code or 0)
     except Exception as error:
         failure = to_mirror_error(error)
-        set_up_logging(
-            Config.model_validate({"log_format": "json"} if flags.get("log_format") == "json" else {})
-        )
-        log.error("%s", failure, exc_info=bool(flags.get("verbose")))
-        if flags.get("json"):
+        set_up_logging(Config.model_validate({"log_format": invocation.log_format}))
+        log.error("%s", failure, exc_info=invocation.verbose)
+        if invocation.as_json:
             print_json({"exit_code": failure.exit_code, "error": printable(str(failure))})
         return failure.exit_code
     return Exit.GOOD
 
 
 def main() -> None:
+    # A worker process starts as `python -c`, which would otherwise import modules from the working folder.
+    os.environ["PYTHONSAFEPATH"] = "1"
     collect_garbage_less_often()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

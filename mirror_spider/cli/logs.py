@@ -16,19 +16,21 @@ log = logging.getLogger("mirror_spider")
 _PROGRESS_LINE_EVERY = 30.0
 
 
-class _Formatter(logging.Formatter):
+class _LogFormatter(logging.Formatter):
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        message, level = printable(record.getMessage()), record.levelname.lower()
+        message = printable(record.getMessage())
+        level = record.levelname.lower()
         trace = self.formatException(record.exc_info).splitlines() if record.exc_info else []
         if not self._as_json:
             label = f"{level}: " if record.levelno >= logging.WARNING else ""
             return "\n".join([label + message, *map(printable, trace)])
         extras = {name: getattr(record, name) for name in ("url", "reason", "run") if hasattr(record, name)}
-        extras |= {"traceback": "\n".join(map(printable, trace))} if trace else {}
+        if trace:
+            extras["traceback"] = "\n".join(map(printable, trace))
         return json.dumps({"time": timestamp(record.created), "level": level, "message": message, **extras})
 
 
@@ -40,11 +42,10 @@ class _StandardError(logging.Handler):
 
 def set_up_logging(config: Config) -> None:
     handler = _StandardError()
-    handler.setFormatter(_Formatter(config.log_format == "json"))
+    handler.setFormatter(_LogFormatter(config.log_format == "json"))
     # Libraries stay at errors even with -v: botocore's debug lines hold credentials.
     logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
-    usual = logging.INFO if config.log_format == "json" else logging.WARNING
-    log.setLevel(logging.ERROR if config.quiet else logging.DEBUG if config.verbose else usual)
+    log.setLevel(_level(config))
     logging.getLogger("mirror_spider.progress").setLevel(logging.ERROR if config.quiet else logging.INFO)
     project = {name: value for name, (value, _) in (config.project or {}).items()}
     if project.keys() & {"LOG_LEVEL", "LOG_FILE", "LOG_ENABLED"}:
@@ -53,7 +54,15 @@ def set_up_logging(config: Config) -> None:
         log_as_scrapy_does(project, handler)
 
 
-class _Meter(Progress):
+def _level(config: Config) -> int:
+    if config.quiet:
+        return logging.ERROR
+    if config.verbose:
+        return logging.DEBUG
+    return logging.INFO if config.log_format == "json" else logging.WARNING
+
+
+class _LoggedProgress(Progress):
     """Works out the rate and the time left, and now and then logs them."""
 
     _every = _PROGRESS_LINE_EVERY
@@ -66,24 +75,24 @@ class _Meter(Progress):
     def update(self, activity: str, done: int, total: int | None, unit: str = "records") -> None:
         now = time.monotonic()
         if activity != self._activity:
-            self._activity, self._began, self._done_before = activity, now, done
+            self._activity = activity
+            self._began = now
+            self._done_before = done
         if now - self._shown < self._every:
             return
         self._shown = now
         rate = (done - self._done_before) / max(now - self._began, 1e-3)
-        text = f"{done:,}" + (f" of {total:,}" if total else "") + f" {unit}, {rate:,.1f} a second"
-        self._show(
-            activity,
-            done,
-            total,
-            text + (f", {duration((total - done) / rate)} left" if total and rate else ""),
-        )
+        count = f"{done:,} of {total:,}" if total else f"{done:,}"
+        text = f"{count} {unit}, {rate:,.1f} a second"
+        if total and rate:
+            text += f", {duration((total - done) / rate)} left"
+        self._show(activity, done, total, text)
 
     def _show(self, activity: str, done: int, total: int | None, text: str) -> None:
         logging.getLogger("mirror_spider.progress").info("%s: %s", activity, text)
 
 
-class _Bar(_Meter):
+class _ProgressBar(_LoggedProgress):
     _every = 0.1
 
     def __init__(self) -> None:
@@ -110,8 +119,8 @@ class _Bar(_Meter):
 @contextmanager
 def showing_progress(config: Config) -> Iterator[Progress]:
     if config.quiet or config.log_format == "json" or not sys.stderr.isatty():
-        yield _Meter()
+        yield _LoggedProgress()
         return
-    bar = _Bar()
+    bar = _ProgressBar()
     with bar.display:
         yield bar

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from keyword import iskeyword
 from typing import Annotated, Any
 
@@ -12,6 +13,7 @@ from mirror_spider.cli.printing import exit_for_closed_pipe
 from mirror_spider.config import OPTIONS, Config, ProjectSettings, is_negatable, is_repeatable, load_config
 from mirror_spider.errors import UsageError
 
+#: A heading in the help, and the names of the options under it.
 Group = tuple[str, tuple[str, ...]]
 
 MIRROR: Group = ("Mirror", ("to", "endpoint_url", "state", "trust"))
@@ -39,9 +41,31 @@ OUTPUT: Group = ("Output", ("json", "quiet", "verbose", "log_format"))
 METRICS: Group = ("Output", ("metrics_file", "metrics_port"))
 
 _SHORT_FLAGS = {"quiet": ["-q"], "verbose": ["-v"]}
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
+_ConfigFile = Annotated[
+    str | None,
+    typer.Option(
+        "--config",
+        metavar="FILE",
+        help="A TOML file of options. Default: ~/.config/mirror-spider/mirror-spider.toml.",
+    ),
+]
+
+
+@dataclass
+class Invocation:
+    """What `invoke` shares with the command that it runs."""
+
+    #: The settings of the Scrapy project, under `scrapy crawl`.
+    project: ProjectSettings | None
+    # How to print an error. The flags alone decide until the configuration has been read.
+    as_json: bool = False
+    verbose: bool = False
+    log_format: str = "text"
 
 
 def own(*names: str) -> Group:
+    """The options that belong to one command."""
     return ("Options", names)
 
 
@@ -53,12 +77,13 @@ def config_from(context: Any) -> Config:
 
 
 def _in_project(config: Config, project: ProjectSettings) -> Config:
-    if project.get("FEEDS", ({}, 0))[0] and (config.workers > 1 or config.cluster):
+    settings = {name: value for name, (value, _priority) in project.items()}
+    if settings.get("FEEDS") and (config.workers > 1 or config.cluster):
         raise UsageError(
             "A feed export (-o, -O or FEEDS) needs one process, or each would overwrite the others' items.",
             "Leave out `workers` and `cluster`.",
         )
-    trust = project.get("MIRROR_TRUST", ((), 0))[0]
+    trust = settings.get("MIRROR_TRUST", ())
     files = filter(None, trust.split(",")) if isinstance(trust, str) else map(str, trust)
     return config.model_copy(update={"trust": (*config.trust, *files)}).in_project(project)
 
@@ -70,55 +95,72 @@ def taking(*groups: Group) -> Callable[[Callable[..., int]], Callable[..., None]
         arguments = list(inspect.signature(command).parameters.values())[1:]
 
         def run(context: typer.Context, **values: Any) -> None:
-            # How to print an error: by the flags alone until the configuration has been read.
-            context.obj.update({name: values.get(name) for name in ("json", "verbose", "log_format")})
-            config = config_from(context)
-            if (project := context.obj["project"]) is not None:
-                config = _in_project(config, project)
-            context.obj.update(json=config.as_json, verbose=config.verbose, log_format=config.log_format)
-            set_up_logging(config)
+            config = _configure(context)
             try:
                 code = command(config, *(values[argument.name] for argument in arguments))
             except BrokenPipeError:  # Typer would exit 1, which here means a failed check
                 code = exit_for_closed_pipe()
             raise typer.Exit(code)
 
-        keyword = inspect.Parameter.KEYWORD_ONLY
-        file_option = typer.Option(
-            "--config", metavar="FILE", help="A TOML file of options. Default: mirror-spider.toml."
-        )
+        # Typer learns a command's flags from its signature.
         parameters = [
-            inspect.Parameter("context", keyword, annotation=typer.Context),
-            *(argument.replace(kind=keyword) for argument in arguments),
-            *(_parameter(name, panel) for panel, names in groups for name in names),
-            inspect.Parameter("config", keyword, default=None, annotation=Annotated[str | None, file_option]),
+            inspect.Parameter("context", _KEYWORD, annotation=typer.Context),
+            *(argument.replace(kind=_KEYWORD) for argument in arguments),
+            *(_parameter(name, heading) for heading, names in groups for name in names),
+            inspect.Parameter("config", _KEYWORD, default=None, annotation=_ConfigFile),
         ]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        run.__name__, run.__doc__ = command.__name__, command.__doc__
+        run.__name__ = command.__name__
+        run.__doc__ = command.__doc__
         return run
 
     return decorate
 
 
-def _parameter(name: str, panel: str) -> inspect.Parameter:
+def _configure(context: typer.Context) -> Config:
+    """Read the configuration, and set up logging by it."""
+    invocation: Invocation = context.obj
+    invocation.as_json = bool(context.params.get("json"))
+    invocation.verbose = bool(context.params.get("verbose"))
+    if context.params.get("log_format") == "json":
+        invocation.log_format = "json"
+
+    config = config_from(context)
+    if invocation.project is not None:
+        config = _in_project(config, invocation.project)
+
+    invocation.as_json = config.as_json
+    invocation.verbose = config.verbose
+    invocation.log_format = config.log_format
+    set_up_logging(config)
+    return config
+
+
+def _parameter(name: str, heading: str) -> inspect.Parameter:
     field = OPTIONS[name]
-    is_flag = field.annotation is bool
     flag = name.replace("_", "-")
-    default = ("on" if is_flag else field.default) if field.default else None
+    description = field.description
+    if field.default:
+        description = f"{description} Default: {'on' if field.default is True else field.default}."
     option = typer.Option(
         f"--{flag}/--no-{flag}" if is_negatable(name) else f"--{flag}",
         *_SHORT_FLAGS.get(name, ()),
         metavar=field.title or "",  # a flag takes no value
-        help=f"{field.description}" + (f" Default: {default}." if default else ""),
+        help=description,
         show_default=False,
-        rich_help_panel=panel,
+        rich_help_panel=heading,
     )
+
     # Values stay text here: `Config` reads them by the same rules as those from a file.
-    kind: Any = bool | None if is_flag else list[str] | None if is_repeatable(name) else str | None
+    kind: Any = str
+    if field.annotation is bool:
+        kind = bool
+    elif is_repeatable(name):
+        kind = list[str]
     return inspect.Parameter(
-        name + "_" * iskeyword(name),
-        inspect.Parameter.KEYWORD_ONLY,
+        f"{name}_" if iskeyword(name) else name,
+        _KEYWORD,
         default=None,  # not given, so the environment and the file decide
-        annotation=Annotated[kind, option],
+        annotation=Annotated[kind | None, option],
     )

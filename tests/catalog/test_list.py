@@ -61,17 +61,23 @@ def test_filters_come_from_flags_and_never_from_the_settings_of_sync(library, re
     library.add(
         old := registry.add("hep-th/9802116"), new := registry.add(category="q-bio.NC", cross=["nlin.CD"])
     )
-    (library.home / "mirror-spider.toml").write_text(
+    (library.home / "sync.toml").write_text(
         'list = "absent.txt"\ncategory = "math.*"\nsince = "2030"\nlimit = 1\ncolumn = "id"\nexport = "x"\n'
     )
 
     def listed(*arguments):
-        return [row["arxiv"] for row in library.rows("list", *arguments, env={"MIRROR_SPIDER_LIMIT": "2"})]
+        return [
+            row["arxiv"]
+            for row in library.rows(
+                "list", *arguments, "--config", "sync.toml", env={"MIRROR_SPIDER_LIMIT": "2"}
+            )
+        ]
 
     assert listed() == [paper.arxiv for paper in (*registry.papers[:6], new, old)]
     assert listed("--category", "NLIN.*") == [new.arxiv] and old.arxiv not in listed("--since", "1999")
     assert listed("--list", "arxiv:2401", "--limit", "7") == listed("--since", "2024")
-    assert len(library.rows("search", "simulated")) == len(library.rows("changes")) == 8
+    assert len(library.rows("search", "simulated", "--config", "sync.toml")) == 8
+    assert len(library.rows("changes", "--config", "sync.toml")) == 8
 
 
 @pytest.mark.parametrize(

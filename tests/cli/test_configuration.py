@@ -1,6 +1,8 @@
 """Flags, the environment and the TOML file."""
 
+import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,15 +12,19 @@ from mirror_spider.cli.app import app
 from mirror_spider.cli.options import config_from
 from mirror_spider.config import OPTIONS, load_config
 from mirror_spider.errors import UsageError
-from tests.support.cli import run
+from tests.support.cli import COMMAND, Mirror, run
+from tests.support.scrapy_project import crawl
 
 MANUAL = Path(__file__).parents[2] / "docs/command-line.md"
 
 
 @pytest.fixture(autouse=True)
 def file(tmp_path, monkeypatch):
+    """The user's own file, which is read without being named."""
     monkeypatch.chdir(tmp_path)
-    return tmp_path / "mirror-spider.toml"
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "settings"))
+    (tmp_path / "settings/mirror-spider").mkdir(parents=True)
+    return tmp_path / "settings/mirror-spider/mirror-spider.toml"
 
 
 def test_the_defaults():
@@ -68,8 +74,8 @@ def test_paths_in_a_file_are_relative_to_it(tmp_path, monkeypatch, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("rat = 1", "`rat` in mirror-spider.toml is not an option. Did you mean `rate`?"),
-        ("[sync]\nrate = 1", "`sync` in mirror-spider.toml is not an option"),
+        ("rat = 1", "`rat` in FILE is not an option. Did you mean `rate`?"),
+        ("[sync]\nrate = 1", "`sync` in FILE is not an option"),
         ("as_json = true", "not an option"),
         ("timeout = 30", "a number and a unit"),
         ("rate = nan", "`rate`"),
@@ -83,7 +89,7 @@ def test_paths_in_a_file_are_relative_to_it(tmp_path, monkeypatch, encoding):
 )
 def test_a_mistake_in_the_file_is_named_even_if_the_command_has_no_use_for_it(file, text, message):
     file.write_text(text)
-    with pytest.raises(UsageError, match=re.escape(message)) as error:
+    with pytest.raises(UsageError, match=re.escape(message.replace("FILE", str(file)))) as error:
         load_config({}, None, ["trust"])
     assert "secret" not in str(error.value)
 
@@ -97,14 +103,65 @@ def test_an_unknown_variable_and_a_missing_file_are_errors(monkeypatch):
 
 
 def test_a_run_takes_options_from_all_three(file, registry, origin, tmp_path):
-    registry.key.write_trust_file(tmp_path / "key.json")
+    registry.key.write_trust_file(file.with_name("key.json"))
     file.write_text(f'source = "{origin.url}"\ntrust = "key.json"\nto = "file"\nrate = 0\nonly = "all"\n')
     env = {"MIRROR_SPIDER_TO": "environment", "MIRROR_SPIDER_ONLY": "bundles", "MIRROR_SPIDER_JSON": "1"}
     result = run("sync", registry.papers[0].number, "--to", "flag", "--source", origin.url, env=env)
     assert result.counts == {"stored": 1}
-    assert [path.name for path in tmp_path.iterdir() if path.is_dir()] == ["flag"]
+    assert {path.name for path in tmp_path.iterdir()} == {"flag", "settings"}
+    assert not file.with_name("file").exists()
     assert not (tmp_path / "flag/paper").exists()
     assert run("status", env=env, code=2).json["exit_code"] == 2
+
+
+def test_a_received_folder_cannot_make_its_own_key_trusted(file, registry, tmp_path):
+    registry.key.write_trust_file(tmp_path / "key.json")
+    (tmp_path / "bundle.json").write_bytes(registry.bundle(registry.papers[0]))
+    (tmp_path / "mirror-spider.toml").write_text('trust = ["key.json"]')
+    assert "--config mirror-spider.toml" in run("verify", "bundle.json", code=2).err
+    file.write_text("rate = 1")
+    assert run("verify", "bundle.json", "--json", code=2).json["exit_code"] == 2
+    assert "untrusted_key" in run("verify", "bundle.json", "--config", os.devnull, code=1).out
+    run("verify", "bundle.json", "--config", "mirror-spider.toml")
+    run("verify", "bundle.json", env={"MIRROR_SPIDER_CONFIG": "mirror-spider.toml"})
+
+
+def test_the_users_own_file_is_read_from_its_folder_but_never_by_a_relative_path(file, monkeypatch):
+    file.write_text("rate = 1")
+    monkeypatch.chdir(file.parent)
+    assert load_config({}, None, OPTIONS).rate == 1
+    monkeypatch.chdir(file.parent.parent)
+    monkeypatch.setenv("HOME", "absent")
+    monkeypatch.setenv("XDG_CONFIG_HOME", ".")
+    assert load_config({}, None, OPTIONS).rate == 4
+
+
+@pytest.mark.parametrize("program", [[COMMAND], [sys.executable, "-m", "mirror_spider"]])
+def test_no_module_is_imported_from_the_working_folder(mirror, registry, monkeypatch, program):
+    monkeypatch.delenv("PYTHONSAFEPATH", raising=False)
+    for name in ("typer", "pickle", "multiprocessing", "orjson"):
+        (mirror.home / f"{name}.py").write_text("open('imported', 'w'); raise SystemExit(9)")
+    arguments = mirror.arguments("sync", registry.papers[0].number, "--workers", "2")
+    assert run(*program[1:], *arguments, program=program[0], installed=True).counts == {"stored": 1}
+    assert not (mirror.home / "imported").exists()
+
+
+def test_under_scrapy_too_a_file_in_the_working_folder_must_be_named(mirror, registry):
+    seed = registry.papers[0].number
+    (mirror.home / "mirror-spider.toml").write_text('only = "bundles"')
+    assert "only if you name it" in crawl(mirror, "sync", seeds=seed, code=2).err
+    assert crawl(mirror, "sync", seeds=seed, config="mirror-spider.toml").counts == {"stored": 1}
+    assert not (mirror.folder / "paper").exists()
+
+
+def test_under_scrapy_no_turns_off_a_switch_that_is_on(mirror, registry, tmp_path, monkeypatch):
+    paper, follower = registry.papers[0], Mirror(tmp_path / "follower", registry)
+    mirror.run("sync", paper.number)
+    follower.run("follow", mirror.folder)
+    mirror.run("withdraw", paper.number)
+    monkeypatch.setenv("MIRROR_SPIDER_APPLY_WITHDRAWALS", "1")
+    crawl(follower, "follow", upstream=mirror.folder, apply_withdrawals="no")
+    assert follower.held() == {paper.number}
 
 
 def test_the_manual_has_every_command_and_option_with_its_default():
@@ -113,7 +170,12 @@ def test_the_manual_has_every_command_and_option_with_its_default():
     flags = set()
     for name, command in typer.main.get_command(app).commands.items():
         assert f"| `{name}" in manual
-        flags |= {flag for option in command.params for flag in option.opts if flag.startswith("-")}
+        flags |= {
+            flag
+            for option in command.params
+            for flag in option.opts + option.secondary_opts
+            if flag.startswith("-")
+        }
     documented = {flag: row for row in rows for flag in re.findall(r"`(-[\w-]+)", row.split(" | ")[0])}
     assert documented.keys() == flags
     for name, field in OPTIONS.items():

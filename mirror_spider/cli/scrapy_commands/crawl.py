@@ -13,13 +13,13 @@ from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from mirror_spider import errors
 from mirror_spider.addon import MirrorAddon
 from mirror_spider.cli.app import invoke
-from mirror_spider.config import OPTIONS, ProjectSettings, is_repeatable
+from mirror_spider.config import OPTIONS, ProjectSettings, is_negatable, is_repeatable
 from mirror_spider.spiders import SPIDERS
 
 _ARGUMENTS = ("seed", "seeds", "lists", "upstream")
 
 
-class Command(crawl.Command):
+class CrawlCommand(crawl.Command):
     def long_desc(self) -> str:
         return (
             "Run a spider. For sync, backfill and follow, -a gives seeds, lists or upstream (separated by commas),"
@@ -70,8 +70,11 @@ def _as_arguments(name: str, value: str) -> list[str]:
     flag = "--" + name.replace("_", "-")
     if name in OPTIONS and OPTIONS[name].annotation is bool:
         try:
-            return [flag] if TypeAdapter(bool).validate_python(value) else []
+            is_on = TypeAdapter(bool).validate_python(value)
         except ValidationError:
             raise UsageError(f"-a {name} takes yes or no.", print_help=False) from None
+        if is_on:
+            return [flag]
+        return [f"--no-{flag[2:]}"] if is_negatable(name) else []
     items = value.split(",") if name in OPTIONS and is_repeatable(name) else [value]
     return [f"{flag}={item}" for item in items]
