@@ -1,17 +1,27 @@
-"""BibTeX and RIS, an entry at a time. The id is the entry's own: abstracts and titles are never searched."""
+"""BibTeX and RIS, an entry at a time.
+
+An entry's id comes from its usual fields, or else from an arXiv link in any other field that `columns.py` allows.
+Text between BibTeX entries is prose.
+"""
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from mirror_spider.limits import LIMITS
-from mirror_spider.lists.cells import Trust
-from mirror_spider.lists.columns import Column, Rank, row_of
+from mirror_spider.lists.cells import Trust, mentions_paper
+from mirror_spider.lists.columns import IdColumn, Rank, rank_of, row_of
 from mirror_spider.lists.entries import Item, Row, asks_for_papers, broken_row
-from mirror_spider.lists.files import ListFile
+from mirror_spider.lists.prose import read_prose
+from mirror_spider.lists.unpacking import ListFile
 
-BIBTEX_START = re.compile(r"^[ \t]*@[a-zA-Z]+[ \t]*[{(]", re.MULTILINE)
-RIS_START = re.compile(r"^TY {1,2}- ", re.MULTILINE)
+if TYPE_CHECKING:
+    from bibtexparser.model import Block
+
+_BIBTEX_START = re.compile(r"^[ \t]*@[a-zA-Z]+[ \t]*[{(]", re.MULTILINE)
+_RIS_START = re.compile(r"^TY {1,2}- ", re.MULTILINE)
 _RIS_FIELD = re.compile(r"^([A-Z][A-Z0-9]) {1,2}-(?: |$)(.*(?:\n(?![A-Z][A-Z0-9] {1,2}-).*)*)", re.MULTILINE)
 _TEX = re.compile(r'\\(?:url|href|text\w\w)\b|[{}"]|\\(?![a-z])')
 # The parser takes the next field for more of the value.
@@ -19,31 +29,60 @@ _NO_COMMA = re.compile(r'(?i)[\w}"]\s+(?:eprint|url|doi|journal|volume|note|howp
 _NOT_BIBTEX = "The entry is cut short, too long or not valid BibTeX. Check its braces, quotes and commas."
 # BibTeX's fields and RIS's tags, best first.
 _FIELDS = {
-    Rank.ARXIV: "eprint arxiv arxivid arxiv_id pith",
-    Rank.ADDRESS: "doi do url ur ee link pdf adsurl bdsk-url-1 l1 l2 lk",
+    Rank.ARXIV: "eprint arxiv pith",
+    Rank.GENERAL: "preprint",
+    Rank.ADDRESS: "doi do url ur ee link pdf adsurl l1 l2 lk",
     Rank.VENUE: "journal journaltitle jo jf ja j2 t2 booktitle howpublished volume vl number is eid pages sp"
     " publisher pb series institution an m1 m3 c1 c7 note addendum n1 file",
+    Rank.NEVER: "title ti t1 st ab n2 cr",
 }
 _RANKS = {name: rank for rank, names in _FIELDS.items() for name in names.split()}
 _PLACES = {name: place for place, name in enumerate(_RANKS)}
+# This many characters at the start decide whether a file is BibTeX.
+_SAMPLE = 100_000
 
 logging.getLogger("bibtexparser").setLevel(logging.CRITICAL)  # a broken entry is reported as a row
 
 
-def read_bibtex(file: ListFile) -> Iterator[Row]:
-    from bibtexparser.entrypoint import parse_string
-    from bibtexparser.model import Entry, ParsingFailedBlock
+def is_bibtex(head: str) -> bool:
+    """Whether entries make up most of the text. A README may hold a few, perhaps broken or as a template."""
+    if not _BIBTEX_START.search(head):
+        return False
+    sizes = Counter[str]()
+    for block in _blocks(head[:_SAMPLE]):
+        sizes[type(block).__name__] += len(block.raw or "")
+    return sizes["ImplicitComment"] <= sizes["Entry"] + sizes["String"] + sizes["ExplicitComment"]
 
-    for first, text in _entries(file, BIBTEX_START):
-        for block in parse_string(re.sub(r"(?m)^[ \t]*%.*", "", text), parse_stack=[]).blocks:
-            number, raw = first + (block.start_line or 0), block.raw or ""
+
+def is_ris(head: str) -> bool:
+    start = _RIS_START.search(head)
+    return start is not None and not mentions_paper(head[: start.start()])
+
+
+def read_bibtex(file: ListFile) -> Iterator[Row]:
+    from bibtexparser.model import Entry, ImplicitComment, ParsingFailedBlock
+
+    for first, text in _entries(file, _BIBTEX_START):
+        for block in _blocks(text):
+            number = first + (block.start_line or 0)
+            raw = block.raw or ""
             entry = getattr(block, "ignore_error_block", None) or block  # a repeated field does no harm
             if isinstance(entry, Entry):
                 row = _row([(each.key.lower(), _plain(each.value)) for each in entry.fields], file, number)
-                is_sound = asks_for_papers(row.entries) or not _NO_COMMA.search(raw)
-                yield row if is_sound else broken_row(file.label, Item(number, raw, _NOT_BIBTEX))
+                if not asks_for_papers(row.entries) and _NO_COMMA.search(raw):
+                    row = broken_row(file.label, Item(number, raw, _NOT_BIBTEX))
+                yield row._replace(key=entry.key)
             elif isinstance(entry, ParsingFailedBlock):
                 yield broken_row(file.label, Item(number, raw, _NOT_BIBTEX))
+            elif isinstance(entry, ImplicitComment):
+                rows = read_prose(enumerate(raw.split("\n"), number), file.label)
+                yield from (row for row in rows if asks_for_papers(row.entries))
+
+
+def _blocks(text: str) -> list["Block"]:
+    from bibtexparser.entrypoint import parse_string
+
+    return parse_string(re.sub(r"(?m)^[ \t]*%.*", "", text), parse_stack=[]).blocks
 
 
 def _plain(tex: str) -> str:
@@ -52,45 +91,56 @@ def _plain(tex: str) -> str:
 
 def read_ris(file: ListFile) -> Iterator[Row]:
     """Not with rispy, which drops an entry without its `ER` in silence."""
-    for number, text in _entries(file, RIS_START):
+    for number, text in _entries(file, _RIS_START):
         fields = [(tag.lower(), value.strip()) for tag, value in _RIS_FIELD.findall(text)]
         if "er" in dict(fields):
             yield _row(fields, file, number)
-        else:
+        elif _RIS_START.match(text):
             yield broken_row(
                 file.label, Item(number, text, "The entry has no ER: it is cut short or too long.")
             )
 
 
 def _entries(file: ListFile, start: re.Pattern[str]) -> Iterator[tuple[int, str]]:
-    """The text from each line that starts an entry up to the next, cut off at the limit of a row."""
-    first, text = 0, ""
+    """The text before the first entry, and from each entry up to the next, cut off at the limit of a row."""
+    first = 1
+    text = ""
     for number, line in file.lines():
         if start.match(line):
-            if first:
-                yield first, text
-            first, text = number, ""
+            yield first, text
+            first = number
+            text = ""
         if len(text) <= LIMITS.row_chars:
             text += line + "\n"
-    if first:
-        yield first, text
+    yield first, text
 
 
 def _row(fields: list[tuple[str, str]], file: ListFile, number: int) -> Row:
     named = dict(fields)
     archive = (named.get("archiveprefix") or named.get("eprinttype") or "").lower()
-    fields = sorted((field for field in fields if field[0] in _RANKS), key=lambda field: _PLACES[field[0]])
-    says_arxiv = any(re.search(r"(?i)arxiv|\bcorr\b", value) for _, value in fields)
+    fields = [(name, value) for name, value in fields if _rank(name) < Rank.TITLE]
+    fields.sort(key=lambda field: (_rank(field[0]), _PLACES.get(field[0], len(_PLACES))))
+    says_arxiv = any(re.search(r"(?i)arxiv|\bcorr\b", value) for name, value in fields if name in _RANKS)
     cells = []
     for name, value in fields:
-        column = Column(_RANKS[name])
+        column = IdColumn(_rank(name))
         if name == "eprint" and archive == "arxiv":
-            column = Column(Rank.ARXIV, Trust.MAIN)
+            column = IdColumn(Rank.ARXIV, Trust.MAIN)
             if re.fullmatch(r"\d{7}(v\d+)?", value):  # Mendeley keeps an old id's archive apart
                 value = f"{named.get('primaryclass') or named.get('eprintclass', '')}/{value}"
         elif name == "eprint" and archive and "arxiv" not in archive:
-            column = Column(Rank.VENUE)
-        elif says_arxiv and re.fullmatch(r"\d{4}\.\d{4,5}(v\d+)?", value):  # as in `volume`
+            column = IdColumn(Rank.VENUE)
+        elif (
+            says_arxiv and name in _RANKS and re.fullmatch(r"\d{4}\.\d{4,5}(v\d+)?", value)
+        ):  # as in `volume`
             value = f"arXiv:{value}"
         cells.append((column, value))
     return row_of(file.label, number, cells, [named.get(name, "") for name in ("title", "ti", "t1")])
+
+
+def _rank(name: str) -> Rank:
+    """A field that is not a usual one comes after those, unless its name says `arxiv` or `pith`."""
+    if name in _RANKS:
+        return _RANKS[name]
+    rank = rank_of(name)
+    return rank if rank <= Rank.ARXIV else max(rank, Rank.OTHER)

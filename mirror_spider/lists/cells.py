@@ -1,26 +1,31 @@
-"""The ids in one piece of text: a table's cell, a record's field or a line."""
+"""The ids in one piece of text: a table's cell, a record's field or a line.
+
+`parse_cell` reads text that is one id as a whole, `read_mentions` finds links and `arXiv:` ids in free text,
+and `read_cell` tries both. How readily text counts as a short number or a failure depends on its `Trust`.
+"""
 
 import re
 from enum import Enum, auto
 
 from mirror_spider.limits import LIMITS
-from mirror_spider.lists.entries import Category, Entry, Month, OutOfScope, Unreadable, Wanted
+from mirror_spider.lists.entries import Category, Entry, Month, OutOfScope, Range, Unreadable, Wanted
 from mirror_spider.lists.seeds import NotCovered, Seed, ShortNumber, parse_seed, shown, tidy
 from mirror_spider.pith.ids import ARCHIVES, BadIdentifier, parse_arxiv, serial_width
 
 _FLAGS = re.ASCII | re.IGNORECASE
-BULLET = re.compile(r"\s*(?:[-*+\u2022]|\d{1,6}[.)]|\[\d{1,6}\])\s+")
-_COMMENT = re.compile(r"\s(?:#|//)")
+BULLET = re.compile(r"\s*+(?:[-*+\u2022\u25e6\u2013]|\d{1,6}[.)]|\[\d{1,6}\])\s+")
+COMMENT = re.compile(r"\s(?:#|//)")
 # A Markdown link, or `[1904.01631]` as the title of arXiv's page begins.
-_BRACKETED = re.compile(r"\[[^\]]*\]\((\S+)\)|\[([^\s\]]+)\]")
-_QUOTES = "\"'`*\u2018\u2019\u201c\u201d"
+_BRACKETED = re.compile(r"\[[^\]]*\]\(([^\s\]]+)\)|\[([^\s\]]+)\]")
+_QUOTES = "\"'`*_\u2018\u2019\u201c\u201d"
 _DECIMAL = re.compile(r"\d{4}[.,]\d{4,5}", _FLAGS)
 # Most cells of a long list are ids since 2008 that need no tidying, which spares them the general parser.
 _CANONICAL = re.compile(
     r"(?=..(?:0[1-9]|1[0-2]))(?:(?:0[89]|1[0-4])..\.\d{4}|(?:1[5-9]|2\d)..\.\d{5})", _FLAGS
 )
 _MONTH = re.compile(r"arxiv: ?(\d{4})", _FLAGS)
-_CATEGORY = re.compile(rf"arxiv: ?(?:all|({ARCHIVES})(\.[a-z][a-z-]{{1,20}})?)", _FLAGS)
+# `ArxivSet.named` checks the name. With a space it must be a known one, since YAML has `arxiv: null`.
+_CATEGORY = re.compile(rf"arxiv:(?: (?=all$|(?:{ARCHIVES})\b))?(\+?[a-z][a-z-]+(?:\.[a-z][a-z-]+)?)", _FLAGS)
 _END = r"(?:arxiv: ?)?((?:[a-z][a-z.-]{1,30}/|\d{3,4}\.)?\d{1,7}(?:v\d+)?)"
 _RANGE = re.compile(rf"{_END} ?\.\.\.? ?{_END}", _FLAGS)
 _BETWEEN_IDS = re.compile(r"[\s;|]+|(?<!\b\d{4}),|,(?!\d{4,5}(?![\d.]))")
@@ -30,9 +35,13 @@ _PLACEHOLDER = re.compile(
 _BOTCHED = re.compile(
     r"(?:arxiv|pith): ?\S*\d\S*|pith:\S+|\S*(?:arxiv\.org/|arxiv\.\d|/pith/|/paper/)\S*"
     r"|\d?\d(?:0[1-9]|1[0-2])[.,]\d{1,2}|\d{3,4}[.,]\d{3,}\S*|[a-z.-]+/\d{5,}\S*|(?=.*\d)[a-z2-7]{24,28}"
-    rf"|\d[., ']\d{{3}}[.,]\d{{4,5}}|\d{{3}}(?:[.,]\d{{3}}){{2}}|\d[.,]\d+e\+0?3|{_CATEGORY.pattern}",
+    rf"|\d[., ']\d{{3}}[.,]\d{{4,5}}|\d{{3}}(?:[.,]\d{{3}}){{2}}|\d[.,]\d+e\+0?3|arxiv: ?(?:all|(?:{ARCHIVES})[a-z.-]*)",
     _FLAGS,
 )
+_YEAR_AND_MONTH = re.compile(r"(?:19|20)\d\d\.\d\d?", _FLAGS)
+# A link that was meant to name a paper has its digits. A template has `XXXX.XXXXX` or `1234.56789`.
+_MEANT_AS_ID = re.compile(r"(?!.*(?:xxx|1234\.\d|0000\.0)).*(?:\d{3}\.\d|\d{5}|pith)", _FLAGS)
+_JOINED_LINKS = re.compile(r"[,;|(]https?://")
 _ID_INSIDE = re.compile(r"\d{3}\.\d{3}|[a-z]/\d{7}|pith:\w|\b[a-z2-7]{26}\b", _FLAGS)
 _MENTION = re.compile(
     r"(?<![a-z\d])(?:(?:https?://|www\.|(?:arxiv|doi)\.org/|huggingface\.co/|10\.\d{4,9}/)[\w./:?&=%#+~@-]*[\w/]"
@@ -87,17 +96,17 @@ def parse_cell(cell: str, where: str, trust: Trust) -> list[Entry]:
     """The paper, range, month or category that the whole cell names, or raise `BadIdentifier`."""
     if _CANONICAL.fullmatch(cell):
         return [Wanted(Seed(f"arxiv:{cell}"), where)]
-    if _DECIMAL.fullmatch(text := bare(cell)):
+    text = bare(cell)
+    if _DECIMAL.fullmatch(text):
         text = text.replace(",", ".")
     elif match := _MONTH.fullmatch(text):
         if match[1] < "0704" or not "01" <= match[1][2:] <= "12":
             raise BadIdentifier(f"{text!r} is not a month. Write arxiv:YYMM, from arxiv:0704 on.")
         return [Month(match[1])]
     elif trust is Trust.LINE and (match := _CATEGORY.fullmatch(text)):
-        archive, subject = match[1] or "all", match[2] or ""
-        return [Category(archive.lower() + (subject.upper() if len(subject) == 3 else subject.lower()))]
+        return [Category(match[1])]
     elif ".." in text and (match := _RANGE.fullmatch(text)):
-        return [Wanted(Seed(f"arxiv:{paper}"), where) for paper in _range(match)]
+        return [_range(match, where)]
     seed = parse_seed(text)
     # Any word of eight letters is a well-formed short number, and so is most of Zotero's `Key` column.
     if isinstance(seed, ShortNumber) and text.isalnum() and trust is not Trust.DECLARED:
@@ -111,14 +120,14 @@ def parse_cell(cell: str, where: str, trust: Trust) -> list[Entry]:
 
 def read_cell(cell: str, where: str, trust: Trust) -> list[Entry]:
     """The entries that a cell asks for, or the one reason why it asks for none."""
+    # Addresses that are joined with no space would pass for the first of them.
+    if _JOINED_LINKS.search(cell) and mentions_paper(bare(cell)):
+        return read_mentions(bare(cell), where)
     try:
         return parse_cell(cell, where, trust)
     except BadIdentifier as error:
         problem = error
     text = bare(cell)
-    # OpenAlex's CSV joins a work's addresses with bars, so the whole cell may pass for the first.
-    if isinstance(problem, NotCovered) and "|http" in text and mentions_paper(text):
-        return read_mentions(text, where)
     if trust is not Trust.SIDE and (entries := _leading_ids(text, where)):
         return entries
     if isinstance(problem, NotCovered):
@@ -145,7 +154,7 @@ def read_mentions(text: str, where: str) -> list[Entry]:
         except NotCovered as error:
             foreign += [OutOfScope(shown(match[0]), where, error.doi)] if error.doi else []
         except BadIdentifier as error:
-            if _BOTCHED.fullmatch(match[1] or match[0]):
+            if _BOTCHED.fullmatch(match[1] or match[0]) and _MEANT_AS_ID.match(match[0]):
                 found[match[0]] = Unreadable(shown(match[0]), where, str(error))
     return list(found.values()) or foreign[:1]
 
@@ -156,8 +165,13 @@ def mentions_paper(text: str) -> bool:
 
 def paper_of(entry: Entry) -> str:
     """What is the same for every version of a paper."""
-    is_seed = isinstance(entry, Wanted) and isinstance(entry.seed, Seed)
-    return re.sub(r"v\d+$", "", entry.seed.target) if is_seed else repr(entry)  # type: ignore[union-attr]
+    if isinstance(entry, Wanted) and isinstance(entry.seed, Seed):
+        return re.sub(r"v\d+$", "", entry.seed.target)
+    return repr(entry)
+
+
+def first_word(text: str) -> str:
+    return _BETWEEN_IDS.split(text.strip(), maxsplit=1)[0]
 
 
 def bare(cell: str) -> str:
@@ -168,15 +182,15 @@ def bare(cell: str) -> str:
         return restored if shape_of(restored) is Shape.ID else str(cell)
     text = tidy(cell)
     if " " in text or "\t" in text:
-        text = _COMMENT.split(text, maxsplit=1)[0].rstrip()
+        text = COMMENT.split(text, maxsplit=1)[0].rstrip()
         if bullet := BULLET.match(text):
             text = text[bullet.end() :]
     if text.startswith("[") and (bracketed := _BRACKETED.fullmatch(text)):
         text = bracketed[1] or bracketed[2]
-    return text.lstrip(_QUOTES + "=< ").rstrip(_QUOTES + ">.,; ")
+    return text.lstrip(_QUOTES + "=< ").rstrip(_QUOTES + ">.,;: ")
 
 
-def _range(match: re.Match[str]) -> list[str]:
+def _range(match: re.Match[str], where: str) -> Range:
     name = f"range {shown(match[0])!r}"
     if "v" in match[1][-5:] + match[2][-5:] or any(shape_of(end) is not Shape.ID for end in match.groups()):
         raise BadIdentifier(
@@ -190,19 +204,24 @@ def _range(match: re.Match[str]) -> list[str]:
         )
     if first > last:
         raise BadIdentifier(f"The {name} runs backwards. Put the lower id first.")
-    return [f"{first[:cut]}{n:0{len(first) - cut}}" for n in range(int(first[cut:]), int(last[cut:]) + 1)]
+    serials = range(int(first[cut:]), int(last[cut:]) + 1)
+    return Range(Seed(f"arxiv:{first}"), where, f"arxiv:{first[:cut]}", serials, len(first) - cut)
 
 
 def _leading_ids(text: str, where: str) -> list[Entry]:
     """Several ids in a row, or one with a remark after it."""
     words = [word for word in _BETWEEN_IDS.split(text) if word]
-    if len(words) < 2 or (first := shape_of(words[0])) not in IDENTIFIERS:
+    if len(words) < 2 or _YEAR_AND_MONTH.fullmatch(words[0]):
         return []
-    are_ids = [shape_of(word) in IDENTIFIERS for word in words]
-    if first is Shape.ID and words[1] in ("-", "to", "..") and any(are_ids[2:3]):
+    first = shape_of(words[0])
+    if first not in IDENTIFIERS:
+        return []
+    is_span = len(words) == 3 and words[1] in ("-", "to", "..") and "://" not in words[2]
+    if is_span and first is Shape.ID and shape_of(words[2]) in ATTEMPTS:
         message = f"{shown(text)!r} is not a range. Write it as in arxiv:2412.00001..2412.00500."
         return [Unreadable(shown(text), where, message)]
     # In a run of ids, one bad word must not hide those after it.
-    if 2 * sum(are_ids) > len(words):
-        return [entry for word in words for entry in read_cell(word, where, Trust.SIDE)]
+    ids = [word for word in words if shape_of(word) in IDENTIFIERS and not _YEAR_AND_MONTH.fullmatch(word)]
+    if 2 * len(ids) > len(words):
+        return [entry for word in ids for entry in read_cell(word, where, Trust.SIDE)]
     return [] if first is Shape.FOREIGN else read_cell(words[0], where, Trust.SIDE)

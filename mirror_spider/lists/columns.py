@@ -1,4 +1,8 @@
-"""Which columns of a table, or fields of a record, hold the ids, and the id that a row gives."""
+"""Which columns of a table, or fields of an entry, hold the ids, and the id that a row gives.
+
+Every structured format ends in `row_of`, which tries the fields in the order of their `Rank`. If the usual
+fields have no id, an arXiv link in any other counts, except in a title, an abstract or a list of references.
+"""
 
 import re
 from collections import Counter
@@ -25,22 +29,26 @@ class Rank(IntEnum):
     EXTRA = auto()  # Zotero's lines of `name: value`
     VENUE = auto()  # says where the paper appeared, as in `arXiv preprint arXiv:1904.01631`
     OTHER = auto()
-    NEVER = auto()  # about other papers, free text, or a measurement
+    NOTE = auto()  # free text, in which only a link counts
+    TITLE = auto()  # counts only if the whole cell is an id or a link
+    NEVER = auto()  # an abstract, a list of other papers, or a measurement
 
 
 _SUFFIX = r"(?:ids?|identifier|number|num|no|nr|url|link|doi|eprint|eprintsvalue|paperid)?"
 _NAMES = {
     Rank.PITH: re.compile(rf"pith{_SUFFIX}"),
-    Rank.ARXIV: re.compile(rf"(?:id|metadata)?arxiv{_SUFFIX}"),
+    Rank.ARXIV: re.compile(rf"(?:id|metadata|url|link)?arxiv{_SUFFIX}"),
     Rank.GENERAL: re.compile(rf"ids?|identifier|archiveid|seed|(?:paper|eprint|preprint){_SUFFIX}"),
     Rank.ADDRESS: re.compile(r"(?:pdf|abs|doi|oa|landingpage)?(?:ur[li]|link)|doi|loc"),
     Rank.EXTRA: re.compile(r"extra"),
     Rank.VENUE: re.compile(
         r"(?:journal|publication|container|book|source)(?:title)?|venue|volume|pages|howpublished"
     ),
+    Rank.NOTE: re.compile(r".*(?:note|comment|description).*"),
+    Rank.TITLE: re.compile(r".*title"),
 }
 _NEVER = re.compile(
-    r"refer|cite[sd]|citing|citation|related|seealso|parent|abstract(?:$|inv)|note|comment|summary|description"
+    r"refer|^refs|bibliogr|cite[sd]|citing|citation|related|seealso|parent|abstract(?:$|inv|note|text)|summary"
     r"|(?:score|relevance|similarity|weight|price|cost|amount)$"
 )
 # Semantic Scholar puts each paper of a list of citations or references under one of these.
@@ -49,9 +57,10 @@ _EXTRA_LINE = re.compile(r"(?im)^[ \t]*(?:(?:_|tex\.)eprint: ?|(?=(?:arxiv|doi) 
 # arXiv indents the wrapped lines of a comment. Scopus puts the whole reference list in a note, and Zotero
 # writes its user's notes as HTML.
 _ABOUT_ANOTHER = re.compile(
-    r"(?i)\b(?:overlap|see also|cites|supersede|extend|extension of|comment|reply|follow|companion|sequel)"
+    r"(?i)\b(?:overlap|see also|cites|supersede|extends|extension of|comment on|reply|follow[s -]|companion|sequel)"
     r".*(?:\n[ \t].*)*|(?s:(?:\b(?:references|bibliography) ?:|^<(?:p|div|h\d)\b).*)"
 )
+_ARXIV_LINK = re.compile(r"(?i)arxiv\.org/|10\.48550/")
 _NUMERIC = re.compile(r"[\d.,' ]+(?:[eE][-+]?\d+)?")
 
 
@@ -64,7 +73,7 @@ class NoSuchColumn(UsageError):
         )
 
 
-class Column(NamedTuple):
+class IdColumn(NamedTuple):
     rank: Rank
     trust: Trust = Trust.SIDE
     position: int = 0
@@ -83,48 +92,62 @@ def rank_of(name: str) -> Rank:
 def _rank_of(name: str) -> Rank:
     whole, last = plain_name(_WRAPPER.sub("", name)), plain_name(name.rpartition(".")[2])
     ranks = (rank for rank, names in _NAMES.items() if names.fullmatch(whole) or names.fullmatch(last))
-    return Rank.NEVER if _NEVER.search(whole) else next(ranks, Rank.OTHER)
+    if _NEVER.search(whole):
+        return Rank.NEVER
+    return next(ranks, Rank.OTHER)
 
 
-def _named_column(names: Sequence[str], wanted: str, label: str) -> Column:
+def _named_column(names: Sequence[str], wanted: str, label: str) -> IdColumn:
     """The column that `--column` means: by name in any spelling, else by its position, counting from 1."""
     for spelling in (str.strip, plain_name):
         for at, name in enumerate(names):
             if spelling(name) == spelling(wanted) != "":
-                return Column(Rank.EXTRA if rank_of(name) is Rank.EXTRA else Rank.CONTENT, Trust.DECLARED, at)
+                return IdColumn(
+                    Rank.EXTRA if rank_of(name) is Rank.EXTRA else Rank.CONTENT, Trust.DECLARED, at
+                )
     if re.fullmatch(r"[1-9][0-9]{0,3}", wanted) and int(wanted) <= len(names):
-        return Column(Rank.CONTENT, Trust.DECLARED, int(wanted) - 1)
+        return IdColumn(Rank.CONTENT, Trust.DECLARED, int(wanted) - 1)
     raise NoSuchColumn(f"{label} has no column {shown(wanted)!r}.", names)
 
 
-def choose_columns(names: list[str], sample: list[list[str]], label: str, wanted: str | None) -> list[Column]:
+def choose_columns(
+    names: list[str], sample: list[list[str]], label: str, wanted: str | None
+) -> list[IdColumn]:
     """The columns to read, best first. One with a telling name counts even if it is empty in the sample."""
     if wanted is not None:
         return [_named_column(names, wanted, label)]
     ranks = {at: rank for at, name in enumerate(names) if (rank := rank_of(name)) is not Rank.NEVER}
     cells = {at: [row[at] if at < len(row) else "" for row in sample] for at in ranks}
     shapes = {at: Counter(_shape_under(ranks[at], cell) for cell in cells[at]) for at in ranks}
-    named = [at for at in ranks if ranks[at] <= Rank.EXTRA]
     prose = [at for at in ranks if _is_prose(ranks[at], "".join(cells[at]).lower())]
-    if any(ranks[at] <= Rank.ARXIV and _attempts(shapes[at]) for at in named):
-        ranks = {at: rank for at, rank in ranks.items() if rank is not Rank.OTHER}
-    else:
-        likely = [at for at in ranks if at not in named and _is_mostly_ids(shapes[at])]
-        likely = [at for at in likely if not _are_mere_numbers(at, cells, shapes)]
-        to_beat = max((shapes[at][Shape.ID] for at in named), default=0)
-        found = [at for at in likely if shapes[at][Shape.ID] > to_beat]
-        if not found and not any(_attempts(shapes[at]) for at in named):
-            found = likely[:1]
-        for one, other in combinations(found, 2):
-            if False in _agreement(cells[one], cells[other]):
-                first, second = (repr(shown(names[at])) if names[at] else at + 1 for at in (one, other))
-                problem = f"Columns {first} and {second} of {label} name different papers."
-                raise UsageError(problem, "Choose one with --column.")
-        ranks |= dict.fromkeys(found, Rank.CONTENT)
-    order = sorted(ranks, key=lambda at: (ranks[at], -shapes[at][Shape.ID] * (ranks[at] is Rank.CONTENT)))
+    found = _columns_of_ids(ranks, cells, shapes)
+    for one, other in combinations(found, 2):
+        if False in _agreement(cells[one], cells[other]):
+            first, second = (repr(shown(names[at])) if names[at] else at + 1 for at in (one, other))
+            problem = f"Columns {first} and {second} of {label} name different papers."
+            raise UsageError(problem, "Choose one with --column.")
+    ranks |= dict.fromkeys(found, Rank.CONTENT)
+    order = sorted(ranks, key=lambda at: (ranks[at], -shapes[at][Shape.ID] if at in found else 0))
     return [
-        Column(ranks[at], Trust.SIDE if at in prose else trust_for(ranks[at], shapes[at]), at) for at in order
+        IdColumn(ranks[at], Trust.SIDE if at in prose else trust_for(ranks[at], shapes[at]), at)
+        for at in order
     ]
+
+
+def _columns_of_ids(
+    ranks: dict[int, Rank], cells: dict[int, list[str]], shapes: dict[int, Counter[Shape]]
+) -> list[int]:
+    """The columns with no telling name that hold mostly ids, and more of them than those with one."""
+    named = [at for at in ranks if ranks[at] <= Rank.EXTRA]
+    if any(ranks[at] <= Rank.ARXIV and _attempts(shapes[at]) for at in named):
+        return []
+    likely = [at for at in ranks if at not in named and ranks[at] is not Rank.NOTE]
+    likely = [at for at in likely if _is_mostly_ids(shapes[at]) and not _are_mere_numbers(at, cells, shapes)]
+    to_beat = max((shapes[at][Shape.ID] for at in named), default=0)
+    found = [at for at in likely if shapes[at][Shape.ID] > to_beat]
+    if found or any(_attempts(shapes[at]) for at in named):
+        return found
+    return likely[:1]  # its ids are all mistyped
 
 
 def trust_for(rank: Rank, shapes: Counter[Shape]) -> Trust:
@@ -136,9 +159,10 @@ def trust_for(rank: Rank, shapes: Counter[Shape]) -> Trust:
     return Trust.MAIN if rank < Rank.EXTRA and _is_mostly_ids(shapes) else Trust.SIDE
 
 
-def row_of(label: str, number: int, cells: Iterable[tuple[Column, str]], whole: Iterable[str]) -> Row:
+def row_of(label: str, number: int, cells: Iterable[tuple[IdColumn, str]], whole: Iterable[str]) -> Row:
     """Take the first cell that names a paper. Else give the `whole` row, and the problem that says most."""
-    where, problems = f"{label}:{number}", list[Entry]()
+    where = f"{label}:{number}"
+    problems: list[Entry] = []
     for column, cell in cells:
         for text in _EXTRA_LINE.findall(cell) if column.rank is Rank.EXTRA else (cell,):
             entries = _read_under(column, text, where) if text else []
@@ -155,10 +179,13 @@ def row_of(label: str, number: int, cells: Iterable[tuple[Column, str]], whole: 
     return Row(number, where, text, [next(telling, OutOfScope(shown(text), where))])
 
 
-def _read_under(column: Column, cell: str, where: str) -> list[Entry]:
-    if column.rank is Rank.VENUE or (column.rank is Rank.OTHER and "arxiv.org/" in cell):
+def _read_under(column: IdColumn, cell: str, where: str) -> list[Entry]:
+    if column.rank < Rank.VENUE:
+        return read_cell(cell, where, column.trust)
+    has_link = column.rank < Rank.TITLE and _ARXIV_LINK.search(cell)
+    if column.rank is Rank.VENUE or has_link:
         return read_mentions(_ABOUT_ANOTHER.sub("", cell), where)
-    if column.rank is Rank.OTHER and (_NUMERIC.fullmatch(cell) or shape_of(cell) is not Shape.ID):
+    if column.rank is Rank.NOTE or _NUMERIC.fullmatch(cell) or shape_of(cell) is not Shape.ID:
         return []
     return read_cell(cell, where, column.trust)
 

@@ -1,4 +1,8 @@
-"""Plain lists, CSV and TSV."""
+"""CSV and TSV: whether text is clearly a table, and its rows of cells.
+
+Text is a table if its first rows fit a header with a known name, or line up with ids in cells of their own.
+Commas in sentences and the bars of a table inside Markdown do not make one.
+"""
 
 import csv
 import re
@@ -7,64 +11,92 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from mirror_spider.limits import LIMITS
-from mirror_spider.lists.cells import IDENTIFIERS, Shape, mentions_paper, shape_of
+from mirror_spider.lists.cells import BULLET, IDENTIFIERS, Shape, mentions_paper, shape_of
 from mirror_spider.lists.columns import plain_name
-from mirror_spider.lists.entries import Item, Row
-from mirror_spider.lists.files import Line, ListFile
-from mirror_spider.lists.pages import is_markdown, read_markdown
-from mirror_spider.lists.tables import id_names_in, is_comment, read_table, sample_of
+from mirror_spider.lists.entries import Item
+from mirror_spider.lists.table_rows import RULE, id_names_in, is_comment
+from mirror_spider.lists.unpacking import Line
 
-_EXCEL_HINT = re.compile(r'"?sep=([^\w"])"?[,;\s]*', re.IGNORECASE)
+EXCEL_HINT = re.compile(r'"?sep=([^\w"])"?[,;\s]*', re.IGNORECASE)
+# CleverCSV is slow, so it sees only this many characters.
+_DIALECT_SAMPLE = 20_000
 
 # The csv module's limit is process-wide, and by default less than a large collaboration's author list.
 csv.field_size_limit(max(csv.field_size_limit(), 2 * LIMITS.row_chars))
 
 
-def read_text(file: ListFile, column: str | None) -> Iterator[Row]:
-    sample, lines = sample_of(file.lines(), lambda line: not is_comment([line[1] or "#"]))
-    if sample and (hint := _EXCEL_HINT.fullmatch(sample[0][1])):
-        return read_table(_split(islice(lines, 1, None), hint[1]), file.label, column)
-    # `csv.Sniffer` knows nothing of ids: it splits `2401,00001`, and takes a plain list's remarks for columns.
-    candidates = [None, *(each for each in "\t;,| " if each in file.head)]
-    merits = {each: _merit(_split(sample, each), each, column) for each in candidates}
-    separator = max(merits, key=merits.__getitem__)
-    fits_csv = bool(separator and merits[separator][0])
-    if column is None and is_markdown([line for _, line in sample if line], fits_csv=fits_csv):
-        return read_markdown(lines, file.label)
-    return read_table(_split(lines, separator), file.label, column)
+def find_separator(sample: list[Line], column: str | None) -> str | None:
+    """None if the text is not clearly a table. `--column` with a position says that it is one."""
+    lines = [line for _, line in sample if line.strip() and not is_comment([line])]
+    text = "\n".join(lines)
+    present = [separator for separator in "\t;,| " if separator in text]
+    if column is None and _is_markdown_around_table(lines):
+        present = []
+    fitting = [each for each in present if _is_table(list(split(sample, each)), each, column)]
+    if not fitting and column and column.isdigit():
+        fitting = [each for each in present if each != " "]
+    if len(fitting) > 1:
+        from clevercsv import Detector
+
+        dialect = Detector().detect(text[:_DIALECT_SAMPLE], delimiters=fitting)
+        if dialect and dialect.delimiter in fitting:
+            return dialect.delimiter
+    return fitting[0] if fitting else None
 
 
-def _merit(table: Iterable[Item], separator: str | None, column: str | None) -> tuple[int, ...]:
-    """How well a separator sets ids and known column names apart."""
-    rows = [row.value[: LIMITS.columns] for row in table if not is_comment(row.value)]
-    names = [
-        id_names_in(cells, column) or any(plain_name(cell[:20]) in ("title", "abstract") for cell in cells)
-        for cells in rows[: LIMITS.title_rows]
-    ]
-    widths = Counter(map(len, rows))
-    # Words of free text are not cells, so spaces separate only under a header that every row fits.
-    if not rows or (separator == " " and not (names[0] and len(widths) == 1)):
-        return ()
-    # A reference as it is printed is one cell, whatever its commas.
-    shapes = [
-        {Shape.ID} if not separator and " " in row[0] and mentions_paper(row[0]) else set(map(shape_of, row))
-        for row in rows
-    ]
-    width, fitting = widths.most_common(1)[0]
-    is_regular = width > 1 and 2 * fitting > len(rows)
-    has_ids = any(
-        Shape.ID in shapes[n] or any(names[n : n + 1]) for n, row in enumerate(rows) if len(row) == width
-    )
-    clean = sum(Shape.ID in row for row in shapes)
-    any_kind = sum(not row.isdisjoint(IDENTIFIERS) for row in shapes)
-    # Regular rows come first: read as a plain list, a quoted abstract can have more lines that are ids.
-    # `2401.00001,Title` is a botched id as a whole, so clean ones count before those.
-    return is_regular and has_ids, clean, max(names), any_kind, is_regular
+def _is_markdown_around_table(lines: list[str]) -> bool:
+    has_rule = any("|" in line and RULE.fullmatch(line.strip()[:500]) for line in lines)
+    return has_rule and any("](" in line or "<a " in line or "|" not in line for line in lines)
 
 
-def _split(lines: Iterable[Line], separator: str | None) -> Iterator[Item]:
+def _is_table(table: list[Item], separator: str, column: str | None) -> bool:
+    rows: list[list[str]] = [item.value[: LIMITS.columns] for item in table]
+    data = [cells for cells in rows if not is_comment(cells)]
+    if separator == " ":  # words of free text are not cells
+        return len(set(map(len, data))) == 1 and len(data[0]) > 1 and id_names_in(data[0], column) > 0
+    for position, cells in enumerate(rows[: LIMITS.title_rows]):
+        has_title = any(plain_name(cell[:20]) in ("title", "abstract") for cell in cells)
+        if len(cells) > 1 and (has_title or id_names_in(cells, column)):
+            if _fit_header(cells, [row for row in rows[position + 1 :] if not is_comment(row)]):
+                return True
+        elif not is_comment(cells) and any(map(mentions_paper, cells)):
+            break
+    return bool(data) and _line_up(data)
+
+
+def _fit_header(header: list[str], body: list[list[str]]) -> bool:
+    longest = len(header) if _is_spaced(header) else LIMITS.columns
+    return 2 * sum(1 < len(cells) <= longest for cells in body) >= len(body)
+
+
+def _line_up(rows: list[list[str]]) -> bool:
+    """Whether rows with no known header are a table, and not sentences or lines of several ids."""
+    width = Counter(map(len, rows)).most_common(1)[0][0]
+    regular = [cells for cells in rows if len(cells) == width]
+    if width == 1 or 2 * len(regular) <= len(rows):
+        return False
+    if any(BULLET.match(cells[0]) or "](" in cells[0] for cells in rows):
+        return False
+    filled = [cell for cells in regular for cell in cells if cell.strip()]
+    ids = [cell for cell in filled if shape_of(cell) in IDENTIFIERS]
+    if 2 * sum(map(_is_spaced, regular)) > len(regular):
+        # Printed references have such commas too, but they do not all line up, and their ids are not bare.
+        has_bare_id = any(shape_of(cell) is Shape.ID and not mentions_paper(cell) for cell in ids)
+        if len(regular) < len(rows) or not has_bare_id:
+            return False
+    has_header = set(ids).isdisjoint(regular[0])
+    return bool(ids) and (has_header or len(ids) <= 0.75 * len(filled))
+
+
+def _is_spaced(cells: list[str]) -> bool:
+    """Whether a space follows each separator, as in a sentence."""
+    return all(cell.startswith(" ") or not cell for cell in cells[1:])
+
+
+def split(lines: Iterable[Line], separator: str | None) -> Iterator[Item]:
     """Rows that are not blank. With no separator, each line is one cell."""
-    lines, again = iter(lines), deque[Line]()
+    lines = iter(lines)
+    again = deque[Line]()
     while line := again.popleft() if again else next(lines, None):
         number, text = line
         if separator is None:

@@ -14,13 +14,25 @@ class Wanted:
 
 
 @dataclass(frozen=True, slots=True)
+class Range(Wanted):
+    """Papers with consecutive serial numbers, of which `seed` is the first. `read_rows` gives each instead."""
+
+    prefix: str  # such as `arxiv:2412.`
+    serials: range
+    width: int
+
+    def papers(self) -> list[Wanted]:
+        return [Wanted(Seed(f"{self.prefix}{serial:0{self.width}}"), self.where) for serial in self.serials]
+
+
+@dataclass(frozen=True, slots=True)
 class Month:
     month: str  # YYMM
 
 
 @dataclass(frozen=True, slots=True)
 class Category:
-    name: str  # `all`, an archive such as `hep-th`, or a category such as `cs.AI`
+    name: str  # as typed: `all`, an archive such as `hep-th`, or a category such as `cs.AI`
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +56,7 @@ class Unreadable:
 
 
 Entry = Wanted | Month | Category | OutOfScope | Unreadable
-_PAPERS = {Wanted, Month, Category}
+_PAPERS = {Wanted, Range, Month, Category}
 
 
 class Item(NamedTuple):
@@ -65,6 +77,7 @@ class Row(NamedTuple):
     header: Sequence[str] = ()
     cells: Sequence[str] = ()
     record: dict[str, Any] | None = None
+    key: str | None = None  # of a BibTeX entry
 
     @property
     def text(self) -> str:

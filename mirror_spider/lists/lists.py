@@ -1,25 +1,32 @@
-"""Read a list of papers from wherever it is. Its format is told from how it begins, never from its name."""
+"""Read a list of papers from wherever it is.
+
+- The content decides the format, and the name never does. Text that is not clearly structured is prose.
+- Rows are given as they are read. A part that cannot be read becomes a row that says so.
+- A list with no id at all is an error, since it is probably a login page or the wrong file.
+"""
 
 import os
 import re
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from itertools import chain
+from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import Any, BinaryIO
 from urllib.parse import urljoin
 
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.limits import LIMITS, Limits
-from mirror_spider.lists.bibliographies import BIBTEX_START, RIS_START, read_bibtex, read_ris
-from mirror_spider.lists.cells import IDENTIFIERS, Shape, Trust, mentions_paper, parse_cell, shape_of
-from mirror_spider.lists.delimited import read_text
+from mirror_spider.lists.bibliographies import is_bibtex, is_ris, read_bibtex, read_ris
+from mirror_spider.lists.cells import IDENTIFIERS, Shape, Trust, first_word, parse_cell, shape_of
+from mirror_spider.lists.delimited import EXCEL_HINT, find_separator, split
 from mirror_spider.lists.entries import (
     Category,
     Entry,
     Item,
     Month,
     OutOfScope,
+    Range,
     Row,
     Unreadable,
     Wanted,
@@ -27,12 +34,13 @@ from mirror_spider.lists.entries import (
     broken_row,
 )
 from mirror_spider.lists.export import TOLERATED
-from mirror_spider.lists.feeds import FEEDS, XmlList
-from mirror_spider.lists.files import ListFile
-from mirror_spider.lists.pages import read_html, read_markdown
-from mirror_spider.lists.records import read_json
+from mirror_spider.lists.feeds import FEEDS, ROOTS, XmlList, addresses_in
+from mirror_spider.lists.json_lists import read_json
+from mirror_spider.lists.prose import html_lines, is_plain_list, read_plain_list, read_prose
 from mirror_spider.lists.seeds import is_never_fetched, shown
 from mirror_spider.lists.spreadsheets import read_workbook
+from mirror_spider.lists.table_rows import id_names_in, is_comment, read_table, sample_of
+from mirror_spider.lists.unpacking import ListFile
 from mirror_spider.pith.ids import BadIdentifier
 from mirror_spider.text import printable, redact
 
@@ -46,14 +54,16 @@ _WEB = re.compile(r"https?://", re.IGNORECASE)
 _PREAMBLE = re.compile(r"(?:\s+|(?:#|//|```)[^\n]*\n)*+")
 _PROLOGUE = r"(?is)(?:\s+|<\?.*?>|<!--.*?-->)*+"
 _HTML = re.compile(_PROLOGUE + r"<(?:!doctype\s+(?:html|netscape)|html|head|body|meta|title|[uod]l|table)\b")
-# A README may begin with a comment, or with tags that centre its title.
-_MARKDOWN = re.compile(_PROLOGUE + r"(?:[^<]|<(?:div|p|h\d|a|img|br|b|center|picture|details|span)[\s/>])")
-_XML = re.compile(r"<[?!]|<[\w.-]+(?::[\w.-]+)?(?:\s|/?>)")
-# Not `[1] arXiv:1904.01631` or `[1904.01631] Title`. JSON Lines may follow a title, or a record that `tail` cut.
+_XML = re.compile(_PROLOGUE + rf"<(?:[\w.-]+:)?(?:{'|'.join(ROOTS)})[\s/>]|\s*<(?:\?xml|!doctype)")
+# An array's first value must be followed by more JSON: `[1] Title` and `[[link][title]]` are prose.
+# JSON Lines may follow a title, or a record that `tail` cut.
 _JSON = re.compile(
-    r'\{\s*(?:["}/]|$)|\[\s*(?:["{\]/]|\[(?![\w ]+\]+\()|null|(?![\w.]+\](?: +\w|\())\d+\s*[.,]|$)'
+    r'\{\s*(?:["}/]|$)|\[[\s\[]*+(?:\{|//|(?:"(?:[^"\\\n]|\\.)*+"|[\d.]++|null)?[\s\]]*+(?:,|$))'
     r'|.*\n(?:\{".*(?:\n+|$)){1,3}+(?:\{|$)'
 )
+# Ranges take a few bytes for any number of ids. The first is more than a month has, the second more than arXiv.
+RANGE_IDS_IN_ROW = 100_000
+RANGE_IDS_IN_LIST = 5_000_000
 
 
 def read_list(location: str, **options: Any) -> Iterator[Entry]:
@@ -68,62 +78,60 @@ def read_rows(
     download: Download,
     dois_count: bool = False,
     limits: Limits = LIMITS,
+    check_stop: Callable[[], None] = lambda: None,
 ) -> Iterator[Row]:
     """The rows of a file, `-`, URL, range, month, category or single identifier, as they are read.
 
     Raises `UsageError` when the location is no list, or at the end when it held no id. A publisher's
-    DOI is one if `dois_count`.
+    DOI is one if `dois_count`. `check_stop` may raise to end a list that is long but has few rows.
     """
     if location != "-" and not os.path.lexists(location):
         where = _label(location)
         try:
-            return iter([Row(1, where, location, parse_cell(location, where, Trust.LINE))])
+            return iter(
+                [_with_ranges_filled(Row(1, where, location, parse_cell(location, where, Trust.LINE)))]
+            )
         except BadIdentifier as error:
             if not _WEB.match(location) or is_never_fetched(location):
                 raise _no_such_list(location, error) from None
-    return _Reader(download, dois_count, limits).read(location, column, ())
+    rows = _ListReader(download, dois_count, limits, check_stop).read(location, column, ())
+    return _fill_ranges(rows, check_stop)
 
 
-class _Reader:
+@dataclass
+class _ListReader:
     """One list, and the sitemaps that it leads to."""
 
-    def __init__(self, download: Download, dois_count: bool, limits: Limits) -> None:
-        self._download, self._dois_count, self._limits = download, dois_count, limits
-        self._sitemaps: set[str] = set()
+    _download: Download
+    _dois_count: bool
+    _limits: Limits
+    _check_stop: Callable[[], None]
+    _sitemaps: set[str] = field(default_factory=set)
 
     def read(self, location: str, column: str | None, indexes: tuple[str, ...]) -> Iterator[Row]:
         """`indexes` are the sitemap indexes that led here, outermost first."""
-        label, advice = _label(location), ""
-        with self._open(location, indexes) as opened, ListFile(opened, label, self._limits) as file:
-            start, xml = _PREAMBLE.sub("", file.head, count=1), None
+        label = _label(location)
+        with (
+            self._open(location, indexes) as opened,
+            ListFile(opened, label, self._limits, self._check_stop) as file,
+        ):
+            xml = None
             if file.is_workbook:
-                rows = read_workbook(file, column)
+                rows = read_workbook(file, column, dois_count=self._dois_count)
             elif _HTML.match(file.head):
-                rows = read_html(file)
-                advice = "It is a web page, perhaps a login or error page. Give the address of the raw file."
-            elif _XML.match(start) and (_MARKDOWN.match(start) or _HTML.match(start)):
-                rows = read_markdown(file.lines(), label)
-            elif _XML.match(start):
-                rows = self._xml_rows(xml := XmlList(file), file, (*indexes, location))
-            elif _JSON.match(start):
-                rows = read_json(file, start, column)
-            elif _opens_with(BIBTEX_START, file.head):
-                rows = read_bibtex(file)
-            elif _opens_with(RIS_START, file.head):
-                rows = read_ris(file)
-            elif start.startswith("%0 "):  # as plain text, its abstracts would be searched
-                raise UsageError(f"{label} is in EndNote's own format.", "Export RIS or BibTeX instead.")
+                rows = read_prose(html_lines(file), label)
+            elif _XML.match(file.head):
+                xml = XmlList(file)
+                rows = self._xml_rows(xml, file, (*indexes, location))
             else:
-                rows = read_text(file, column)
+                rows = _read_text(file, column)
             count, problem = yield from _until_an_id(chain(rows, file.losses()), self._dois_count)
+            if count is None or (count == 0 and TOLERATED in file.head):
+                return
             # arXiv's feeds are empty at weekends. Among a site's sitemaps, some list only other pages.
-            may_have_none = xml and not problem and (indexes or (xml.root in FEEDS and count == 0))
-            if count is not None and not (may_have_none or (count == 0 and TOLERATED in file.head)):
-                hint = "Pith covers papers with an arXiv id or a Pith Number; name a column of those with --column."
-                rest = f"Rows with no id: {count:,}. {hint}" if count else "It has no rows."
-                if file.head and file.text.encoding.endswith(("_le", "_be")):
-                    advice = "It was read as UTF-16. If it is not, save it as UTF-8."
-                raise UsageError(f"Found no ids in {label}.", advice or problem or rest)
+            if xml and not problem and (indexes or (xml.root in FEEDS and count == 0)):
+                return
+            raise UsageError(f"Found no ids in {label}.", _advice(file, count, problem))
 
     def _open(self, location: str, indexes: tuple[str, ...]) -> AbstractContextManager[BinaryIO]:
         if indexes or _WEB.match(location):
@@ -141,13 +149,13 @@ class _Reader:
 
     def _xml_rows(self, xml: XmlList, file: ListFile, indexes: tuple[str, ...]) -> Iterator[Row]:
         for item in xml.items():
-            url = "".join(item.value[:1])
             if xml.root != "sitemapindex":
                 yield xml.row(item)
             elif len(self._sitemaps) >= self._limits.sitemaps:
                 file.break_off(f"The index leads to over {self._limits.sitemaps:,} sitemaps.")
                 return
             else:
+                url = "".join(addresses_in(item.value)[:1])
                 try:
                     url = urljoin(indexes[-1], url) if url and _WEB.match(indexes[-1]) else url
                     yield from self._child_rows(url, indexes)
@@ -166,23 +174,83 @@ class _Reader:
         return self.read(url, None, indexes)
 
 
-def _opens_with(entry: re.Pattern[str], head: str) -> bool:
-    """Exports may have a few lines before the first entry. A README has papers or a code fence there."""
-    if not (match := entry.search(head)):
-        return False
-    before = [line for line in head[: match.start()].splitlines() if not line.lstrip().startswith("%")]
-    return not any("```" in line or shape_of(line) is Shape.ID or mentions_paper(line) for line in before)
+def _read_text(file: ListFile, column: str | None) -> Iterator[Row]:
+    start = _PREAMBLE.sub("", file.head, count=1)
+    if _JSON.match(start):
+        return read_json(file, start, column)
+    if is_bibtex(file.head):
+        return read_bibtex(file)
+    if is_ris(file.head):
+        return read_ris(file)
+    if start.startswith("%0 "):  # as prose, its abstracts would be searched
+        raise UsageError(f"{file.label} is in EndNote's own format.", "Export RIS or BibTeX instead.")
+    sample, lines = sample_of(file.lines(), lambda line: not is_comment([line[1] or "#"]))
+    texts = [text for _, text in sample]
+    if texts and (hint := EXCEL_HINT.fullmatch(texts[0])):
+        return read_table(split(islice(lines, 1, None), hint[1]), file.label, column)
+    separator = find_separator(sample, column)
+    if separator or column:
+        return read_table(split(lines, separator), file.label, column)
+    if not is_plain_list(texts):
+        return read_prose(lines, file.label)
+    if texts and texts[0].isidentifier() and id_names_in(texts[:1], None):  # a CSV file of one column
+        return read_table(split(lines, None), file.label, None)
+    return read_plain_list(lines, file.label)
+
+
+def _advice(file: ListFile, count: int, problem: str) -> str:
+    if _HTML.match(file.head):
+        return "It is a web page, perhaps a login or error page. Give the address of the raw file."
+    if problem:
+        return problem
+    hint = "Pith covers papers with an arXiv id or a Pith Number; name a column of those with --column."
+    return f"Rows with no id: {count:,}. {hint}" if count else "It has no rows."
+
+
+def _fill_ranges(rows: Iterator[Row], check_stop: Callable[[], None]) -> Iterator[Row]:
+    # Reading ahead refuses a short list of huge ranges before any of them is filled in.
+    _, rows_again = sample_of(_limit_ranges(rows))
+    for row in rows_again:
+        if Range in map(type, row.entries):
+            check_stop()
+            yield _with_ranges_filled(row)
+        else:
+            yield row
+
+
+def _limit_ranges(rows: Iterator[Row]) -> Iterator[Row]:
+    total = 0
+    for row in rows:
+        count = sum(len(entry.serials) for entry in row.entries if isinstance(entry, Range))
+        total += count
+        if count > RANGE_IDS_IN_ROW or total > RANGE_IDS_IN_LIST:
+            raise UsageError(
+                f"{row.where}: Ranges may name {RANGE_IDS_IN_ROW:,} ids in a row and {RANGE_IDS_IN_LIST:,} in a list.",
+                "Name whole months as arxiv:YYMM instead.",
+            )
+        yield row
+
+
+def _with_ranges_filled(row: Row) -> Row:
+    entries: list[Entry] = []
+    for entry in row.entries:
+        if isinstance(entry, Range):
+            entries += entry.papers()
+        else:
+            entries.append(entry)
+    return row._replace(entries=entries)
 
 
 def _until_an_id(rows: Iterator[Row], dois_count: bool) -> Generator[Row, None, tuple[int | None, str]]:
     """Pass the rows on. If none held an id, as in a login page, return their count and the first problem."""
-    count, problem = 0, ""
+    count = 0
+    problem = ""
     for count, row in enumerate(rows, 1):  # noqa: B007
         yield row
         # A botched id, or a sitemap that could not be fetched, is a failure in a real list.
         failures = [entry for entry in row.entries if isinstance(entry, Unreadable)]
         has_doi = dois_count and getattr(row.entries[0], "doi", None)
-        is_botched = any(shape_of(entry.text) in IDENTIFIERS for entry in failures)
+        is_botched = any(shape_of(first_word(entry.text)) in IDENTIFIERS for entry in failures)
         if has_doi or is_botched or asks_for_papers(row.entries):
             yield from rows
             return None, ""

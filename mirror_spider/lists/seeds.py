@@ -61,7 +61,12 @@ _RECORD_PATH = re.compile(
     r"(?:(\.json)|/(?:bundle|state|graph|events)\.json|/action(?:/.*)?)?$",
     _FLAGS,
 )
-_PAPER_PATH = re.compile(r"/paper/([a-z.-]+/\d{5}[^/]*|[^/]+)(/citation-record\.json)?$", _FLAGS)
+_PAPER = r"([a-z.-]+/\d{5}[^/]*|[^/]+)"
+_PAPER_PATH = re.compile(
+    rf"/paper/{_PAPER}(?:(/citation-record\.json)|/citation-record|/integrity)?$", _FLAGS
+)
+# These take only an arXiv id. Many sites have `/p/NAME`.
+_ARXIV_ONLY_PATH = re.compile(rf"/p/{_PAPER}$|/pith/{_PAPER}/integrity\.json$", _FLAGS)
 _RESOLVER_PATH = re.compile(r"/api/pith-number/resolve$", _FLAGS)
 
 
@@ -210,6 +215,10 @@ def _from_pith_url(parts: SplitResult, path: str, url: str) -> Seed | ShortNumbe
     if match := _RESOLVER_PATH.search(path):
         asked = parse_qs(parts.query).get("arxiv")
         return Seed(_required_arxiv(asked[0], url), _site(parts, match)) if asked else None
+    if match := _ARXIV_ONLY_PATH.search(path):
+        name = unquote(match[1] or match[2])
+        if match[2] or _arxiv_target(name) or _DECIMAL.fullmatch(name):
+            return Seed(_required_arxiv(name, url), _site(parts, match))
     if match := _RECORD_PATH.search(path):
         name = unquote(match[1])
         if number := _NUMBER.fullmatch(name):
@@ -217,7 +226,8 @@ def _from_pith_url(parts: SplitResult, path: str, url: str) -> Seed | ShortNumbe
         if len(name) > 16 or _is_on(parts.hostname, "pith.science"):
             raise BadIdentifier(f"{shown(url)!r} does not hold a Pith Number: 26 of A to Z and 2 to 7.")
     if match := _PAPER_PATH.search(path):
-        name, kind = unquote(match[1]), "citation_record" if match[2] else None
+        name = unquote(match[1])
+        kind = "citation_record" if match[2] else None
         if target := _arxiv_target(name):
             return Seed(target, _site(parts, match), kind)
         # Other sites have `/paper/deepwalk`, which would pass for a short number.

@@ -16,8 +16,9 @@ ABS = "https://arxiv.org/abs"
 @pytest.mark.parametrize(
     ("encoding", "ending"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\r")]
 )
-def test_the_sample_of_each_kind(pith_data, encoding, ending):
-    folder = pith_data.parent / "lists"
+@pytest.mark.parametrize("samples", ["lists", "lists/more"])
+def test_the_sample_of_each_kind(pith_data, samples, encoding, ending):
+    folder = pith_data.parent / samples
     for name, expected in json.loads((folder / "expected.json").read_text()).items():
         body = (folder / name).read_bytes()
         if not name.endswith(".xlsx"):
@@ -44,6 +45,13 @@ def test_the_sample_of_each_kind(pith_data, encoding, ending):
         (f"note = {{arXiv:{OTHER}}}, eprint = {{{A}}}, eprint = {{{A}}}", A),
         ("adsurl = {https://ui.adsabs.harvard.edu/abs/1998hep.th....2116W}", C),
         (rf"file = {{:http\://arxiv.org/pdf/{A}v2:PDF}}", f"{A}v2"),
+        (f"url = {{https://example.org/}}, Bdsk-Url-2 = {{{ABS}/{A}}}", A),
+        (f"preprint = {{{A}}}", A),
+        (f"arxiv_url = {{{ABS}/{A}}}, code = {{{ABS}/{OTHER}}}", A),
+        (f"annote = {{Free copy at {ABS}/{A}}}", A),
+        (f"note = {{Extended version: {ABS}/{A}}}", A),
+        (f"html = {{{ABS}/{OTHER}}}, url = {{{ABS}/{A}}}", A),
+        (f"title = {{{ABS}/{OTHER}}}, cited-references = {{{ABS}/{OTHER}}}", OUT),
         (f"note = {{Text overlap with arXiv:{OTHER}}}", OUT),
         (f"note = {{Comment: 9 pages, text overlap with\n  arXiv:{OTHER}}}", OUT),
         (f"note = {{Comment: 9 pages\narXiv:{A} [cs]}}", A),
@@ -60,6 +68,33 @@ def test_the_sample_of_each_kind(pith_data, encoding, ending):
 def test_bibtex(fields, expected):
     before = f"Exported today\n@string{{j = {{J}}}}\n% @misc{{old, eprint = {{{OTHER}}}}}\n@comment{{x}}\n"
     assert read(f"{before}@Article{{key,\n {fields}\n}}\n@misc(key, eprint = {{{B}}})") == [expected, B]
+
+
+def test_bibtex_rows_carry_their_key_and_text_between_entries_is_prose():
+    text = f"@misc{{one:2024,\n eprint = {{{A}}}}}\nStill to add: arXiv:{B}\n@book{{two,\n title = {{A book}}}}\n"
+    assert [(row.key, *brief(row.entries)) for row in rows(text)] == [
+        ("one:2024", A),
+        (None, B),
+        ("two", OUT),
+    ]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "title,arxiv,{0}\nb,{B},\na,,At {1}\n",
+        '[{{"id": "{B}"}}, {{"id": null, "{0}": "At {1}"}}]',
+        '{{"papers": [{{"id": "{B}"}}, {{"id": null, "more": [{{"{0}": "At {1}"}}]}}]}}',
+        "@misc{{b, eprint = {{{B}}}}}\n@misc{{a, {0} = {{At {1}}}}}",
+        "<rss><channel><item><link>{B}</link></item><item><{0}>At {1}</{0}></item></channel></rss>",
+    ],
+    ids=["csv", "json", "nested", "bibtex", "rss"],
+)
+def test_a_link_in_any_other_field_counts_but_for_titles_abstracts_and_references(pattern):
+    for name in ("free_copy", "notes", "description"):
+        assert read(pattern.format(name, f"{ABS}/{A}", B=B)) == [B, A], name
+    for name in ("short_title", "abstract", "references"):
+        assert read(pattern.format(name, f"{ABS}/{A}", B=B)) == [B, OUT], name
 
 
 def test_ris():
@@ -237,8 +272,8 @@ def test_endnotes_own_format_is_refused():
 
 
 def test_categories_are_named_only_by_a_line_of_their_own():
-    names = ["all", "cs", "cs.AI", "hep-th", "cond-mat.str-el"]
-    assert read("".join(f"arXiv:{name.swapcase()}\n" for name in names)) == [*map(Category, names)]
+    names = ["all", "cs", "cs.AI", "hep-th", "cond-mat.str-el", "CS.ai", "+new.AB"]
+    assert read("".join(f"arXiv:{name}\n" for name in names)) == [*map(Category, names)]
     assert read(f"title,arxiv\na,arXiv:hep-th\nb,{A}\n") == [BAD, A]
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.lists.lists import Month, Wanted, read_list
 from mirror_spider.lists.seeds import Seed
-from tests.lists.reading import BAD, ID, URL, A, B, Site, brief, entries
+from tests.lists.reading import BAD, ID, OUT, URL, A, B, Site, brief, entries
 
 
 def offline(location):
@@ -136,6 +136,30 @@ def test_memory_does_not_grow_with_the_list(start, row):
     finally:
         tracemalloc.stop()
     assert held[1] - held[0] < 300_000  # 20 MB of text went by
+
+
+def test_rows_before_the_first_id_are_not_held_in_memory():
+    rows = ('{"text": "' + "word " * 100_000 + '"},') * 100
+    site = Site({URL: gzip.compress(f'{{"papers": [{rows}{{"id": "{A}"}}]}}'.encode(), 1)})
+    tracemalloc.start()
+    try:
+        found = brief(read_list(URL, column=None, download=site))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert found == [OUT] * 100 + [A]
+    assert peak < 40_000_000  # the rows have 50 MB
+
+
+@pytest.mark.parametrize(
+    "text", ["arxiv:2412.00001..2412.00002\n", "<html>" + "<b>\n" * 300_000], ids=["range", "page"]
+)
+def test_a_list_with_few_rows_can_be_stopped(text):
+    def stop():
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        list(read_list(URL, column=None, download=Site({URL: text}), check_stop=stop))
 
 
 PIECES = [

@@ -230,3 +230,17 @@ def test_any_text_gives_a_canonical_seed_or_a_printable_message(text):
         assert str(error).isprintable()
     else:
         assert isinstance(seed, ShortNumber) or parse_seed(seed.target) == Seed(seed.target)
+
+
+@pytest.mark.parametrize("paper", ["1904.01631", "hep-th/9802116"])
+@pytest.mark.parametrize(
+    "path", ["/p/{}", "/pith/{}/integrity.json", "/paper/{}/integrity", "/paper/{}/citation-record"]
+)
+def test_piths_other_addresses_of_a_paper(path, paper):
+    site = "https://mirror.invalid/prefix"
+    assert parse_seed(site + path.format(paper)) == Seed(f"arxiv:{paper}", site)
+
+
+def test_other_sites_have_such_paths_too():
+    with pytest.raises(NotCovered):
+        parse_seed("https://blog.invalid/p/ABCDEFGH")

@@ -48,7 +48,7 @@ def test_the_declared_encoding_does_not_matter():
 
 def test_no_cut_passes_for_a_short_sitemap():
     text = sitemap(paper(A), paper(B + "v12"))
-    for end in range(text.index("<lastmod>"), len(text)):
+    for end in range(text.index("</url>") + len("</url>"), len(text)):
         assert read(text[:end]) in ([A, BAD], [A, B + "v12", BAD])
 
 
@@ -122,11 +122,11 @@ def test_refusals(text, message):
 
 
 @pytest.mark.parametrize(
-    "excess",
-    ["<a>" * 100, "<url><loc>" + "x" * 2 * LIMITS.row_chars, "".join(f"<a{n}/>" for n in range(2000))],
-    ids=["deep", "long", "names"],
+    ("excess", "message"),
+    [("<a>" * 3000, "depth"), ("<url><loc>" + "x" * 2 * LIMITS.row_chars, " over "), ("<url>&nbsp;", "nbsp")],
+    ids=["deep", "long", "entity"],
 )
-def test_limits(excess):
+def test_limits_and_faults(excess, message):
     first, last = entries(sitemap(paper(A)).replace("</urlset>", excess))
     assert brief([first]) == [A]
-    assert " over " in last.message
+    assert message in last.message

@@ -64,11 +64,20 @@ def ods(sheets):
     return saved(book)
 
 
-@pytest.mark.parametrize("write", [xlsx, xls, ods])
+@pytest.mark.parametrize("write", [xlsx, ods])
 def test_every_sheet_is_read_and_numbers_get_their_zeros_back(write):
     found = rows(write(SHEETS))
     assert brief(row.entries[0] for row in found) == ["2401.10000", B, BAD, OUT, C]
     assert (found[0].where, found[0].cells[-3:]) == (f"{URL}[2024]:3", ["a", "2401.1", "2024"])
+
+
+def test_rows_of_an_xls_that_show_no_id_fail_since_they_may_have_links():
+    found = entries(xls(SHEETS))
+    assert brief(found) == [BAD, BAD, "2401.10000", B, BAD, BAD, BAD, BAD, C]
+    assert "Save the file as .xlsx" in found[-2].message
+    assert read(xls({"Papers": [["Title", "arXiv"], ["a", 2401.1]]})) == ["2401.10000"]
+    with pytest.raises(UsageError, match=r"Save the file as \.xlsx"):
+        read(xls({"Papers": [["Title", "Link"], ["a", "pdf"]]}))
 
 
 def test_a_column_that_only_one_sheet_has():

@@ -1,8 +1,11 @@
-"""From a file to its text: gzip, zip and encodings."""
+"""From a list's file to its text.
+
+A list may be gzipped, or be the only file in a zip. If it breaks off or passes a limit, what came before is
+still read, and `ListFile.losses` reports the rest, so that a damaged list never passes for a short one.
+"""
 
 import gzip
 import io
-import math
 import re
 import shutil
 import tempfile
@@ -18,19 +21,17 @@ from mirror_spider.lists.entries import Item, Row, broken_row
 
 Line = tuple[int, str]
 
-FORMATS = "A list is plain text, CSV, a spreadsheet, JSON, BibTeX, RIS, Markdown, HTML, a feed or a sitemap."
-# Any bytes are Latin-1. GBK and Shift JIS are left out, since they would take a `|` for half of a character.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb2312", "latin_1"]
-# A sample ends after two ASCII bytes at a multiple of four, which cuts no character of any of them in two.
-_WHOLE_CHARACTERS = re.compile(rb"(?s)(?:....)*..[\0-\x7f]{2}")
-_BINARY = re.compile(rb"%PDF-|\{\\rtf|PAR1\x15|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|(?s:.{,1000})\0{8}")
+FORMATS = "A list is text, CSV, a spreadsheet, JSON, BibTeX, RIS, a web page, a feed or a sitemap."
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
-class _Stream(io.RawIOBase):
+class _Chunks(io.RawIOBase):
     """Fills each buffer from `chunks`, so that one `peek` sees the whole sample even of a pipe."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._held, self.count = chunks, bytearray(), 0
+        self._chunks = chunks
+        self._held = bytearray()
+        self.count = 0
 
     def readable(self) -> bool:
         return True
@@ -46,22 +47,22 @@ class _Stream(io.RawIOBase):
 
 
 class ListFile(ExitStack):
-    """A list's unpacked `bytes`, and its `text`, which begins with `head`, unless it is a workbook."""
+    """A list's unpacked `bytes`. Unless it is a workbook, also its `text`, which begins with `head`."""
 
-    def __init__(self, file: IO[bytes], label: str, limits: Limits) -> None:
+    def __init__(self, file: IO[bytes], label: str, limits: Limits, check_stop: Callable[[], None]) -> None:
         super().__init__()
-        self.label, self.limits = label, limits
+        self.label = label
+        self.limits = limits
         self.line = 0
         self.is_in_line = False  # the line last read has no end
-        self.damage = ""  # why the list breaks off; what came before can still be read
+        self.damage = ""  # why the list breaks off
+        self._check_stop = check_stop
         self._long_lines: list[int] = []
-        packed = self._switch_to(file.read, lambda: limits.list_bytes)
-        for _ in range(2):  # a server may compress a .gz again
-            if self._start.startswith(b"\x1f\x8b"):
-                self._switch_to(gzip.open(self.bytes).read1, lambda: self._allowance(packed.count))  # noqa: SIM115
-                file = self.bytes
+        packed = self._read_from(file.read, lambda: limits.list_bytes)
         self.is_workbook = self._start.startswith(b"\xd0\xcf\x11\xe0")
-        if self._start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        if self._start.startswith(b"\x1f\x8b"):
+            self._read_from(gzip.GzipFile(fileobj=self.bytes).read1, lambda: self._allowance(packed.count))
+        elif self._start.startswith(b"PK\x03\x04"):
             try:
                 self._unzip(file if file.seekable() else self.copy())
             except (zipfile.BadZipFile, RuntimeError, ValueError, OSError) as error:
@@ -69,15 +70,15 @@ class ListFile(ExitStack):
         self.head = "" if self.is_workbook else self._decode()
 
     def break_off(self, why: str, line: int = 0) -> None:
-        """The first cause stands: cut gzip also cuts the JSON in it."""
-        self.damage, self.line = self.damage or why, line or self.line
+        """Note why the list ends early. The first cause stands, since cut gzip also cuts the JSON in it."""
+        self.damage = self.damage or why
+        self.line = line or self.line
 
     def losses(self) -> Iterator[Row]:
         """What the reader never saw, once it has finished."""
         for number in self._long_lines:
-            yield broken_row(
-                self.label, Item(number, "", f"The row is longer than {LIMITS.row_chars:,} characters.")
-            )
+            why = f"The row is longer than {LIMITS.row_chars:,} characters."
+            yield broken_row(self.label, Item(number, "", why))
         if self.damage:
             why = f"{self.damage} The rest of the list was not read."
             yield broken_row(self.label, Item(self.line or 1, "", why), is_gap=True)
@@ -92,7 +93,8 @@ class ListFile(ExitStack):
     def lines(self) -> Iterator[Line]:
         """Numbered lines, except those that are too long and a last one that damage cut short."""
         while line := self.text.readline(LIMITS.row_chars + 1):
-            self.line, self.is_in_line = self.line + 1, not line.endswith("\n")
+            self.line += 1
+            self.is_in_line = not line.endswith("\n")
             if len(line) > LIMITS.row_chars and self.is_in_line:
                 self._long_lines.append(self.line)
                 while line and not line.endswith("\n"):
@@ -102,25 +104,21 @@ class ListFile(ExitStack):
                 yield self.line, line.strip("\n\ufeff\x1a")
 
     def _decode(self) -> str:
-        from charset_normalizer import from_bytes
+        import chardet
 
-        if _BINARY.match(self._start):
-            raise UsageError(
-                f"{self.label} is a PDF, an archive or another binary file, not a list.", FORMATS
-            )
-        # Its threshold is made for prose, and would turn down text that is mostly punctuation.
-        match = from_bytes(
-            self._start, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-        )[0]
-        self.text = io.TextIOWrapper(self.bytes, match.encoding, errors="replace")
-        return re.sub(r"\r\n?", "\n", str(match)).lstrip("\ufeff")
+        start = self._start
+        encoding = chardet.detect(start, include_encodings=_ENCODINGS, no_match_encoding="utf-8")["encoding"]
+        # Such a file may show some of its links as text, and would pass for a short list.
+        if start.startswith((b"%PDF-", b"{\\rtf")) or (encoding is None and b"\0" in start):
+            problem = f"{self.label} is a PDF, an archive or another binary file, not a list."
+            raise UsageError(problem, FORMATS)
+        self.text = io.TextIOWrapper(self.bytes, encoding or "utf-8", errors="replace")
+        return io.TextIOWrapper(io.BytesIO(start), self.text.encoding, errors="replace").read()
 
-    def _switch_to(self, read: Callable[[int], bytes], limit: Callable[[], int]) -> _Stream:
-        stream = _Stream(self._chunks(read, limit))
+    def _read_from(self, read: Callable[[int], bytes], limit: Callable[[], int]) -> _Chunks:
+        stream = _Chunks(self._chunks(read, limit))
         self.bytes = io.BufferedReader(stream, self.limits.sample_bytes)
         self._start = self.bytes.peek()
-        if len(self._start) == self.limits.sample_bytes and (whole := _WHOLE_CHARACTERS.match(self._start)):
-            self._start = whole[0]
         return stream
 
     def _chunks(self, read: Callable[[int], bytes], limit: Callable[[], int]) -> Iterator[bytes]:
@@ -128,9 +126,12 @@ class ListFile(ExitStack):
         try:
             while chunk := read(io.DEFAULT_BUFFER_SIZE):
                 yield chunk
-                if (count := count + len(chunk)) > limit():
+                count += len(chunk)
+                if count > limit():
                     self.break_off(f"The list unpacks to more than {limit():,} bytes.")
                     return
+                if count > self.limits.sample_bytes:
+                    self._check_stop()
         except EOFError:
             self.break_off("The gzip data is cut short.")
         except (OSError, zlib.error, zipfile.BadZipFile) as error:
@@ -150,4 +151,4 @@ class ListFile(ExitStack):
         if not self.is_workbook and len(members) != 1:
             raise UsageError(f"{self.label} is a document or a zip of {len(members)} files.", FORMATS)
         file.seek(0)
-        self._switch_to(file.read if self.is_workbook else archive.open(members[0]).read, lambda: allowed)
+        self._read_from(file.read if self.is_workbook else archive.open(members[0]).read, lambda: allowed)

@@ -1,7 +1,12 @@
-"""JSON and JSON Lines. A row is an id, a record with an id in some field, or an array of cells."""
+"""JSON and JSON Lines. A row is an id, a record with an id in some field, or an array of cells.
+
+Each row is parsed by `json`. ijson would stream as well, but it gives no line numbers, refuses the `NaN` that
+Python writes, and crashes on a very long number (version 3.6).
+"""
 
 import json
 import re
+import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -9,10 +14,10 @@ from typing import Any
 
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.cells import ATTEMPTS, IDENTIFIERS, Trust, paper_of, read_cell, shape_of
-from mirror_spider.lists.columns import Column, Rank, choose_columns, plain_name, rank_of, row_of, trust_for
+from mirror_spider.lists.columns import IdColumn, Rank, choose_columns, plain_name, rank_of, row_of, trust_for
 from mirror_spider.lists.entries import Item, Row, asks_for_papers, broken_row
-from mirror_spider.lists.files import Line, ListFile
-from mirror_spider.lists.tables import read_table, sample_of
+from mirror_spider.lists.table_rows import read_table, sample_of
+from mirror_spider.lists.unpacking import Line, ListFile
 
 # Numbers stay text: as a float, 2401.10000 would lose its zeros.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None, strict=False)
@@ -25,7 +30,7 @@ _OWN_ARRAY = re.compile(r"(?i)locations|eprints|identifiers|links?$")
 
 def read_json(file: ListFile, start: str, column: str | None) -> Iterator[Row]:
     is_lines = _is_one_value_a_line([line.strip() for line in start.split("\n", 20)[:20] if line.strip()])
-    sample, items = sample_of(_json_lines(file) if is_lines else _Document(file, column).rows())
+    sample, items = sample_of(_json_lines(file) if is_lines else _JsonDocument(file, column).rows())
     records = [dict(_flatten(item.value)) for item in sample if isinstance(item.value, dict)]
     if not records and any(isinstance(item.value, list) for item in sample):
         table = (item if item.problem else Item(item.number, _cells(item.value)) for item in items)
@@ -38,31 +43,33 @@ def _read_records(
 ) -> Iterator[Row]:
     names = list(islice(dict.fromkeys(chain(*sample)), LIMITS.columns))
     chosen = choose_columns(names, [[each.get(name, "") for name in names] for each in sample], label, column)
-    columns, sampled = {names[each.position]: each for each in chosen}, set(names) - {"note"}
+    columns = {names[each.position]: each for each in chosen}
     best = next(iter(columns), "")
 
-    def column_of(name: str) -> Column | None:
-        if column or name in sampled:
-            return columns.get(name)
-        # Records leave out what they lack, so a field may first appear late. CSL's `note` is Zotero's `Extra`.
-        rank = Rank.EXTRA if name == "note" else rank_of(name)
-        return Column(rank, trust_for(rank, Counter())) if rank < Rank.OTHER else None
+    def fields_of(record: dict[str, Any]) -> Iterator[tuple[IdColumn, str]]:
+        own = dict(_flatten(record))
+        for name, cell in _flatten(record, every_array=True):
+            rank = rank_of(name)
+            if name == "note" and not column:  # CSL's `note` is Zotero's `Extra`
+                yield IdColumn(Rank.EXTRA), cell
+            if name in columns:
+                yield columns[name], cell
+            elif not column and rank < Rank.TITLE:
+                # Records leave out what they lack, so a field may first appear after the sample.
+                yield IdColumn(rank, trust_for(rank, Counter())) if name in own else IdColumn(Rank.NOTE), cell
 
-    for item in items:
-        number, value = item.number, item.value
-        if item.problem:
-            yield broken_row(label, item)
+    for number, value, problem in items:
+        where = f"{label}:{number}"
+        if problem:
+            yield broken_row(label, Item(number, value, problem))
         elif not isinstance(value, dict):
-            where = f"{label}:{number}"
             yield Row(number, where, _cell(value), read_cell(_cell(value), where, Trust.MAIN))
         else:  # the best field spares most records the search
             row = row_of(label, number, [(columns[best], _cell(value.get(best)))] if best else [], ())
             if not asks_for_papers(row.entries):
-                fields = [(name, cell) for name, cell in _flatten(value) if cell]
-                cells = [(found, cell) for name, cell in fields if (found := column_of(name))]
-                cells.sort(key=lambda pair: pair[0].rank)
-                row = row_of(label, number, cells, (cell for _, cell in fields))
-            yield Row(*row[:4], record=value)
+                cells = sorted(fields_of(value), key=lambda field: field[0].rank)
+                row = row_of(label, number, cells, (cell for _, cell in _flatten(value)))
+            yield Row(number, where, row.raw, row.entries, record=value)
 
 
 def _is_one_value_a_line(lines: list[str]) -> bool:
@@ -92,12 +99,15 @@ def _line_values(lines: Iterable[Line]) -> Iterator[Item]:
                 yield Item(number, text, "The line is cut short or is not valid JSON.")
 
 
-class _Document:
-    """Steps over the outer brackets, and leaves each row to `json`. ijson refuses the NaN that Python writes."""
+class _JsonDocument:
+    """Steps over the outer brackets of one JSON document, and holds one row at a time."""
 
     def __init__(self, file: ListFile, column: str | None) -> None:
-        self._file, self._column = file, plain_name(column or "")
-        self._buffer, self._at, self._line = "", 0, 1
+        self._file = file
+        self._column = plain_name(column or "")
+        self._buffer = ""
+        self._at = 0
+        self._line = 1
 
     def rows(self) -> Iterator[Item]:
         """The rows of an array, of an object around arrays (`{"papers": [...]}`), or of a run of either."""
@@ -187,13 +197,17 @@ class _Document:
         self._at = to
 
 
-def _flatten(record: dict[str, Any], above: str = "", depth: int = 1) -> Iterator[tuple[str, str]]:
+def _flatten(
+    record: dict[str, Any], above: str = "", depth: int = 1, *, every_array: bool = False
+) -> Iterator[tuple[str, str]]:
+    """Each field's path and text."""
     for key, value in record.items():
         if not isinstance(value, dict):
             yield above + key, _cell(value)
-        for item in value if isinstance(value, list) and _OWN_ARRAY.search(key) else [value]:
+        is_searched = isinstance(value, list) and (every_array or _OWN_ARRAY.search(key))
+        for item in value if is_searched else [value]:
             if isinstance(item, dict) and depth < LIMITS.record_depth:
-                yield from _flatten(item, f"{above}{key}.", depth + 1)
+                yield from _flatten(item, f"{above}{key}.", depth + 1, every_array=every_array)
 
 
 def _cells(value: Any) -> list[str]:
@@ -207,18 +221,23 @@ def _cell(value: Any) -> str:
 
 
 def _if_any_has_id(rows: Iterator[Item]) -> Iterator[Item]:
-    before: list[Item] = []
-    for row in rows:
-        if _has_id(row.value):
-            yield from chain(before, [row], rows)
-        elif len(before) < LIMITS.sample_rows:
-            before.append(row)
+    """All the rows of an array, or none. Those before the first id wait on disk."""
+    with tempfile.SpooledTemporaryFile(LIMITS.sample_bytes, "w+") as before:
+        for row in rows:
+            if _has_id(row.value):
+                before.seek(0)
+                yield from chain((Item(*json.loads(line)) for line in before), [row], rows)
+            else:
+                before.write(json.dumps(row) + "\n")
 
 
 def _has_id(value: Any) -> bool:
-    if isinstance(value, dict):  # a record with a publisher's DOI is a paper too
-        return any(
-            shape_of(cell) in (IDENTIFIERS if "doi" in name.lower() else ATTEMPTS)
-            for name, cell in _flatten(value)
-        )
-    return any(shape_of(cell) in ATTEMPTS for cell in _cells(value)[: LIMITS.columns])
+    if not isinstance(value, dict):
+        return any(shape_of(cell) in ATTEMPTS for cell in _cells(value)[: LIMITS.columns])
+    for name, cell in _flatten(value):
+        # A record with a publisher's DOI is a paper too.
+        if shape_of(cell) in (IDENTIFIERS if "doi" in name.lower() else ATTEMPTS):
+            return True
+        if "arxiv.org/" in cell and rank_of(name) < Rank.TITLE:
+            return True
+    return False

@@ -1,4 +1,4 @@
-"""Rows of cells under a header, whichever format they came from. A plain list is a table with one column."""
+"""Rows of cells under a header, from CSV, a spreadsheet or JSON. The first rows decide the id columns."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,9 +6,9 @@ from itertools import chain
 from typing import TypeVar
 
 from mirror_spider.limits import LIMITS
-from mirror_spider.lists.cells import ATTEMPTS, Shape, Trust, read_cell, read_mentions, shape_of
+from mirror_spider.lists.cells import ATTEMPTS, Shape, Trust, read_mentions, shape_of
 from mirror_spider.lists.columns import (
-    Column,
+    IdColumn,
     NoSuchColumn,
     Rank,
     choose_columns,
@@ -16,23 +16,27 @@ from mirror_spider.lists.columns import (
     rank_of,
     row_of,
 )
-from mirror_spider.lists.entries import Item, OutOfScope, Row, Unreadable, asks_for_papers, broken_row
+from mirror_spider.lists.entries import Item, Row, Unreadable, asks_for_papers, broken_row
 from mirror_spider.lists.seeds import shown
 
 T = TypeVar("T")
 
 _ERROR_CELL = re.compile(r"#N/A|#[A-Z/0]+[!?]")
 RULE = re.compile(r"(?=[-=:+| ]*(?:[-=]{3}|-\|))[-=:+| ]+")
-_DATE = re.compile(r"20\d\d([-./]?)[01]\d\1[0-3]\d|\d\d?[-./]\d\d?[-./]20\d\d")
-_SHIFTED = "The row has more cells than the header, so its id is in the wrong column. Check its quotes."
+# In a table of one column, a first row with these is a mistyped id, and must not be dropped as a title.
+_ID_DIGITS = re.compile(r"[./]\d{5}|\d{4}\.\d{3}")
+_SHIFTED = "The row's id is not in the id column. Check its quotes and its number of cells."
 
 
 def sample_of(rows: Iterable[T], counts: Callable[[T], bool] = bool) -> tuple[list[T], Iterator[T]]:
     """The first rows, and all of them again."""
-    rows, sample, count, size = iter(rows), [], 0, 0
+    rows = iter(rows)
+    sample = []
+    count = size = 0
     while count < LIMITS.sample_rows and size < LIMITS.sample_bytes and (row := next(rows, None)):
         sample.append(row)
-        count, size = count + counts(row), size + len(str(row))
+        count += counts(row)
+        size += len(str(row))
     return sample, chain(sample, rows)
 
 
@@ -48,22 +52,18 @@ def read_table(table: Iterable[Item], label: str, column: str | None) -> Iterato
         if item.problem:
             yield broken_row(label, item)
         elif position >= start and cells != header and not _is_remark(cells, width, columns):
-            number, where, raw, entries = _row(label, item.number, cells, columns)[:4]
-            if not asks_for_papers(entries):
-                if 0 < len(header) < len(cells) and Shape.ID in map(shape_of, cells):
-                    entries = [Unreadable(shown(raw), where, _SHIFTED)]
+            row = _row(label, item.number, cells, columns)
+            if not asks_for_papers(row.entries):
+                if len(cells) > len(header) and Shape.ID in map(shape_of, cells):
+                    row.entries[:] = [Unreadable(shown(row.raw), row.where, _SHIFTED)]
                 elif len(cells) == 1 < width:  # a line after the table, such as a bullet
-                    entries = read_mentions(raw, where) or entries
-            yield Row(number, where, raw, entries, header, cells if header or width > 1 else ())
+                    row.entries[:] = read_mentions(row.raw, row.where) or row.entries
+            yield row._replace(header=header, cells=cells) if header or width > 1 else row
 
 
-def _row(label: str, number: int, cells: list[str], columns: list[Column]) -> Row:
-    if columns:
-        chosen = ((each, cells[each.position]) for each in columns if each.position < len(cells))
-        return row_of(label, number, chosen, cells)
-    where = f"{label}:{number}"
-    entries = [entry for cell in cells if cell.strip() for entry in read_cell(cell, where, Trust.MAIN)]
-    return Row(number, where, " ".join(cells), entries)
+def _row(label: str, number: int, cells: list[str], columns: list[IdColumn]) -> Row:
+    chosen = ((each, cells[each.position]) for each in columns if each.position < len(cells))
+    return row_of(label, number, chosen, cells)
 
 
 def is_comment(cells: list[str]) -> bool:
@@ -91,7 +91,7 @@ def _find_header(sample: list[list[str]], column: str | None) -> tuple[int, list
         if len(above) == LIMITS.title_rows:
             break
         shapes = set(map(shape_of, cells))
-        is_data = not shapes.isdisjoint(ATTEMPTS) or (width == 1 and _is_list_item(cells, column))
+        is_data = not shapes.isdisjoint(ATTEMPTS) or (width == 1 and any(map(_ID_DIGITS.search, cells)))
         if not is_data and Shape.FOREIGN not in shapes:
             above[at] = cells
         elif first_data is None:
@@ -107,38 +107,24 @@ def _find_header(sample: list[list[str]], column: str | None) -> tuple[int, list
     return best + 1, above[best]
 
 
-def _is_list_item(cells: list[str], column: str | None) -> bool:
-    """Whether a line of a plain list is an attempt at an id, which must not be dropped as a title."""
-    if not cells or id_names_in(cells, column):
-        return False
-    if len(cells[0].split()) > 1:
-        return not isinstance(read_cell(cells[0], "", Trust.LINE)[0], OutOfScope)
-    return shape_of(cells[0], Trust.LINE) is Shape.ID or sum(map(str.isdigit, _DATE.sub("", cells[0]))) > 4
-
-
-def _columns(names: list[str], body: list[list[str]], label: str, column: str | None) -> list[Column]:
-    """No columns means that every cell is an id, as in `2401.00001, 2401.00002`."""
+def _columns(names: list[str], body: list[list[str]], label: str, column: str | None) -> list[IdColumn]:
     if column is not None:
         return choose_columns(names, body, label, column)
     if len(names) == 1:
-        return [Column(Rank.CONTENT, Trust.DECLARED if rank_of(names[0]) is Rank.PITH else Trust.LINE)]
-    if sum(map(bool, names)) < 2 and not id_names_in(names, None):
-        shapes = [shape_of(cell) for row in body for cell in row]
-        if sum(map(shapes.count, ATTEMPTS)) > 0.75 * (len(shapes) - shapes.count(Shape.EMPTY)):
-            return []
+        return [IdColumn(Rank.CONTENT, Trust.DECLARED if rank_of(names[0]) is Rank.PITH else Trust.LINE)]
     columns = choose_columns(names, body, label, None)
     if columns and columns[0].rank <= Rank.EXTRA:
         return columns
     if any(names) and any(asks_for_papers(_row(label, 0, cells, columns).entries) for cells in body):
         return columns
     if not any(names):  # the first rows may all be out of scope
-        return [Column(Rank.GENERAL, Trust.SIDE, at) for at in range(len(names))]
+        return [IdColumn(Rank.GENERAL, Trust.SIDE, at) for at in range(len(names))]
     raise NoSuchColumn(f"Found no ids in {label}: no column holds arXiv ids or Pith Numbers.", names)
 
 
-def _is_remark(cells: list[str], width: int, columns: list[Column]) -> bool:
+def _is_remark(cells: list[str], width: int, columns: list[IdColumn]) -> bool:
     """A comment or a ruled line. `#MeToo,2401.00001` and `#N/A,Title` are rows."""
     if not is_comment(cells):
         return not cells[0].strip("-=:+| ") and RULE.fullmatch("|".join(cells)[:500]) is not None
-    is_full = len(cells) == width and bool(columns) and columns[0].position > 0
+    is_full = len(cells) == width and columns[0].position > 0
     return not (_ERROR_CELL.fullmatch(cells[0].strip()) or (is_full and cells[0][1:2].isalnum()))

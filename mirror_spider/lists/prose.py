@@ -1,0 +1,247 @@
+"""Text that is none of the structured formats: plain lists, Markdown, HTML, LaTeX, printed references.
+
+- A line gives every paper that it links to or names as `arXiv:ID`.
+- A bare number is an id at the start or end of a line or item, alone in brackets, or in a table's cell.
+- An item of a list, or a line with a link, is a row even if it has no id. Other prose and markup is no row.
+- In a plain list, where most lines begin with an id, every line is a row and may be a mistyped id.
+  Elsewhere only a link, an `arXiv:` id or an item that is nearly an id can be unreadable.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, repeat
+
+from mirror_spider.limits import LIMITS
+from mirror_spider.lists.cells import (
+    BULLET,
+    COMMENT,
+    IDENTIFIERS,
+    Shape,
+    Trust,
+    first_word,
+    mentions_paper,
+    paper_of,
+    read_cell,
+    read_mentions,
+    shape_of,
+)
+from mirror_spider.lists.columns import Rank, rank_of
+from mirror_spider.lists.entries import Entry, OutOfScope, Range, Row, Unreadable, Wanted, asks_for_papers
+from mirror_spider.lists.seeds import shown
+from mirror_spider.lists.table_rows import RULE, id_names_in, is_comment
+from mirror_spider.lists.unpacking import Line, ListFile
+
+# Outside a plain list `# ` begins a heading, unless it strikes out an id or an item.
+_STRUCK_OUT = re.compile(r"\s*(?://|#[^#\s]|# (?:[-*] |https?:|arxiv:|\d{4}\.))", re.IGNORECASE)
+_LINKED_HEADING = re.compile(r"##+ |# .*\]\(")
+# What may stand before an item's text: bullets, quote marks, a check box, org's TODO, `\item` or `id:`.
+_ITEM_START = re.compile(rf"(?:{BULLET.pattern}|\s*(?:[>\-*#]+ |\[[ xX-]\]|TODO |DONE |\\[a-z]+ |id: ))*+")
+# `1411.7031` at the end of a line may be a measurement, so only ids since 2015 count there.
+_BARE_ID = re.compile(r"[(\[](\d{4}\.\d{4,5}(?:v\d+)?)[)\]]|[\s,;\"'](\d{4}\.\d{5}(?:v\d+)?)[\"'.,; ]{0,3}$")
+_NEARLY_ID = re.compile(r"(?:[7-9]|\d\d)(?:0[1-9]|1[0-2])\.\d{3,6}(?:v\d+)?")
+# Of the single words in a plain list, these are failures. Others are headings, such as `Vision:` or a date.
+_MISTYPED = re.compile(r"[a-z][a-z_-]*|(?![\d./-]{10}$)(?:\D*\d){5}.*")
+# An id that a printed page broke in two: the end of one line, and the start of the next.
+_ID_START = re.compile(r"(?i)(?:arxiv[:.] ?|abs/|pdf/|\[)(?:\d{4}\.|[a-z]+-|[a-z-]+/)$")
+_ID_REST = re.compile(r"\d{4,7}(?![.\d]\d)|[a-z]+/\d{7}")
+
+_HTML_BLOCK = re.compile(r"p|div|li|d[td]|tr|br|table|body|title|h\d")
+_HTML_PIECE = re.compile(r"(?s).{1,1000}[^<]*")
+# The parser searches the open tags for each end tag, so it is replaced when this many were never closed.
+_OPEN_TAGS = 200
+# A page with no blocks is cut into lines of this length.
+_BLOCK_CHARS = 65_536
+
+
+def is_plain_list(lines: list[str]) -> bool:
+    """Whether most of the lines begin with an identifier."""
+    if any(_LINKED_HEADING.match(line[:500]) and mentions_paper(line) for line in lines):
+        return False
+    items = [line for line in lines if line.strip() and not is_comment([line])]
+    ids = sum(
+        shape_of(first_word(_ITEM_START.sub("", line, count=1)), Trust.LINE) in IDENTIFIERS for line in items
+    )
+    return 2 * ids >= len(items) and not any("](" in line for line in items)
+
+
+def read_plain_list(lines: Iterable[Line], label: str) -> Iterator[Row]:
+    is_title = True  # no id has been seen yet
+    previous = ""
+    for number, line in _mend_broken_ids(lines):
+        may_be_heading = is_title or not previous.strip()
+        previous = line
+        if not line.strip() or is_comment([line]) or RULE.fullmatch(line.strip()[:500]):
+            continue
+        where = f"{label}:{number}"
+        text = _ITEM_START.sub("", line, count=1).strip()
+        entries = _read_plain_line(text, where)
+        is_word = isinstance(entries[0], Unreadable) and " " not in text and shape_of(text) is Shape.TEXT
+        if is_word and (not _MISTYPED.fullmatch(text) or (may_be_heading and text.isalpha())):
+            entries = [OutOfScope(shown(text), where)]
+        if is_title and isinstance(entries[0], OutOfScope) and not _has_identifier(text, entries[0]):
+            continue
+        is_title = False
+        yield Row(number, where, line, entries)
+
+
+def read_prose(lines: Iterable[Line], label: str) -> Iterator[Row]:
+    ranks: list[Rank] = []  # of the columns of the table that the line is in
+    for number, line in _mend_broken_ids(lines):
+        if _STRUCK_OUT.match(line) or RULE.fullmatch(line.strip()[:500]):
+            continue
+        where = f"{label}:{number}"
+        cells = line.strip().removeprefix("|").split("|")[: LIMITS.columns] if "|" in line else []
+        is_header = not cells or not ranks or _is_header_under_title(cells, ranks)
+        if is_header:
+            ranks = [rank_of(cell) for cell in cells]
+        entries = _read_prose_line(line, where)
+        entries = _merged(_read_cells(cells, ranks, where, has_links=asks_for_papers(entries)), entries)
+        is_item = BULLET.match(line) or "://" in line or (not is_header and line.strip("| "))
+        if not entries and is_item:
+            entries = [OutOfScope(shown(line), where)]
+        if entries:
+            yield Row(number, where, line, entries)
+
+
+def _has_identifier(text: str, entry: OutOfScope) -> bool:
+    return entry.doi is not None or shape_of(first_word(text)) is Shape.FOREIGN
+
+
+def _read_plain_line(text: str, where: str) -> list[Entry]:
+    word = first_word(text)
+    leading = read_cell(text, where, Trust.LINE)
+    if word == text or isinstance(leading[0], Range):
+        return leading
+    if shape_of(word, Trust.LINE) in IDENTIFIERS:
+        return _merged(leading, read_mentions(COMMENT.split(text, maxsplit=1)[0], where))
+    return _merged(leading if asks_for_papers(leading) else [], _read_sentence(text, where)) or leading
+
+
+def _read_prose_line(line: str, where: str) -> list[Entry]:
+    text = _ITEM_START.sub("", line, count=1).strip()
+    word = first_word(text)
+    if line.startswith("arxiv:") and shape_of(line, Trust.LINE) is Shape.ID:  # references print `arXiv:`
+        return read_cell(line, where, Trust.LINE)
+    if shape_of(word) is Shape.ID:
+        return _read_plain_line(text, where)
+    entries = _read_sentence(text, where)
+    if not entries and _NEARLY_ID.fullmatch(word) and (word == text or BULLET.match(line)):
+        return read_cell(word, where, Trust.MAIN)
+    return entries
+
+
+def _read_sentence(text: str, where: str) -> list[Entry]:
+    """The papers that the text mentions. If there are none, the bare ids in brackets or at its end."""
+    entries = read_mentions(text, where)
+    if asks_for_papers(entries):
+        return entries
+    numbers = (in_brackets or at_end for in_brackets, at_end in _BARE_ID.findall(text))
+    bare_ids = [read_cell(number, where, Trust.SIDE)[0] for number in numbers]
+    return _merged([entry for entry in bare_ids if isinstance(entry, Wanted)], entries)
+
+
+def _read_cells(cells: list[str], ranks: list[Rank], where: str, *, has_links: bool) -> list[Entry]:
+    """The bare ids in a table's row. Beside a link or an `arxiv` column, other numbers are measurements."""
+    is_named = has_links or min(ranks, default=Rank.OTHER) <= Rank.ARXIV
+    entries: list[Entry] = []
+    for cell, rank in zip(cells, chain(ranks, repeat(Rank.OTHER)), strict=False):
+        trust = Trust.DECLARED if rank is Rank.PITH else Trust.SIDE
+        word = first_word(cell)
+        if shape_of(word, trust) is Shape.ID:
+            if rank <= Rank.GENERAL or not (is_named or rank is Rank.NEVER):
+                entries += read_cell(cell, where, Trust.DECLARED)
+        elif rank <= Rank.GENERAL and not has_links and _NEARLY_ID.fullmatch(word):
+            entries += read_cell(word, where, Trust.MAIN)
+    return entries
+
+
+def _is_header_under_title(cells: list[str], ranks: list[Rank]) -> bool:
+    """A sheet that was saved as a page may have a title in its first row."""
+    if min(ranks) <= Rank.EXTRA or not id_names_in(cells, None):
+        return False
+    return not any(shape_of(cell) in IDENTIFIERS for cell in cells)
+
+
+def _merged(first: list[Entry], more: list[Entry]) -> list[Entry]:
+    """The entries of both, without a second one for the same paper. A row with a paper needs no other link."""
+    seen = set(map(paper_of, first))
+    entries = first + [entry for entry in more if paper_of(entry) not in seen]
+    return [entry for entry in entries if not isinstance(entry, OutOfScope)] or entries[:1]
+
+
+def _mend_broken_ids(lines: Iterable[Line]) -> Iterator[Line]:
+    held: Line | None = None
+    for number, line in lines:
+        if held and _ID_REST.match(line.lstrip()) and len(held[1]) < LIMITS.url_length:
+            number, line = held[0], held[1].rstrip() + line.lstrip()
+        elif held:
+            yield held
+        held = (number, line) if _ID_START.search(line.rstrip()[-20:]) else None
+        if not held:
+            yield number, line
+    if held:
+        yield held
+
+
+def html_lines(file: ListFile) -> Iterator[Line]:
+    """A web page as text, with a line for each paragraph, item or table row."""
+    from lxml.etree import HTMLParser
+
+    page = _PageText()
+    parser = HTMLParser(target=page, huge_tree=True)
+    for number, line in file.lines():
+        page.number = number
+        for piece in _HTML_PIECE.findall(line + "\n"):
+            if page.open_tags > _OPEN_TAGS and piece.startswith("<"):
+                parser.close()
+                page.open_tags = 0
+            parser.feed(piece)
+            yield from page.lines
+            page.lines.clear()
+    if page.number:
+        parser.close()
+    yield from page.lines
+
+
+class _PageText:
+    """A target for lxml's parser that writes links, items and cells as Markdown does."""
+
+    def __init__(self) -> None:
+        self.lines: list[Line] = []
+        self.number = 0  # of the line that is being parsed
+        self.open_tags = 0
+        self._text = ""
+        self._first = 0  # the number of the line on which `_text` begins
+        self._is_hidden = False
+
+    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        self.open_tags += 1
+        self._end_line_at(tag)
+        self._is_hidden = tag in ("script", "style")
+        link = f" <{attributes['href']}> " if tag == "a" and "href" in attributes else ""
+        self.data({"li": "- ", "td": "|", "th": "|"}.get(tag, link))
+
+    def data(self, text: str) -> None:
+        if self._is_hidden:
+            return
+        if not self._text:
+            self._first = self.number
+            text = text.lstrip()
+        self._text += text
+        if len(self._text) > _BLOCK_CHARS:
+            self.close()
+
+    def end(self, tag: str) -> None:
+        self.open_tags -= 1
+        self._is_hidden = False
+        self._end_line_at(tag)
+
+    def close(self) -> None:
+        if self._text:
+            self.lines.append((self._first, " ".join(self._text.split())))
+        self._text = ""
+
+    def _end_line_at(self, tag: str) -> None:
+        is_in_cell = self._text.startswith("|")
+        if tag in ("tr", "table") or (_HTML_BLOCK.fullmatch(tag) and not is_in_cell):
+            self.close()

@@ -1,0 +1,63 @@
+"""Text that is no structured format gives every paper, and its markup is never a failure."""
+
+import pytest
+
+from mirror_spider.lists.lists import Category
+from tests.lists.reading import BAD, OUT, A, B, C, read
+
+ABS = "https://arxiv.org/abs"
+TEXTS = {
+    "yaml": f"papers:\n- title: One, two\n  bibtex: |\n    @misc{{x,\n      year = 2024\n    }}\n  arxiv: {A}\n"
+    f"- title: Three\n  arxiv: null\n  year: 2012.05\n- id: {B}\n- url: '{ABS}/{C}'\n",
+    "yaml ids": f'---\npapers:\n  - "{A}"\n  - {B}\nolder:\n  - {C}\n',
+    "toml": f'[reading]\npapers = [\n  "{A}",\n  "{B}",\n  "{C}",\n]\n',
+    "python": f'IDS = ["arXiv:{A}", "arXiv:{B}"]\nimport sys\nfetch("{ABS}/{C}")\n',
+    "broken bibtex in markdown": f"# Papers\nCite us:\n```\n@misc{{us,\n  eprint = {{{A}}}\n```\n- [a]({ABS}/{B})\n- {C}\n",
+    "markdown after bibtex": f"@misc{{us,\n  title = {{A long survey of very many things}},\n  eprint = {{{A}}}\n}}\n\n"
+    f"- [a]({ABS}/{B})\n- {C}\n",
+    "template": f"Add `[Title]({ABS}/xxxx.xxxxx)` or arXiv:1234.56789 or {ABS}/2401.XXXXX.\n\n"
+    f"- [a]({ABS}/{A}),[b]({ABS}/{B})[c]({ABS}/{C})\n",
+    "tasks": f"## To read\n- [ ] {A}: One\n  * [X] `{B}` - https://example.org/code\n1. [ ] {C}\n- [ ] misc\n",
+    "figures": f"# Notes\n100,000 runs of arXiv:{A}\n2012.05 was arXiv:{B}\nLEARNING\nloss 1411.7031\n{C}\n",
+    "org": f"[[{ABS}/{A}][One]]\n* TODO {B}\n:PROPERTIES:\n:END:\n#+BEGIN_SRC\n** [[arxiv:{C}]]\n",
+    "rest": f"Papers\n~~~~~~\n\n.. toctree::\n   :maxdepth: 2\n\n   intro\n\n* `One <{ABS}/{A}>`_\n* :arxiv:`{B}`\n\n"
+    f".. _three: {ABS}/{C}\n",
+    "short rest": f"Papers\n~~~~~~\n{ABS}/{A}\n..\n{ABS}/{B}\n{ABS}/{C}\n",
+    "revtex": "\\begin{thebibliography}{2}%\n\\makeatletter\n\\providecommand \\Eprint [0]{\\href }%\n"
+    f"\\bibitem{{a}}\\Eprint {{{ABS}/{A}}}\n  {{arXiv:{A} [cs]}}\n\\bibitem{{b}}\\showeprint[arxiv]{{{B}}}\n\\eprint{{{C}}}\n",
+    "biblatex": f"\\entry{{a}}{{misc}}{{}}\n \\verb{{eprint}}\n \\verb {A}\n \\endverb\n \\verb {B}\n \\verb {C}\n\\endentry\n",
+    "references that line up": f"A. Quorin, One, arXiv:{A}, 2024\nB. Tavik, Two, arXiv:{B}, 2007\nC. Moxel, D. Lenner, Three, {C}, 1998",
+    "references in brackets": f"[1] A. Quorin, One, JHEP 01 (2024) 1 [{A}].\n[2] B. Tavik, Two [{B}].\n[3] Three [{C}].\n",
+    "wrapped references": "A. Quorin, One, arXiv:2401.\n00001 (2024).\nB. Tavik. Two. URL https://arxiv.org/abs/0704.\n0010.\n"
+    "C. Moxel, Three, arXiv:hep-\nth/9802116.\nD. Lenner, Four, doi:10.1109/X.\n2016.2577031.\narXiv:hep-th\n",
+    "titles then ids": f"One, and more - {A}\nTwo ({B})\nThree: {C}\n",
+    "titles over links": f"word2vec\n{ABS}/{A}\n\nResNet\n{ABS}/{B}\n\nmisc\n{ABS}/{C}\n",
+    "headings in a plain list": f"Vision:\n{A}\n2024-01-15\n{B}\nTransformers\n{C}\n",
+    "two links on a line": f"{ABS}/{A} and its sequel {ABS}/{B}  # not arXiv:2402.99999\n{C}\n",
+    "joined links": f"{ABS}/{A},{ABS}/{B};{ABS}/{C}\n",
+    "chat": f"[10:01] ana: see <{ABS}/{A}|this>, please\n[10:02] bo: ok\n[10:03] bo: {ABS}/{B}, {ABS}/{C}\n",
+    "comment": f"<!-- toc -->\n<sub>Mine</sub>\n\n| a | b |\n|-|-|\n| One | {A} |\n| Two | {B} |\n\n> {C}\n",
+}
+
+
+@pytest.mark.parametrize("name", TEXTS)
+def test_every_paper_and_no_failure(name):
+    found = [paper for paper in read(TEXTS[name]) if paper != OUT]
+    assert list(dict.fromkeys(found)) == [A, B, C]
+
+
+def test_markup_is_no_row():
+    assert read(TEXTS["biblatex"]) == [A, B, C]
+
+
+def test_a_mistyped_link_is_a_failure():
+    assert read(f"Some prose.\nSee {ABS}/2401.001 and arXiv:{A}.\nMore prose.\n") == [BAD, A]
+
+
+def test_a_category_may_stand_among_prose():
+    assert read(f"Mine\narxiv:cs.AI\n- [One]({ABS}/{A})\n") == [Category("cs.AI"), A]
+
+
+def test_a_page_whose_tags_are_never_closed():
+    ids = [f"2401.{serial:05}" for serial in range(1, 1001)]
+    assert read("<html>" + "".join(f'<div><b><a href="{ABS}/{paper}">x</a></i>' for paper in ids)) == ids
