@@ -112,8 +112,6 @@ class Limits:
     title_rows: int = 30
     columns: int = 500
     record_depth: int = 4
-    xml_depth: int = 32
-    xml_names: int = 1000
     index_depth: int = 3
     sitemaps: int = 50_000
     expansion: int = 250

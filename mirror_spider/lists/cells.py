@@ -35,7 +35,8 @@ _PLACEHOLDER = re.compile(
 _BOTCHED = re.compile(
     r"(?:arxiv|pith): ?\S*\d\S*|pith:\S+|\S*(?:arxiv\.org/|arxiv\.\d|/pith/|/paper/)\S*"
     r"|\d?\d(?:0[1-9]|1[0-2])[.,]\d{1,2}|\d{3,4}[.,]\d{3,}\S*|[a-z.-]+/\d{5,}\S*|(?=.*\d)[a-z2-7]{24,28}"
-    rf"|\d[., ']\d{{3}}[.,]\d{{4,5}}|\d{{3}}(?:[.,]\d{{3}}){{2}}|\d[.,]\d+e\+0?3|arxiv: ?(?:all|(?:{ARCHIVES})[a-z.-]*)",
+    rf"|\d[., ']\d{{3}}[.,]\d{{4,5}}|\d{{3}}(?:[.,]\d{{3}}){{2}}|\d[.,]\d+e\+0?3"
+    rf"|arxiv: ?(?:all|(?:{ARCHIVES})[a-z.-]*)",
     _FLAGS,
 )
 _YEAR_AND_MONTH = re.compile(r"(?:19|20)\d\d\.\d\d?", _FLAGS)

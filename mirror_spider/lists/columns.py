@@ -116,7 +116,7 @@ def choose_columns(
     """The columns to read, best first. One with a telling name counts even if it is empty in the sample."""
     if wanted is not None:
         return [_named_column(names, wanted, label)]
-    ranks = {at: rank for at, name in enumerate(names) if (rank := rank_of(name)) is not Rank.NEVER}
+    ranks = {at: rank_of(name) for at, name in enumerate(names) if rank_of(name) is not Rank.NEVER}
     cells = {at: [row[at] if at < len(row) else "" for row in sample] for at in ranks}
     shapes = {at: Counter(_shape_under(ranks[at], cell) for cell in cells[at]) for at in ranks}
     prose = [at for at in ranks if _is_prose(ranks[at], "".join(cells[at]).lower())]

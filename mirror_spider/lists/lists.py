@@ -193,7 +193,8 @@ def _read_text(file: ListFile, column: str | None) -> Iterator[Row]:
         return read_table(split(lines, separator), file.label, column)
     if not is_plain_list(texts):
         return read_prose(lines, file.label)
-    if texts and texts[0].isidentifier() and id_names_in(texts[:1], None):  # a CSV file of one column
+    first = next((text for text in texts if text and not is_comment([text])), "")
+    if id_names_in([first], None) and ":" not in first:  # a CSV file of one column
         return read_table(split(lines, None), file.label, None)
     return read_plain_list(lines, file.label)
 

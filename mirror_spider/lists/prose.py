@@ -57,28 +57,32 @@ def is_plain_list(lines: list[str]) -> bool:
     """Whether most of the lines begin with an identifier."""
     if any(_LINKED_HEADING.match(line[:500]) and mentions_paper(line) for line in lines):
         return False
-    items = [line for line in lines if line.strip() and not is_comment([line])]
+    items = [_without_markup(line) for line in lines if line.strip() and not is_comment([line])]
+    if any("](" in item for item in items):
+        return False
     ids = sum(
-        shape_of(first_word(_ITEM_START.sub("", line, count=1)), Trust.LINE) in IDENTIFIERS for line in items
+        shape_of(item, Trust.LINE) in IDENTIFIERS or shape_of(first_word(item)) is Shape.ID for item in items
     )
-    return 2 * ids >= len(items) and not any("](" in line for line in items)
+    return 2 * ids >= len(items)
 
 
 def read_plain_list(lines: Iterable[Line], label: str) -> Iterator[Row]:
     is_title = True  # no id has been seen yet
     previous = ""
     for number, line in _mend_broken_ids(lines):
-        may_be_heading = is_title or not previous.strip()
+        follows_blank = not previous.strip()
         previous = line
         if not line.strip() or is_comment([line]) or RULE.fullmatch(line.strip()[:500]):
             continue
         where = f"{label}:{number}"
-        text = _ITEM_START.sub("", line, count=1).strip()
+        text = _without_markup(line)
         entries = _read_plain_line(text, where)
-        is_word = isinstance(entries[0], Unreadable) and " " not in text and shape_of(text) is Shape.TEXT
-        if is_word and (not _MISTYPED.fullmatch(text) or (may_be_heading and text.isalpha())):
-            entries = [OutOfScope(shown(text), where)]
-        if is_title and isinstance(entries[0], OutOfScope) and not _has_identifier(text, entries[0]):
+        if isinstance(entries[0], Unreadable) and " " not in text and shape_of(text) is Shape.TEXT:
+            is_heading = text.isalpha() and (is_title or follows_blank or text != line.strip())
+            if is_heading or not _MISTYPED.fullmatch(text):
+                entries = [OutOfScope(shown(text), where)]
+        is_phrase = isinstance(entries[0], OutOfScope) and not entries[0].doi
+        if is_title and is_phrase and shape_of(first_word(text)) is not Shape.FOREIGN:
             continue
         is_title = False
         yield Row(number, where, line, entries)
@@ -103,8 +107,8 @@ def read_prose(lines: Iterable[Line], label: str) -> Iterator[Row]:
             yield Row(number, where, line, entries)
 
 
-def _has_identifier(text: str, entry: OutOfScope) -> bool:
-    return entry.doi is not None or shape_of(first_word(text)) is Shape.FOREIGN
+def _without_markup(line: str) -> str:
+    return _ITEM_START.sub("", line, count=1).strip()
 
 
 def _read_plain_line(text: str, where: str) -> list[Entry]:
@@ -118,7 +122,7 @@ def _read_plain_line(text: str, where: str) -> list[Entry]:
 
 
 def _read_prose_line(line: str, where: str) -> list[Entry]:
-    text = _ITEM_START.sub("", line, count=1).strip()
+    text = _without_markup(line)
     word = first_word(text)
     if line.startswith("arxiv:") and shape_of(line, Trust.LINE) is Shape.ID:  # references print `arXiv:`
         return read_cell(line, where, Trust.LINE)

@@ -72,6 +72,7 @@ class ListTable:
                         column=config.column,
                         download=lambda *url: self._download(workers, *url),
                         dois_count=has_snapshot,
+                        check_stop=self._check_stop,
                     )
                     self._db.executemany(
                         "INSERT OR IGNORE INTO listed VALUES (?, ?, ?)", self._targets(rows, location)
@@ -91,13 +92,16 @@ class ListTable:
         self.is_whole = False
         self._context.note_stop()
 
+    def _check_stop(self) -> None:
+        if self._context.stop.requested():
+            raise Stopped
+
     def _targets(self, rows: Iterable[Row], location: str) -> Iterator[tuple[str, str | None, str | None]]:
         for row in rows:
             self.rows += 1
             if self.rows % _PROGRESS_EVERY == 0:
                 self._context.progress.update("Reading the list", self.rows, None, "rows")
-                if self._context.stop.requested():
-                    raise Stopped
+                self._check_stop()
             if paper := paper_in(row):
                 self.papers.add(paper)
             for entry in row.entries:

@@ -12,7 +12,8 @@ TEXTS = {
     "yaml ids": f'---\npapers:\n  - "{A}"\n  - {B}\nolder:\n  - {C}\n',
     "toml": f'[reading]\npapers = [\n  "{A}",\n  "{B}",\n  "{C}",\n]\n',
     "python": f'IDS = ["arXiv:{A}", "arXiv:{B}"]\nimport sys\nfetch("{ABS}/{C}")\n',
-    "broken bibtex in markdown": f"# Papers\nCite us:\n```\n@misc{{us,\n  eprint = {{{A}}}\n```\n- [a]({ABS}/{B})\n- {C}\n",
+    "broken bibtex in markdown": f"# Papers\nCite us:\n```\n@misc{{us,\n  eprint = {{{A}}}\n```\n"
+    f"- [a]({ABS}/{B})\n- {C}\n",
     "markdown after bibtex": f"@misc{{us,\n  title = {{A long survey of very many things}},\n  eprint = {{{A}}}\n}}\n\n"
     f"- [a]({ABS}/{B})\n- {C}\n",
     "template": f"Add `[Title]({ABS}/xxxx.xxxxx)` or arXiv:1234.56789 or {ABS}/2401.XXXXX.\n\n"
@@ -24,14 +25,18 @@ TEXTS = {
     f".. _three: {ABS}/{C}\n",
     "short rest": f"Papers\n~~~~~~\n{ABS}/{A}\n..\n{ABS}/{B}\n{ABS}/{C}\n",
     "revtex": "\\begin{thebibliography}{2}%\n\\makeatletter\n\\providecommand \\Eprint [0]{\\href }%\n"
-    f"\\bibitem{{a}}\\Eprint {{{ABS}/{A}}}\n  {{arXiv:{A} [cs]}}\n\\bibitem{{b}}\\showeprint[arxiv]{{{B}}}\n\\eprint{{{C}}}\n",
-    "biblatex": f"\\entry{{a}}{{misc}}{{}}\n \\verb{{eprint}}\n \\verb {A}\n \\endverb\n \\verb {B}\n \\verb {C}\n\\endentry\n",
-    "references that line up": f"A. Quorin, One, arXiv:{A}, 2024\nB. Tavik, Two, arXiv:{B}, 2007\nC. Moxel, D. Lenner, Three, {C}, 1998",
-    "references in brackets": f"[1] A. Quorin, One, JHEP 01 (2024) 1 [{A}].\n[2] B. Tavik, Two [{B}].\n[3] Three [{C}].\n",
+    f"\\bibitem{{a}}\\Eprint {{{ABS}/{A}}}\n  {{arXiv:{A} [cs]}}\n"
+    f"\\bibitem{{b}}\\showeprint[arxiv]{{{B}}}\n\\eprint{{{C}}}\n",
+    "biblatex": f"\\entry{{a}}{{misc}}{{}}\n \\verb{{eprint}}\n \\verb {A}\n \\endverb\n"
+    f" \\verb {B}\n \\verb {C}\n\\endentry\n",
+    "references that line up": f"A. Quorin, One, arXiv:{A}, 2024\nB. Tavik, Two, arXiv:{B}, 2007\n"
+    f"C. Moxel, D. Lenner, Three, {C}, 1998",
+    "references in brackets": f"[1] A. Quorin, One, JHEP 01 (2024) 1 [{A}].\n"
+    f"[2] B. Tavik, Two [{B}].\n[3] Three [{C}].\n",
     "wrapped references": "A. Quorin, One, arXiv:2401.\n00001 (2024).\nB. Tavik. Two. URL https://arxiv.org/abs/0704.\n0010.\n"
     "C. Moxel, Three, arXiv:hep-\nth/9802116.\nD. Lenner, Four, doi:10.1109/X.\n2016.2577031.\narXiv:hep-th\n",
     "titles then ids": f"One, and more - {A}\nTwo ({B})\nThree: {C}\n",
-    "titles over links": f"word2vec\n{ABS}/{A}\n\nResNet\n{ABS}/{B}\n\nmisc\n{ABS}/{C}\n",
+    "titles over links": f"seq2seq\n{ABS}/{A}\n\nResNet\n{ABS}/{B}\n\nmisc\n{ABS}/{C}\n",
     "headings in a plain list": f"Vision:\n{A}\n2024-01-15\n{B}\nTransformers\n{C}\n",
     "two links on a line": f"{ABS}/{A} and its sequel {ABS}/{B}  # not arXiv:2402.99999\n{C}\n",
     "joined links": f"{ABS}/{A},{ABS}/{B};{ABS}/{C}\n",

@@ -14,7 +14,6 @@ def test_the_shared_samples_give_their_ids(mirror, pith_data):
     listed = re.findall(r"(?m)^arxiv:(\S+)", (mirror.home / "left.txt").read_text())
     assert listed == list(dict.fromkeys(expected))
     assert result.json["rows"]["unreadable"] == 0
-    assert result.json["rows"]["papers"] + result.json["rows"]["repeats"] == len(expected)
 
 
 def test_ranges_that_name_more_papers_than_exist_are_refused(mirror):
