@@ -5,6 +5,7 @@ at most that record.
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, time, timedelta
 from io import BytesIO
@@ -14,7 +15,7 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml.ElementTree import iterparse
 
-from mirror_spider.arxiv.records import read_record
+from mirror_spider.arxiv.raw_record import read_record
 from mirror_spider.ledger.papers import Paper
 from mirror_spider.limits import LIMITS
 from mirror_spider.pith import BadIdentifier
@@ -137,8 +138,8 @@ def _parse(body: bytes) -> OaiPage | None:
 
 def _add_token(page: OaiPage, element: Element) -> None:
     page.token = _text(element).strip()
-    if stated := element.get("expirationDate"):
-        expires = _time(stated)
+    with suppress(ValueError):  # the expiry is optional
+        expires = _time(element.get("expirationDate", ""))
         if expires > page.sent:
             page.expires = expires
 
@@ -155,9 +156,9 @@ def _add_record(page: OaiPage, record: Element) -> None:
         raise BadReply(f"its records are not in the format {_FORMAT}")
     fields: dict[str, Any] = {child.tag.removeprefix(_RAW): _text(child) for child in raw}
     # Where the metadata is empty, the header still tells which paper it is, and where it is listed.
-    if not fields.get("id"):
+    if not fields.get("id", "").strip():
         fields["id"] = identifier.removeprefix(_ID_PREFIX)
-    if not fields.get("categories"):
+    if not fields.get("categories", "").strip():
         sets = record.iterfind(f"{_OAI}header/{_OAI}setSpec")
         fields["categories"] = " ".join(_category_of(_text(spec)) for spec in sets)
         fields.pop("title", None)  # sets do not tell which category is the primary one, so compute no number
@@ -178,7 +179,10 @@ def _category_of(spec: str) -> str:
 
 
 def _text(element: Element) -> str:
-    return _STAND_IN_CHARACTER.sub(lambda match: _ORIGINAL[match[0]], element.text or "")
+    text = element.text or ""
+    if text.isascii():
+        return text
+    return _STAND_IN_CHARACTER.sub(lambda match: _ORIGINAL[match[0]], text)
 
 
 def _time(text: str) -> datetime:

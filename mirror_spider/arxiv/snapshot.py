@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
-from mirror_spider.arxiv.records import read_record
+from mirror_spider.arxiv.raw_record import read_record
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.ledger.papers import Paper
 from mirror_spider.lists.lists import Row, Unreadable, read_rows

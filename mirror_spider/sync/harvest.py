@@ -29,6 +29,7 @@ from mirror_spider.arxiv.oai import (
     resume_url,
 )
 from mirror_spider.arxiv.sets import ALL, ArxivSet
+from mirror_spider.clock import is_in_future, latest_plausible
 from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.crawl.oai_pages import ServiceDown, fetch_page
 from mirror_spider.crawl.paper_news import note_papers
@@ -96,7 +97,7 @@ class ResumptionToken:
 
     @property
     def is_usable(self) -> bool:
-        return self.received_at <= time.time() < self.expires_at
+        return time.time() < self.expires_at and not is_in_future(self.received_at)
 
 
 @dataclass
@@ -128,9 +129,9 @@ class HarvestPosition:
         return self.since
 
     def forget_if_later_than(self, now: datetime) -> bool:
-        """Start again, and give True, if a saved day is still to come. Clocks may differ by a day."""
+        """Start again, and give True, if a saved day is still to come."""
         latest = max(self.since, self.began, self.resumed_from, self.order.safe_day)
-        if latest <= max(self.start, (now + timedelta(days=1)).date().isoformat()):
+        if latest <= max(self.start, now.date().isoformat()):
             return False
         self.since = self.start
         self.was_whole = False
@@ -193,16 +194,23 @@ class _PapersRead:
 
 
 class Harvest:
-    def __init__(self, run: Run, workers: Workers, service: str, wanted: ArxivSet, start: str = "") -> None:
+    def __init__(
+        self,
+        run: Run,
+        workers: Workers,
+        outages: OutagePolicy,
+        service: str,
+        wanted: ArxivSet,
+        start: str = "",
+    ) -> None:
         """With `start`, only papers that have changed since that day are needed."""
         self._run = run
         self._workers = workers
+        self._outages = outages
         self._service = service
         self._wanted = wanted
         self._key = _POSITION.of(f"{wanted.listed_under.name} {service}")
         self._pages = 0
-        patience = run.config.outage_seconds(run.report.command)
-        self._outages = OutagePolicy(patience, run.stop.requested, run.report.note, run.tick, run.limits)
         self._position = self._load_position(start)
         #: Whether an earlier run read the first pages of this list.
         self._has_saved_token = self._position.next_page is not None
@@ -211,7 +219,7 @@ class Harvest:
         position = self._run.ledger.get(self._key)
         if position is None or position.start > start:
             return HarvestPosition(start, start)
-        position.forget_if_later_than(datetime.now(UTC))
+        position.forget_if_later_than(datetime.fromtimestamp(latest_plausible(), UTC))
         # A day is safer than a token, whose list may have changed since the last run.
         token = position.next_page
         if position.order.safe_day or token is None or not token.is_usable:
@@ -304,7 +312,8 @@ class Harvest:
         try:
             return self._fetch(list_url(self._service, self._wanted.spec, self._position.list_from))
         except OaiError as error:
-            if error.sent and self._position.forget_if_later_than(error.sent):
+            # The reply may come from a cache, and so be dated a day early.
+            if error.sent and self._position.forget_if_later_than(error.sent + timedelta(days=1)):
                 return self._first_page()
             # A set that has never had a paper is more likely a wrong name or a wrong service.
             if error.code == NO_RECORDS and self._position.was_whole:

@@ -11,6 +11,7 @@ from typing import TypeVar
 from mirror_spider.arxiv.sets import ALL, ArxivSet
 from mirror_spider.arxiv.snapshot import DamagedSnapshot, check_snapshot, read_snapshot
 from mirror_spider.arxiv.source import metadata_source
+from mirror_spider.clock import is_in_future
 from mirror_spider.crawl.number_plans import Numbering
 from mirror_spider.crawl.paper_news import note_papers
 from mirror_spider.errors import UsageError
@@ -20,6 +21,7 @@ from mirror_spider.ledger.papers import Paper, Papers
 from mirror_spider.ledger.rows import Job, JobReason, arxiv_target
 from mirror_spider.limits import DAY
 from mirror_spider.mirror.reading import previewing
+from mirror_spider.outage import OutagePolicy
 from mirror_spider.run.context import Context
 from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
@@ -99,26 +101,35 @@ class Listing:
 
     def _harvest(self, run: Run, workers: Workers, service: str, months: list[str]) -> list[ArxivSet]:
         """Gives the sets whose metadata is now up to date."""
-        everything = ArxivSet(ALL)
-        starts = {everything: ""} if everything in self._sets else dict.fromkeys(self._sets, "")
-        if months:  # no set is a month, but its papers have all changed since it began
-            starts.setdefault(everything, f"20{min(months)[:2]}-{min(months)[2:]}-01")
+        patience = run.config.outage_seconds(run.report.command)
+        outages = OutagePolicy(patience, run.stop.requested, run.report.note, run.tick, run.limits)
+        # A job that asks only for months has no need of arXiv, and may run where it cannot be reached.
+        is_optional = not self._sets and run.config.arxiv_metadata is None
         current = []
-        for wanted, start in starts.items():
-            harvest = Harvest(run, workers, service, wanted, start)
-            # A job that asks only for months has no need of arXiv, and may run where it cannot be reached.
-            is_optional = not self._sets and run.config.arxiv_metadata is None
-            if not harvest.catch_up(is_optional=is_optional):
-                if self._sets:
-                    self._break_off()
-                if run.stop.requested():
-                    break
+        for wanted, start in self._sets_to_harvest(months).items():
+            harvest = Harvest(run, workers, outages, service, wanted, start)
+            if harvest.catch_up(is_optional=is_optional):
+                if harvest.is_from_the_beginning:
+                    current.append(wanted)
+                if wanted.name == ALL:
+                    self.months = months
                 continue
-            if harvest.is_from_the_beginning:
-                current.append(wanted)
-            if wanted == everything:
-                self.months = months
+            if self._sets:
+                self._break_off()
+            if run.stop.requested():
+                break
         return current
+
+    def _sets_to_harvest(self, months: list[str]) -> dict[ArxivSet, str]:
+        """Each with the day from which its changes are needed; empty for all of them."""
+        everything = ArxivSet(ALL)
+        if everything in self._sets:
+            return {everything: ""}
+        starts = dict.fromkeys(self._sets, "")
+        if months:  # no set is a month, but its papers have all changed since it began
+            first = min(months)
+            starts[everything] = f"20{first[:2]}-{first[2:]}-01"
+        return starts
 
     def _import(self, ledger: Ledger, snapshot: Path, run: Run | None) -> bool:
         """Whether the ledger has all of the snapshot."""
@@ -204,8 +215,8 @@ def _queue_month(run: Run, month: str) -> None:
 
 
 def _is_recent(snapshot: Path) -> bool:
-    """A date that is well in the future tells nothing of its age."""
-    return -DAY < time.time() - snapshot.stat().st_mtime < _SNAPSHOT_AGE
+    changed_at = snapshot.stat().st_mtime
+    return time.time() - changed_at < _SNAPSHOT_AGE and not is_in_future(changed_at)
 
 
 def _fingerprint(path: Path) -> tuple[int, int]:

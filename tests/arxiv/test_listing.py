@@ -13,6 +13,7 @@ from mirror_spider.arxiv.oai import OaiPage
 from mirror_spider.arxiv.sets import ArxivSet
 from mirror_spider.ledger.papers import Paper
 from mirror_spider.limits import DAY, HOUR, LIMITS
+from mirror_spider.outage import OutagePolicy
 from mirror_spider.run.writing import write_to_mirror
 from mirror_spider.simulator import Registry, Site, faults
 from mirror_spider.sync.harvest import ORDERED_RECORDS, Harvest, HarvestPosition
@@ -318,7 +319,10 @@ def test_months_are_walked_if_the_harvest_fails(mirror, registry, arxiv):
     # Only the default service is optional, and no test may ask that one.
     def work(run):
         with run.workers("sync") as workers:
-            assert not Harvest(run, workers, arxiv.oai_url, ArxivSet("all")).catch_up(is_optional=True)
+            outages = OutagePolicy(0, run.stop.requested, run.report.note)
+            assert not Harvest(run, workers, outages, arxiv.oai_url, ArxivSet("all")).catch_up(
+                is_optional=True
+            )
 
     context = mirror.context("sync", source=mirror.source.url)
     write_to_mirror(context, work)

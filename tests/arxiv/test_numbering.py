@@ -8,7 +8,7 @@ from email.utils import format_datetime
 import pytest
 
 from mirror_spider.arxiv.oai import read_page
-from mirror_spider.arxiv.records import read_record
+from mirror_spider.arxiv.raw_record import read_record
 from mirror_spider.pith.numbering import Metadata, canonical_records, computed_numbers
 
 

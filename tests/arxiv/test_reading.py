@@ -5,7 +5,7 @@ from urllib.request import urlopen
 import pytest
 
 from mirror_spider.arxiv import oai
-from mirror_spider.arxiv.records import read_record
+from mirror_spider.arxiv.raw_record import read_record
 from mirror_spider.arxiv.sets import ArxivSet
 from mirror_spider.simulator import Site
 from mirror_spider.simulator.metadata import oai_error, snapshot_line
