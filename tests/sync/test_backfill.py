@@ -7,7 +7,7 @@ import os
 
 import pytest
 
-from mirror_spider.cli import output
+from mirror_spider.cli import logs
 from mirror_spider.config import Config
 from mirror_spider.simulator import Site, faults
 from tests.support.crawls import bundles_asked, numbers, write_list
@@ -185,9 +185,9 @@ def test_category_and_since_choose_what_is_kept_until_given_again(mirror, origin
 
 def test_progress_shows_the_rate_and_the_time_left(monkeypatch, caplog):
     now = 0.0
-    monkeypatch.setattr(output, "time", type("Clock", (), {"monotonic": lambda: now}))
+    monkeypatch.setattr(logs, "time", type("Clock", (), {"monotonic": lambda: now}))
     caplog.set_level(logging.INFO, "mirror_spider.progress")
-    with output.showing_progress(Config(log_format="json")) as progress:
+    with logs.showing_progress(Config(log_format="json")) as progress:
         progress.update("Fetching", 0, 1000)
         now = 50.0
         progress.update("Fetching", 200, 1000)
