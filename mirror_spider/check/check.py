@@ -1,4 +1,8 @@
-"""The work of `check`: trying a configuration before cron does."""
+"""The work of `check`: trying a configuration before cron does.
+
+It takes no lock, and writes only small probes under `.mirror-spider/`. A failed check does not end the run,
+so the operator sees every fault at once. A fault is reported only by the first check that meets it.
+"""
 
 import re
 import time
@@ -10,9 +14,8 @@ from typing import TYPE_CHECKING, cast
 from mirror_spider.arxiv.sets import split_patterns
 from mirror_spider.arxiv.snapshot import check_snapshot
 from mirror_spider.arxiv.source import metadata_source
-from mirror_spider.check import machine as check_machine
-from mirror_spider.check import storage as check_store
-from mirror_spider.check.trial import CheckResult
+from mirror_spider.check import machine, storage
+from mirror_spider.check.results import CheckResult
 from mirror_spider.check.websites import SiteChecks
 from mirror_spider.config import Config
 from mirror_spider.errors import Exit, MirrorError, StoreError, UsageError
@@ -40,14 +43,9 @@ if TYPE_CHECKING:
 #: A record that Pith is known to have, for a mirror that holds none yet.
 _KNOWN_RECORD = ("DSN7CWMLJYUVK2HBKYVACSSFO5", ArxivId("1904.01631"))
 _CLOCK_TOLERANCE = MINUTE
-_WORST_FIRST = (Exit.BROKEN, Exit.USAGE, Exit.NEEDS_PERSON, Exit.FAILURES, Exit.GOOD)
 
 
-def worst(findings: list[CheckResult]) -> Exit:
-    return min((finding.exit_code for finding in findings), key=_WORST_FIRST.index)
-
-
-class Check:
+class ConfigurationCheck:
     def __init__(self, config: Config) -> None:
         self._config = config
         split_patterns(config.category)  # a wrong name would stop every crawl
@@ -56,19 +54,15 @@ class Check:
         self._store = open_store(config.to, endpoint_url=config.endpoint_url)
         self._state = StateFolder(config)
         self._descriptor: Descriptor | None = None
+        #: How far this machine's clock is ahead of each server's, in seconds.
         self._clock_offsets: dict[str, float] = {}
 
     def run(self) -> Iterator[CheckResult]:
+        """Yields each result when it is known, since some checks wait for a timeout."""
         config = self._config
-        yield from check_machine.check_sqlite()
-        yield check_machine.check_libraries()
-        yield check_machine.check_file_system(self._state.folder)
-        if _as_bucket(self._store) or _as_bucket(self._state.private):
-            yield from check_machine.check_s3_environment()
-        if config.metrics_file:
-            yield check_machine.check_metrics_file(config.metrics_file)
+        yield from self._check_machine()
         yield from self._check_mirror()
-        yield from self._check_place("state", self._state.private)
+        yield from self._check_store("state", self._state.private)
         yield from self._check_feed_key()
         if isinstance(self._metadata, Path):
             yield _check_snapshot(self._metadata)
@@ -79,12 +73,21 @@ class Check:
             yield _check_cluster(spec, config.cluster)
         yield self._check_clock()
 
+    def _check_machine(self) -> Iterator[CheckResult]:
+        yield from machine.check_sqlite()
+        yield machine.check_libraries()
+        yield machine.check_file_system(self._state.folder)
+        if _as_bucket(self._store) or _as_bucket(self._state.private):
+            yield from machine.check_s3_environment()
+        if self._config.metrics_file:
+            yield machine.check_metrics_file(self._config.metrics_file)
+
     def _check_mirror(self) -> Iterator[CheckResult]:
         store = self._store
         try:
             self._descriptor = read_descriptor(store)
         except StoreError as error:
-            yield CheckResult("store: credentials and reading", error.cause, error.advice, Exit.BROKEN)
+            yield CheckResult.from_error("store: credentials and reading", error)
             return
         yield CheckResult("store: credentials and reading", store.address)
         if self._descriptor:
@@ -92,11 +95,13 @@ class Check:
         else:
             fix = "Check --to. For a new mirror, the first `sync SEED`, `backfill` or `follow` creates it."
             yield CheckResult("mirror", f"There is no mirror in {store.address}.", fix, Exit.USAGE)
-        yield from self._check_place("store", store)
-        if bucket := _as_bucket(store):
+        yield from self._check_store("store", store)
+        bucket = _as_bucket(store)
+        if bucket:
             with suppress(StoreError):  # already reported as a missing right
-                yield check_store.check_conditional_writes(bucket)
-                if server_time := bucket.server_time():
+                yield storage.check_conditional_writes(bucket)
+                server_time = bucket.server_time()
+                if server_time:
                     self._clock_offsets["the store"] = time.time() - server_time
 
     def _check_feed_key(self) -> Iterator[CheckResult]:
@@ -106,19 +111,20 @@ class Check:
                 with suppress(StoreError), self._state.reading(self._store, self._descriptor) as ledger:
                     FeedWriter(self._store, ledger or Ledger(None), self._descriptor.mirror_id).prepare(key)
         except UsageError as error:
-            yield CheckResult("feed", error.cause, error.advice, error.exit_code)
+            yield CheckResult.from_error("feed", error)
 
-    def _check_place(self, name: str, store: Store) -> Iterator[CheckResult]:
-        yield from check_store.check_rights(name, store)
-        if bucket := _as_bucket(store):
+    def _check_store(self, name: str, store: Store) -> Iterator[CheckResult]:
+        yield from storage.check_rights(name, store)
+        bucket = _as_bucket(store)
+        if bucket:
             with suppress(StoreError):
-                yield from check_store.check_bucket(name, bucket)
+                yield from storage.check_bucket(name, bucket)
 
     def _check_sites(self, spec: WorkerSpec) -> Iterator[CheckResult]:
-        public_url = self._config.public_url and site_of(self._config.public_url)
+        public_url = site_of(self._config.public_url) if self._config.public_url else None
         service = self._metadata if isinstance(self._metadata, str) else None
-        yield check_machine.check_authorities()
-        yield from check_machine.check_proxies(filter(None, [*spec.sources, service, public_url]))
+        yield machine.check_authorities()
+        yield from machine.check_proxies(filter(None, [*spec.sources, service, public_url]))
         with closing(Workers(self._config, spec, Stop())) as workers:
             sites = SiteChecks(workers, self._keys, self._config.timeout)
             number, arxiv = self._record_to_try()
@@ -132,14 +138,18 @@ class Check:
         self._clock_offsets |= sites.clock_offsets
 
     def _record_to_try(self) -> tuple[str, ArxivId | None]:
+        """A record that the sources should have: the mirror's own least recently checked one, if there is any."""
+        held = None
         with (
             suppress(StoreError),
             self._state.reading(self._store, self._descriptor) as ledger,
         ):
-            oldest = ledger and ledger.refresh.least_recently_checked()
-            if ledger and oldest and (held := ledger.holdings.record(oldest[0])):
-                return held.number, held.arxiv and ArxivId(held.arxiv.paper)
-        return _KNOWN_RECORD
+            oldest = ledger.refresh.least_recently_checked() if ledger else None
+            if ledger and oldest:
+                held = ledger.holdings.record(oldest[0])
+        if held is None:
+            return _KNOWN_RECORD
+        return held.number, ArxivId(held.arxiv.paper) if held.arxiv else None
 
     def _check_clock(self) -> CheckResult:
         if not self._clock_offsets:
@@ -149,12 +159,13 @@ class Check:
         other, offset = max(self._clock_offsets.items(), key=lambda pair: abs(pair[1]))
         if abs(offset) <= _CLOCK_TOLERANCE:
             return CheckResult("clock", f"It agrees with {' and '.join(self._clock_offsets)}.")
-        detail = f"It is {duration(abs(offset))} {'ahead of' if offset > 0 else 'behind'} {other}."
+        direction = "ahead of" if offset > 0 else "behind"
+        detail = f"It is {duration(abs(offset))} {direction} {other}."
         return CheckResult("clock", detail, "Set it with NTP: leases and dates depend on it.", Exit.FAILURES)
 
 
 def _as_bucket(store: Store) -> "S3Store | None":
-    """Without importing boto3 for a folder."""
+    """None for a folder. Asking for `S3Store` by its type would import boto3."""
     return None if isinstance(store, FolderStore) else cast("S3Store", store)
 
 
@@ -179,4 +190,4 @@ def _check_cluster(spec: WorkerSpec, address: str) -> CheckResult:
         with closing(Cluster(spec, lambda: 0, address)) as cluster:
             return CheckResult("cluster", f"Its workers have {counted(cluster.processes, 'thread')}.")
     except MirrorError as error:
-        return CheckResult("cluster", error.cause, error.advice, error.exit_code)
+        return CheckResult.from_error("cluster", error)

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 from packaging.requirements import Requirement
 
-from mirror_spider.check.trial import CheckResult
+from mirror_spider.check.results import CheckResult
 from mirror_spider.errors import Exit
 from mirror_spider.net.fetch import FetchError
 from mirror_spider.net.proxies import address_of, proxy_for
@@ -58,7 +58,8 @@ def check_libraries() -> CheckResult:
 
 
 def check_file_system(state: Path) -> CheckResult:
-    name, folder = "state: file system", state.resolve()
+    name = "state: file system"
+    folder = state.resolve()
     # Of two mounts at one point, the later hides the earlier.
     kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
     kind = next((kinds[above] for above in (folder, *folder.parents) if above in kinds), "an unknown kind")
@@ -69,26 +70,30 @@ def check_file_system(state: Path) -> CheckResult:
 
 
 def check_authorities() -> CheckResult:
-    name, named = "TLS authorities", named_authorities()
-    if file := named.get("SSL_CERT_FILE"):
+    name = "TLS authorities"
+    named = named_authorities()
+    file = named.get("SSL_CERT_FILE")
+    if file:
         try:
             ssl.create_default_context(cafile=file)
         except OSError as error:
             cause = "it holds no certificate in PEM" if isinstance(error, ssl.SSLError) else error.strerror
             detail = f"SSL_CERT_FILE names {file}, which cannot be used: {cause}."
             return CheckResult(name, detail, "Correct the variable, or unset it.", Exit.USAGE)
-    if places := " and ".join(named.values()) or system_authorities():
+    places = " and ".join(named.values()) or system_authorities()
+    if places:
         return CheckResult(name, f"Those in {places}.")
     return CheckResult(name, "This Python has none of its own, so those of certifi are used.")
 
 
 def check_proxies(sites: Iterable[str]) -> Iterator[CheckResult]:
-    """The way to each site, if the environment names any proxy."""
+    """Which proxy each site is reached through, if the environment names any proxy."""
     kinds = urllib.request.getproxies().keys() & {"http", "https", "all"}
     if not kinds:
         return
     for origin in dict.fromkeys(map(origin_of, sites)):
-        name, scheme = f"proxy for {origin}", origin.partition(":")[0]
+        name = f"proxy for {origin}"
+        scheme = origin.partition(":")[0]
         try:
             proxy = proxy_for(origin)
         except FetchError as error:
@@ -123,10 +128,8 @@ def check_s3_environment() -> Iterator[CheckResult]:
 def check_metrics_file(file: str) -> CheckResult:
     path = Path(file).expanduser().absolute()
     folder = next(parent for parent in path.parents if os.path.exists(parent))
-    if (
-        folder.is_dir()
-        and os.access(folder, os.W_OK | os.X_OK)
-        and (os.path.isfile(path) or not os.path.exists(path))
-    ):
+    is_folder_writable = folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)
+    is_in_the_way = os.path.exists(path) and not os.path.isfile(path)
+    if is_folder_writable and not is_in_the_way:
         return CheckResult("metrics file", str(path))
     return CheckResult("metrics file", f"{path} cannot be written.", "Check --metrics-file.", Exit.BROKEN)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mirror_spider.check.trial import CheckResult
+from mirror_spider.check.results import CheckResult
 from mirror_spider.errors import Exit, StoreError
 from mirror_spider.store.base import Store
 from mirror_spider.store.folder import FolderStore
@@ -33,7 +33,7 @@ def check_rights(name: str, store: Store) -> Iterator[CheckResult]:
         try:
             attempt()
         except StoreError as error:
-            yield CheckResult(f"{name}: {right}", error.cause, error.advice, Exit.BROKEN)
+            yield CheckResult.from_error(f"{name}: {right}", error)
         else:
             yield CheckResult(f"{name}: {right}", store.address)
     with suppress(StoreError):  # already reported as a missing right
@@ -53,10 +53,16 @@ def check_conditional_writes(store: "S3Store") -> CheckResult:
 
 
 def check_bucket(name: str, store: "S3Store") -> Iterator[CheckResult]:
-    settings, check = store.bucket_settings(), f"{name}: versioning"
+    """`name` is "store" or "state"."""
+    settings = store.bucket_settings()
+    check = f"{name}: versioning"
     if settings.versioned is None:
         fix = "Allow what deploy/s3/iam-policy.json lists, or look at the bucket's settings yourself."
-        yield CheckResult(check, "The provider, or these credentials' rights, will not say.", fix)
+        yield CheckResult(
+            check,
+            "It cannot be read: the provider has no such setting, or the credentials lack the right.",
+            fix,
+        )
     elif not settings.versioned:
         yield CheckResult(check, "It is off.")
     elif settings.expires_old_versions:

@@ -7,7 +7,7 @@ from email.utils import parsedate_to_datetime
 
 from mirror_spider.arxiv.oai import NO_SUCH_ID, BadReply, OaiError, read_page, record_url
 from mirror_spider.audit.verify import judge
-from mirror_spider.check.trial import CheckResult
+from mirror_spider.check.results import CheckResult
 from mirror_spider.errors import Exit
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.descriptor import Descriptor
@@ -66,27 +66,30 @@ class SiteChecks:
         except FetchError as error:
             yield _unreachable(name, error)
             return
-        if reply:
+        if reply is None:
+            fix = "Check that --source is the site's root."
+            yield CheckResult(name, f"It answers, but does not have {number}.", fix)
+        else:
             with suppress(ValueError):
                 server_time = parsedate_to_datetime(reply.header("Date"))
                 self.clock_offsets[source] = time.time() - server_time.timestamp()
-        if reply is None:
-            yield CheckResult(
-                name, f"It answers, but does not have {number}.", "Check that --source is the site's root."
-            )
-        elif (verdict := judge(name, reply.body, self._keys, number, from_network=True)).document:
-            yield CheckResult(name, f"Its bundle of {number} verifies.")
-        else:
-            fixes = {
-                Reason.UNTRUSTED_KEY: "Confirm the key by another channel, and give it with --trust FILE.",
-                Reason.FROM_FUTURE: "Check this machine's clock.",
-            }
-            fix = fixes.get(Reason(str(verdict.reason)), "Look at what it serves, or name another --source.")
-            yield CheckResult(
-                name, f"Its bundle of {number} is rejected: {verdict.detail}.", fix, Exit.NEEDS_PERSON
-            )
+            yield self._check_bundle(name, reply.body, number)
         if arxiv:
             yield self._check_resolver(source, arxiv)
+
+    def _check_bundle(self, name: str, body: bytes, number: str) -> CheckResult:
+        verdict = judge(name, body, self._keys, number, from_network=True)
+        if verdict.document:
+            return CheckResult(name, f"Its bundle of {number} verifies.")
+        if verdict.reason == Reason.UNTRUSTED_KEY:
+            fix = "Confirm the key by another channel, and give it with --trust FILE."
+        elif verdict.reason == Reason.FROM_FUTURE:
+            fix = "Check this machine's clock."
+        else:
+            fix = "Look at what it serves, or name another --source."
+        return CheckResult(
+            name, f"Its bundle of {number} is rejected: {verdict.detail}.", fix, Exit.NEEDS_PERSON
+        )
 
     def _check_resolver(self, source: str, arxiv: ArxivId) -> CheckResult:
         name = f"resolver of {source}"
@@ -97,7 +100,8 @@ class SiteChecks:
             return _unreachable(name, error)
         if reply is None:
             return CheckResult(name, f"There is none, or it does not know {arxiv}.", fix)
-        if not (number := read_reply(reply.body, reply.header("Location"))):
+        number = read_reply(reply.body, reply.header("Location"))
+        if not number:
             return CheckResult(name, "It answers in a form we cannot read.", fix, Exit.NEEDS_PERSON)
         try:
             bundle = self._fetch_bundle(source, number)

@@ -30,7 +30,7 @@ from mirror_spider.cli.options import (
 from mirror_spider.cli.printing import is_for_people, print_json, print_result, say
 from mirror_spider.cli.reading import SEED_HELP, add_reading_commands
 from mirror_spider.cli.running import run_and_report
-from mirror_spider.cli.views import key_lines, serving_lines, status_lines, verdict_lines
+from mirror_spider.cli.views import check_lines, key_lines, serving_lines, status_lines, verdict_lines
 from mirror_spider.config import Config, ProjectSettings
 from mirror_spider.errors import Exit
 from mirror_spider.run.context import to_mirror_error
@@ -216,27 +216,17 @@ def keys(config: Config) -> int:
 )
 def check(config: Config) -> int:
     """Try a configuration before cron does."""
-    from mirror_spider.check.check import Check, worst
+    from mirror_spider.check.check import ConfigurationCheck
+    from mirror_spider.check.results import CheckReport
 
-    findings = []
-    for finding in Check(config).run():
-        findings.append(finding)
-        if not config.as_json and (finding.exit_code or not config.quiet):
-            say(f"{finding.result:<8} {finding.check}: {finding.detail}")
-            if finding.fix:
-                say(f"{'':<8} {finding.fix}")
-    if config.as_json:
-        checks = [
-            {
-                "check": item.check,
-                "result": item.result,
-                "detail": printable(item.detail),
-                "fix": item.fix or None,
-            }
-            for item in findings
-        ]
-        print_json({"exit_code": worst(findings), "checks": checks})
-    return worst(findings)
+    results = []
+    for result in ConfigurationCheck(config).run():
+        results.append(result)
+        if is_for_people(config):
+            print_result(config, result, check_lines, even_if_quiet=result.has_failed)
+    report = CheckReport.of(results)
+    print_result(config, report, lambda _: ())  # people have already seen each line
+    return report.exit_code
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""The text of `status`, `verify`, `keys` and `serve`."""
+"""The text of `status`, `verify`, `check`, `keys` and `serve`."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -7,6 +7,7 @@ from mirror_spider.text import counted, duration, size
 
 if TYPE_CHECKING:  # `verify` must not wait for the imports of `status` and `serve`
     from mirror_spider.audit.verify import Verdict
+    from mirror_spider.check.results import CheckResult
     from mirror_spider.mirror.descriptor import Scope
     from mirror_spider.mirror.overview import RefreshStatus, SourceStatus
     from mirror_spider.mirror.trust import KeyList
@@ -23,6 +24,12 @@ def verdict_lines(verdict: "Verdict") -> Iterator[str]:
     yield f"ok       {verdict.input}: {document.kind.replace('_', ' ')} of {document.name}, {document.level}"
     for note in document.notes:
         yield f"         note: {note}"
+
+
+def check_lines(result: "CheckResult") -> Iterator[str]:
+    yield f"{result.result:<8} {result.check}: {result.detail}"
+    if result.fix:
+        yield f"{'':<8} {result.fix}"
 
 
 def key_lines(listed: "KeyList") -> Iterator[str]:
