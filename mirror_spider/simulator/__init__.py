@@ -32,7 +32,7 @@ from mirror_spider.simulator.forgery import forge
 from mirror_spider.simulator.metadata import write_snapshot
 from mirror_spider.simulator.paper import Paper
 from mirror_spider.simulator.registry import Registry
-from mirror_spider.simulator.signing import SigningKey
+from mirror_spider.simulator.signer import SigningKey
 from mirror_spider.simulator.site import Site
 
 __all__ = [

@@ -14,7 +14,7 @@ from mirror_spider.simulator import metadata
 from mirror_spider.simulator.exchange import HTML, JSON, Exchange, Reply, Request
 from mirror_spider.simulator.forgery import forge
 from mirror_spider.simulator.paper import Paper
-from mirror_spider.simulator.routes import resolver_reply
+from mirror_spider.simulator.site_replies import resolver_reply
 
 Fault = Callable[[Exchange], None]
 

@@ -3,9 +3,9 @@
 import json
 
 from mirror_spider.pith.ids import number_from_digest
-from mirror_spider.simulator.bundle import event_hashes, merge
-from mirror_spider.simulator.citations import observation_digest
-from mirror_spider.simulator.signing import Json, compact, digest, digest_without, sha256
+from mirror_spider.simulator.bundle_builder import event_hashes, merge
+from mirror_spider.simulator.citation_builder import observation_digest
+from mirror_spider.simulator.signer import Json, compact, digest, digest_without, sha256
 
 FORGED_TITLE = "A Forged Title"
 

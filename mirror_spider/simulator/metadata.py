@@ -16,7 +16,7 @@ from mirror_spider.simulator import prose
 from mirror_spider.simulator.exchange import Reply
 from mirror_spider.simulator.paper import LICENSE, Paper
 from mirror_spider.simulator.registry import Registry
-from mirror_spider.simulator.signing import Json
+from mirror_spider.simulator.signer import Json
 
 XML = "application/xml"
 SNAPSHOT_NAME = "arxiv-metadata-oai-snapshot.json"

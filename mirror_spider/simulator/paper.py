@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 from mirror_spider.pith.ids import number_from_digest
 from mirror_spider.simulator import prose
-from mirror_spider.simulator.clock import stamp
-from mirror_spider.simulator.signing import Json, digest, sha256
+from mirror_spider.simulator.registry_clock import stamp
+from mirror_spider.simulator.signer import Json, digest, sha256
 
 #: A mirror's base URL, or an entry to be published as it is.
 Hint = str | Json

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from mirror_spider.simulator import prose
-from mirror_spider.simulator.clock import fine_stamp, stamp
 from mirror_spider.simulator.paper import LICENSE, Paper
-from mirror_spider.simulator.signing import Json, SigningKey, digest
+from mirror_spider.simulator.registry_clock import fine_stamp, stamp
+from mirror_spider.simulator.signer import Json, SigningKey, digest
 
 #: Changes a document in place.
 Edit = Callable[[Json], object]

@@ -9,13 +9,13 @@ from pathlib import Path
 from random import Random
 
 from mirror_spider.pith.ids import ArxivId, parse_arxiv, serial_width
-from mirror_spider.simulator.bundle import build_bundle
-from mirror_spider.simulator.citations import build_citation_record
-from mirror_spider.simulator.clock import START, Clock
+from mirror_spider.simulator.bundle_builder import build_bundle
+from mirror_spider.simulator.citation_builder import build_citation_record
 from mirror_spider.simulator.paper import Chosen, Form, Hint, Paper
 from mirror_spider.simulator.parts import Edit, Issuer
-from mirror_spider.simulator.record import build_record
-from mirror_spider.simulator.signing import SigningKey, compact, digest
+from mirror_spider.simulator.record_builder import build_record
+from mirror_spider.simulator.registry_clock import START, Clock
+from mirror_spider.simulator.signer import SigningKey, compact, digest
 
 KINDS = ("bundle", "record", "citation_record")
 #: Where links point while no site serves the registry. Nothing can listen on port 0.

@@ -11,11 +11,11 @@ from urllib.parse import unquote
 
 from mirror_spider.simulator.exchange import NOT_FOUND, Exchange, Reply, Request
 from mirror_spider.simulator.faults import Fault
+from mirror_spider.simulator.listener import Server
 from mirror_spider.simulator.metadata import OaiRoutes
 from mirror_spider.simulator.paper import Hint
 from mirror_spider.simulator.registry import Registry
-from mirror_spider.simulator.routes import BundlePaths, PithRoutes, Resolver, file_reply
-from mirror_spider.simulator.server import Server
+from mirror_spider.simulator.site_replies import BundlePaths, PithRoutes, Resolver, file_reply
 from mirror_spider.simulator.validators import ValidatorBook, Validators
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from email.utils import formatdate
 from typing import Literal
 
-from mirror_spider.simulator.clock import START
 from mirror_spider.simulator.exchange import Reply
+from mirror_spider.simulator.registry_clock import START
 
 #: True is both kinds.
 Validators = bool | Literal["etag", "last-modified", "both"] | None

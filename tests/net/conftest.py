@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from mirror_spider.simulator import Site
-from mirror_spider.simulator.server import Server
+from mirror_spider.simulator.listener import Server
 from tests.support.nginx import free_port
 
 #: Still loopback, but not 127.0.0.1, which never goes through a proxy.

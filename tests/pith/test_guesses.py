@@ -4,7 +4,7 @@ import pytest
 
 from mirror_spider import pith
 from mirror_spider.simulator import Registry
-from mirror_spider.simulator.signing import digest_without
+from mirror_spider.simulator.signer import digest_without
 
 REGISTRY = Registry(papers=1)
 KEYS = pith.Keyring().with_keys(REGISTRY.key.public())

@@ -10,8 +10,8 @@ from mirror_spider.pith.documents import bundle_sha256_of, state_of
 from mirror_spider.pith.strict_json import require_digest
 from mirror_spider.pith.verification import claims_of
 from mirror_spider.simulator import Registry
-from mirror_spider.simulator.bundle import event_hashes, merge
-from mirror_spider.simulator.signing import digest_without
+from mirror_spider.simulator.bundle_builder import event_hashes, merge
+from mirror_spider.simulator.signer import digest_without
 from tests.support.cli import Mirror, run
 
 REGISTRY = Registry()

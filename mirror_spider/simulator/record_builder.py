@@ -4,10 +4,10 @@ import json
 from datetime import datetime
 
 from mirror_spider.simulator import parts
-from mirror_spider.simulator.clock import fine_stamp
 from mirror_spider.simulator.paper import Paper
 from mirror_spider.simulator.parts import Edit, Issuer
-from mirror_spider.simulator.signing import Json, compact, digest
+from mirror_spider.simulator.registry_clock import fine_stamp
+from mirror_spider.simulator.signer import Json, compact, digest
 
 _ACTIONS = {
     "anchor_timestamp": "timestamp_anchor",

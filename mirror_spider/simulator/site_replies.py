@@ -9,12 +9,12 @@ from typing import Literal
 from urllib.parse import parse_qs
 
 from mirror_spider.pith.ids import BadIdentifier
-from mirror_spider.simulator.bundle import MERGE_VERSION
-from mirror_spider.simulator.clock import stamp
+from mirror_spider.simulator.bundle_builder import MERGE_VERSION
 from mirror_spider.simulator.exchange import HTML, JSON, NOT_FOUND, Reply
 from mirror_spider.simulator.paper import Hint, Paper
 from mirror_spider.simulator.registry import Registry
-from mirror_spider.simulator.signing import Json, compact, digest
+from mirror_spider.simulator.registry_clock import stamp
+from mirror_spider.simulator.signer import Json, compact, digest
 
 BundlePaths = Literal["both", "well-known", "pith"]
 Resolver = Literal["json", "redirect", "absent"] | None

@@ -6,10 +6,10 @@ from random import Random
 from uuid import UUID
 
 from mirror_spider.simulator import prose
-from mirror_spider.simulator.clock import fine_stamp, stamp
 from mirror_spider.simulator.paper import Paper
 from mirror_spider.simulator.parts import Edit
-from mirror_spider.simulator.signing import Json, digest_without
+from mirror_spider.simulator.registry_clock import fine_stamp, stamp
+from mirror_spider.simulator.signer import Json, digest_without
 
 CAP = 100
 #: References to works that are not on arXiv. Each revision adds one.

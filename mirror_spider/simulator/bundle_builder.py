@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from mirror_spider.simulator import parts
-from mirror_spider.simulator.clock import fine_stamp, stamp
 from mirror_spider.simulator.paper import Hint, Paper
 from mirror_spider.simulator.parts import Edit, Issuer
-from mirror_spider.simulator.signing import Json, compact, digest, digest_without
+from mirror_spider.simulator.registry_clock import fine_stamp, stamp
+from mirror_spider.simulator.signer import Json, compact, digest, digest_without
 
 MERGE_VERSION = "pith-open-graph-merge-v1"
 
