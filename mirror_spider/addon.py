@@ -1,4 +1,11 @@
-"""Installs the mirror's components into a crawler, and refuses settings that would remove a guard."""
+"""The add-on that installs the mirror's components into a crawler. The mirror's spiders enable it themselves.
+
+A project's settings are treated in three ways:
+
+- One that would remove a guard is refused, with its name.
+- One that is probably meant for the project's other spiders, such as a download delay, is overridden.
+- The project's pipelines, downloader middlewares and extensions run beside ours.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -37,12 +44,14 @@ _PIPELINES = {VerifyPipeline: -2_000_000, PublishPipeline: -1_000_000}
 _UNSAFE_MIDDLEWARES = (StockRedirectMiddleware, MetaRefreshMiddleware, HttpCacheMiddleware)
 
 _GUARDS = {
-    "TELNETCONSOLE_ENABLED": False,  # both of these listen on a port and run code in the process
+    # These two listen on a port and run code in the process.
+    "TELNETCONSOLE_ENABLED": False,
     "REMOTE_CONTROL_ENABLED": False,
     "DOWNLOAD_VERIFY_CERTIFICATES": True,
-    "TWISTED_REACTOR_ENABLED": False,  # plain asyncio: a worker can crawl again, and off its main thread
+    # On plain asyncio a process can crawl more than once, and on any thread.
+    "TWISTED_REACTOR_ENABLED": False,
 }
-#: What a project may have set for its other spiders. Only `-s` goes before these.
+#: A project may have set these for its other spiders. Only `-s` has a higher priority than our values.
 _OVERRIDES = {
     "DOWNLOADER_MIDDLEWARES_BASE": {},
     "ROBOTSTXT_OBEY": True,
@@ -60,7 +69,8 @@ class MirrorAddon:
             {"LOG_FORMATTER": _QuietFormatter, "FEED_EXPORT_FIELDS": list(EXPORTED_FIELDS)}, "addon"
         )
         settings.setdict(_OVERRIDES, "spider")
-        if removed := list(_guards_removed(settings)):
+        removed = list(_guards_removed(settings))
+        if removed:
             raise UsageError(
                 f"The setting {' and '.join(removed)} would remove a guard of the mirror.",
                 "Leave it out, or keep it to your own spiders' custom_settings.",
@@ -69,13 +79,15 @@ class MirrorAddon:
             theirs = {part: order for part, order in _enabled(settings, name).items() if part not in ours}
             force(settings, name, theirs | ours)
         force(settings, "DOWNLOAD_HANDLERS", _HANDLERS)
-        force(settings, "CONCURRENT_REQUESTS", 0)  # or a busy engine would look like one that is closing
-        # Our spiders have no callbacks, and an item that one of these held back would never get its verdict.
+        # With a limit, a busy engine would look like one that is closing.
+        force(settings, "CONCURRENT_REQUESTS", 0)
+        # Our spiders have no callbacks, and an item that one of these held back would never get its result.
         force(settings, "SPIDER_MIDDLEWARES", {})
         force(settings, "SPIDER_MIDDLEWARES_BASE", {})
 
 
 def force(settings: BaseSettings, name: str, value: Any) -> None:
+    """Set a value, whatever the priority of the present one."""
     settings.set(name, value, max(settings.getpriority(name) or 0, SETTINGS_PRIORITIES["spider"]))
 
 
@@ -88,30 +100,36 @@ def _guards_removed(settings: BaseSettings) -> Iterator[str]:
         if settings.getbool(name) != value:
             yield name
     for scheme, handler in settings.getdict("DOWNLOAD_HANDLERS").items():
-        if (handler and load_object(handler)) != _HANDLERS.get(scheme, handler and load_object(handler)):
+        if scheme not in _HANDLERS:
+            continue
+        chosen = load_object(handler) if handler else None
+        if chosen is not _HANDLERS[scheme]:
             yield f"DOWNLOAD_HANDLERS[{scheme}]"
     for name in ("DOWNLOADER_MIDDLEWARES", "DOWNLOADER_MIDDLEWARES_BASE", "ITEM_PIPELINES"):
         for part, order in settings.getdict(name).items():
-            if order is None and not getattr(part, "__module__", part).startswith("mirror_spider."):
-                continue  # a project may switch off what is not even installed
+            is_enabled = order is not None
+            is_ours = getattr(part, "__module__", part).startswith("mirror_spider.")
+            if not is_enabled and not is_ours:
+                continue  # It is not loaded, because a project may switch off what is not even installed.
             component = load_object(part)
-            if component in (_UNSAFE_MIDDLEWARES if order is not None else _MIDDLEWARES | _PIPELINES):
+            forbidden = _UNSAFE_MIDDLEWARES if is_enabled else (*_MIDDLEWARES, *_PIPELINES)
+            if component in forbidden:
                 yield f"{name}[{component.__name__}]"
 
 
 class _QuietFormatter(LogFormatter):
-    """Leaves out what the handler logs and the run's report says, both without credentials."""
+    """Does not log requests or invalid documents. The client logs the first, and the report names the second."""
 
     def crawled(self, *arguments: Any, **keywords: Any) -> Any:
         return None
 
     def dropped(self, item: Any, exception: BaseException, response: Any, spider: Any) -> Any:
-        return (
-            None
-            if isinstance(exception, InvalidDocument)
-            else super().dropped(item, exception, response, spider)
-        )
+        if isinstance(exception, InvalidDocument):
+            return None
+        return super().dropped(item, exception, response, spider)
 
     def item_error(self, item: Any, exception: BaseException, response: Any, spider: Any) -> Any:
         entry = super().item_error(item, exception, response, spider)
-        return {**entry, "level": logging.DEBUG} if isinstance(exception, MirrorError) else entry
+        if isinstance(exception, MirrorError):  # The run ends with this error, and prints it then.
+            return {**entry, "level": logging.DEBUG}
+        return entry

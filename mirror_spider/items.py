@@ -48,6 +48,6 @@ class DocumentItem:
     body: bytes = field(repr=False, metadata={"serializer": lambda body: to_utf8(body).decode()})
 
     def __post_init__(self) -> None:
-        # These are no fields, so that no exporter or item adapter meets them.
+        # These two are not dataclass fields, so that no exporter or item adapter meets them.
         self.document: Document | None = None
         self.expectation = Expectation()

@@ -34,7 +34,9 @@ from mirror_spider.net.fetch import (
 )
 from mirror_spider.net.pool import HostPool
 from mirror_spider.pipelines import PublishingSpider, Submissions
-from mirror_spider.settings import backfill, follow, sync
+from mirror_spider.settings.backfill import PROFILE as BACKFILL_PROFILE
+from mirror_spider.settings.follow import PROFILE as FOLLOW_PROFILE
+from mirror_spider.settings.sync import PROFILE as SYNC_PROFILE
 from mirror_spider.urls import check_url
 
 #: Seconds between two checks of whether a project's extension is closing the spider.
@@ -161,21 +163,21 @@ class SyncSpider(MirrorSpider):
     """Fetches seeds and their neighbours, and refreshes what is due."""
 
     name = "sync"
-    custom_settings = sync.PROFILE
+    custom_settings = SYNC_PROFILE
 
 
 class BackfillSpider(MirrorSpider):
     """Loads a long list."""
 
     name = "backfill"
-    custom_settings = backfill.PROFILE
+    custom_settings = BACKFILL_PROFILE
 
 
 class FollowSpider(MirrorSpider):
     """Reads another mirror's packs, from a URL, a folder or a bucket."""
 
     name = "follow"
-    custom_settings = follow.PROFILE
+    custom_settings = FOLLOW_PROFILE
 
 
 SPIDERS = {spider.name: spider for spider in (SyncSpider, BackfillSpider, FollowSpider)}

@@ -1,4 +1,8 @@
-"""Which URLs may be asked for, and what makes two of them the same host."""
+"""Which URLs may be asked for, and what makes two of them the same host.
+
+Every URL passes `check_url` before it is requested, and so does the target of every redirect. Credentials are split off
+an operator's URL at the start, so that no URL in a request, a message or the ledger holds any.
+"""
 
 import re
 from functools import lru_cache
@@ -15,7 +19,7 @@ def is_http(text: str) -> bool:
 
 
 def _split(url: str) -> SplitResult:
-    """The library's own errors quote what they could not read, which may be part of a password."""
+    """Like `urlsplit`, but its error quotes nothing, because the bad part may belong to a password."""
     try:
         parts = urlsplit(url)
         _ = parts.port
@@ -38,7 +42,9 @@ def check_url(url: str) -> None:
     if "@" in parts.netloc:
         raise ValueError("the URL has credentials in it")
     path = unquote(parts.path)
-    if _FORM.search(path) or ("/action" in path and "/." in path.replace("/.well-known", "")):
+    # A server that resolves `.` and `..` may reach a form by a path that the pattern does not match.
+    may_hide_a_form = "/action" in path and "/." in path.replace("/.well-known", "")
+    if _FORM.search(path) or may_hide_a_form:
         raise ValueError("the URL is one of Pith's forms, which write")
 
 

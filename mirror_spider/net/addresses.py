@@ -28,4 +28,6 @@ def is_public(text: str) -> bool:
             return is_public(str(IPv4Address(int(address) & 0xFFFFFFFF)))
         if address not in _GLOBAL_UNICAST:
             return False
-    return address.is_global and not address.is_multicast and not any(address in net for net in _SPECIAL)
+    if address.is_multicast or not address.is_global:
+        return False
+    return not any(address in network for network in _SPECIAL)

@@ -1,15 +1,27 @@
-"""One guarded GET: the only place where a connection to a source is opened."""
+"""One guarded GET. This is the only place where a connection to a source is opened.
+
+- A host that the operator did not name must have a public address. That is checked as each socket is opened.
+- Such a host goes through a proxy only with https.
+- Credentials are sent only to the origin that they were given for, and appear in no message.
+- Headers, body and time are limited. A body that was cut short is an error, even if it was compressed.
+
+Redirects, retries, robots.txt and pacing are the work of the middlewares.
+"""
 
 import asyncio
 import base64
+import gzip
 import io
 import logging
 import socket
 import ssl
-from collections.abc import Mapping
+import zlib
+from collections.abc import AsyncIterator, Mapping
 from contextvars import ContextVar
 from functools import cached_property, lru_cache, partial
 from http import HTTPStatus
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
 import aiohttp
 from aiohttp import AddrInfoType
@@ -17,9 +29,8 @@ from yarl import URL
 
 from mirror_spider.config import DEFAULT_SOURCE
 from mirror_spider.ledger.rows import HostHealth
-from mirror_spider.limits import LIMITS
+from mirror_spider.limits import KIB, LIMITS, MIB
 from mirror_spider.net.addresses import is_public
-from mirror_spider.net.bodies import discard, receive
 from mirror_spider.net.fetch import (
     KEPT_HEADERS,
     FetchError,
@@ -41,21 +52,21 @@ PRODUCT = "mirror-spider"
 
 _PRIVATE = "is a private address"
 
+#: Where `_open_socket` notes whether the host of the present request is public.
 _connecting_to: ContextVar[HostHealth] = ContextVar("connecting_to")
 
 
 def _open_socket(named: bool, address: AddrInfoType) -> socket.socket:
-    """Judges the very address that is about to be connected to, so no DNS answer or odd spelling gets round it."""
+    """Check the very address that is about to be connected to, whatever the DNS answer or the spelling."""
     family, kind, protocol, _, (ip, *_) = address
-    public = _connecting_to.get().public = is_public(str(ip))
-    if not (public or named):
+    public = is_public(str(ip))
+    _connecting_to.get().public = public
+    if not public and not named:
         raise OSError(f"{ip} {_PRIVATE}")
     return socket.socket(family, kind, protocol)
 
 
 class HttpClient:
-    """Follows no redirect, and knows nothing of robots.txt, pace or retries: those are its callers'."""
-
     def __init__(self, hosts: HostPool, version: str) -> None:
         self._hosts = hosts
         contact = hosts.http.contact
@@ -68,7 +79,8 @@ class HttpClient:
         """Raises FetchError, or Stopping."""
         if self._hosts.stopping:
             raise Stopping
-        timeout, proxy = asyncio.timeout(fetch.timeout), None
+        timeout = asyncio.timeout(fetch.timeout)
+        proxy = None
         try:
             async with timeout:
                 self._timeouts.add(timeout)
@@ -87,7 +99,7 @@ class HttpClient:
         return reply
 
     async def close(self) -> None:
-        """Breaks off the requests in flight too, which closing a session does not."""
+        """Also break off the requests in flight, which closing a session does not do."""
         for timeout in self._timeouts:
             if not timeout.expired():
                 timeout.reschedule(0)
@@ -105,44 +117,49 @@ class HttpClient:
         """
         url = URL(origin, encoded=True)
         named = self._is_named(url)
-        if not (named or url.scheme == "https") or not (proxy := self._proxy_for(origin)):
+        if not named and url.scheme != "https":
             return None
-        if not named:
+        proxy = self._proxy_for(origin)
+        if proxy is None:
+            return None
+        if named:
+            public = origin == DEFAULT_SOURCE or is_public(url.host or "")
+        else:
             await _require_public(url)
-        public = not named or origin == DEFAULT_SOURCE or is_public(url.host or "")
+            public = True
         self._hosts.host(origin).health.public = public
         return proxy
 
     async def _download(
         self, address: str, headers: dict[str, str], fetch: FetchOptions, proxy: URL | None
     ) -> HttpReply:
-        url, origin = URL(address, encoded=True), origin_of(address)
-        if credentials := self._hosts.http.credentials.get(origin):
+        url = URL(address, encoded=True)
+        origin = origin_of(address)
+        credentials = self._hosts.http.credentials.get(origin)
+        if credentials:
             headers["Authorization"] = "Basic " + base64.b64encode(":".join(credentials).encode()).decode()
         # A proxy's address says nothing about the source's.
         _connecting_to.set(HostHealth() if proxy else self._hosts.host(origin).health)
-        async with self._session(named=bool(proxy) or self._is_named(url)).get(
-            url,
-            headers=headers,
-            allow_redirects=False,
-            ssl=self._tls if "https" in (url.scheme, proxy and proxy.scheme) else True,
-            proxy=proxy,
-        ) as reply:
+        session = self._session(named=proxy is not None or self._is_named(url))
+        # Loading the certificate authorities takes time, so plain http does without them.
+        uses_tls = url.scheme == "https" or (proxy is not None and proxy.scheme == "https")
+        tls = self._tls if uses_tls else True
+        async with session.get(url, headers=headers, allow_redirects=False, ssl=tls, proxy=proxy) as reply:
             body = io.BytesIO()
             if proxy and reply.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
                 raise _proxy_refusal(proxy, reply.status, _host_of(address))
             if reply.status != 200:
-                await discard(reply)
+                await _discard(reply)
             elif fetch.sink:
                 with fetch.sink.open("wb") as file:
-                    await receive(reply, file, fetch)
+                    await _receive(reply, file, fetch)
             else:
-                await receive(reply, body, fetch)
+                await _receive(reply, body, fetch)
         kept = {name: reply.headers[name] for name in KEPT_HEADERS if name in reply.headers}
         return HttpReply(reply.status, body.getvalue(), kept)
 
     def _session(self, *, named: bool) -> aiohttp.ClientSession:
-        # Two pools, so that a connection to a named private host is never reused for anything else.
+        # There are two sessions, so that a connection to a named private host is never reused for anything else.
         if named not in self._sessions:
             self._sessions[named] = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, socket_factory=partial(_open_socket, named)),
@@ -159,6 +176,60 @@ class HttpClient:
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         return tls_context()
+
+
+async def _discard(reply: aiohttp.ClientResponse) -> None:
+    """Read a short error page to its end, which keeps the connection for the next request."""
+    received = 0
+    async for chunk in reply.content.iter_any():
+        received += len(chunk)
+        if received > LIMITS.error_page_bytes:
+            return
+
+
+async def _receive(reply: aiohttp.ClientResponse, out: IO[bytes], fetch: FetchOptions) -> None:
+    encoding = reply.headers.get("Content-Encoding", "identity").lower()
+    # Some servers give a compressed file's own format as its encoding.
+    if encoding == "identity" or (encoding == "zstd" and reply.url.path.endswith(".zst")):
+        await _copy(reply.content.iter_any(), out, fetch)
+    elif encoding in ("gzip", "x-gzip"):
+        # aiohttp's own decompression takes a cut stream for a whole one, and so half a list for the list.
+        folder = str(fetch.sink.parent) if fetch.sink else None
+        with SpooledTemporaryFile(MIB, dir=folder) as compressed:
+            await _copy(reply.content.iter_any(), compressed, fetch)
+            await _copy(_gunzip(compressed), out, fetch)
+    else:
+        raise FetchError(
+            FetchReason.BAD_REPLY, f"the reply has the encoding {encoding[:40]!r}, which was not asked for"
+        )
+
+
+async def _copy(chunks: AsyncIterator[bytes], out: IO[bytes], fetch: FetchOptions) -> None:
+    room = fetch.limit
+    async for chunk in chunks:
+        out.write(chunk[:room])
+        room -= len(chunk)
+        if room < 0:
+            if fetch.truncate:
+                return
+            raise FetchError(FetchReason.TOO_LARGE, f"the reply is larger than {size(fetch.limit)}")
+
+
+async def _gunzip(compressed: IO[bytes]) -> AsyncIterator[bytes]:
+    try:
+        if not compressed.tell():
+            raise EOFError
+        compressed.seek(0)
+        file = gzip.GzipFile(fileobj=compressed, mode="rb")
+        # This runs on a thread, since megabytes of padding or of empty members would hold up every other request.
+        while chunk := await asyncio.to_thread(file.read, 256 * KIB):
+            yield chunk
+    except EOFError:
+        raise FetchError(
+            FetchReason.CUT_SHORT, "the compressed reply ends too early", transient=True
+        ) from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise FetchError(FetchReason.BAD_REPLY, f"the reply is not valid gzip ({error!s:.100})") from None
 
 
 async def _require_public(url: URL) -> None:
@@ -196,13 +267,21 @@ def _proxy_refusal(proxy: URL, status: int, host: str) -> FetchError:
     return FetchError(FetchReason.UNREACHABLE, detail, transient=is_transient_status(status))
 
 
+def _is_about_proxy(error: Exception, proxy: URL) -> bool:
+    if not isinstance(error, aiohttp.ClientConnectorError):
+        return False
+    return (error.host, error.port) == (proxy.raw_host, proxy.port)
+
+
 def _to_fetch_error(error: Exception, url: str, fetch: FetchOptions, proxy: URL | None) -> FetchError:
     host = _host_of(url)
-    if proxy and isinstance(error, aiohttp.ClientHttpProxyError):
-        return _proxy_refusal(proxy, error.status, host)
-    peer = f"{host} through the proxy {address_of(proxy)}" if proxy else host
-    if proxy and isinstance(error, aiohttp.ClientConnectorError) and error.port == proxy.port:
-        peer = f"the proxy {address_of(proxy)}" if error.host == proxy.raw_host else peer
+    peer = host
+    if proxy:
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            return _proxy_refusal(proxy, error.status, host)
+        peer = f"{host} through the proxy {address_of(proxy)}"
+        if _is_about_proxy(error, proxy):
+            peer = f"the proxy {address_of(proxy)}"
     if isinstance(error, TimeoutError):
         return FetchError(
             FetchReason.TIMEOUT, f"{peer} gave no complete answer in {fetch.timeout:g} s", transient=True
@@ -220,7 +299,8 @@ def _to_fetch_error(error: Exception, url: str, fetch: FetchOptions, proxy: URL 
             FetchReason.UNREACHABLE, f"cannot connect to {peer} ({error.os_error})", transient=True
         )
     if isinstance(error, aiohttp.ClientResponseError):
-        if error.message.startswith("Got more than"):  # and goes on to quote it, which may be a signed URL
+        # This message goes on to quote the header, which may hold a signed URL.
+        if error.message.startswith("Got more than"):
             return FetchError(
                 FetchReason.BAD_REPLY, f"a header of the reply is longer than {size(LIMITS.header_bytes)}"
             )

@@ -1,4 +1,7 @@
-"""The terms of one fetch, which ride on its requests through every retry and redirect."""
+"""The types of one fetch: its options, its reply, and the ways in which it can fail.
+
+A fetch may take several requests, because of retries and redirects. They all carry the same `FetchOptions`.
+"""
 
 import re
 import time
@@ -9,6 +12,9 @@ from pathlib import Path
 from mirror_spider.limits import LIMITS
 
 REDIRECTS = (301, 302, 303, 307, 308)
+#: The statuses with which a host asks for fewer requests. Our requests accept any content, so a 406 can only mean
+#: that. arXiv uses it so.
+SLOW_DOWN = (406, 429, 503)
 #: The headers of a reply that anything here reads. All others are dropped.
 KEPT_HEADERS = ("ETag", "Last-Modified", "Location", "Retry-After", "Content-Type", "Date")
 
@@ -89,7 +95,7 @@ class FetchError(Exception):
         super().__init__(reason, detail)
         self.reason = reason
         self.detail = detail
-        #: Worth another try at once.
+        #: Whether another try at once is worthwhile.
         self.transient = transient
         #: The fault is with the whole host, so the record is not to blame and stays queued.
         self.host_wide = host_wide
@@ -102,10 +108,10 @@ class FetchError(Exception):
     @property
     def may_be_outage(self) -> bool:
         """Whether a source that is down, or the proxy in front of it, fails in this way."""
+        if self.transient or self.reason in _DOWN:
+            return True
         status = self.reason.removeprefix("http_")
-        return (
-            self.transient or self.reason in _DOWN or (status.isdigit() and is_transient_status(int(status)))
-        )
+        return status.isdigit() and is_transient_status(int(status))
 
 
 class Stopping(Exception):
@@ -129,9 +135,10 @@ class FetchOptions:
     #: False where a fault says more about the document than about the host, as for one that failed before.
     blames_host: bool = True
     is_robots: bool = False
-    #: It asks whether the host works, and so passes a pause or a stop of our own making.
+    #: A probe asks whether the host works. It is sent even while we have paused the host, or stopped asking it.
     is_probe: bool = False
 
+    # The middlewares keep the state of the fetch in the remaining fields.
     tries: int = 1
     redirects: int = 0
     sent_at: float = field(default_factory=time.monotonic)
@@ -139,9 +146,9 @@ class FetchOptions:
     turn: tuple[str, float] | None = None
 
     def start_over(self) -> None:
-        self.tries, self.redirects = 1, 0
+        self.tries = 1
+        self.redirects = 0
 
 
 def is_transient_status(status: int) -> bool:
-    # Our requests accept any content, so a 406 is a server's way of throttling. arXiv uses it so.
-    return status in (406, 408, 429) or status >= 500
+    return status == 408 or status in SLOW_DOWN or status >= 500

@@ -54,13 +54,14 @@ class Findings:
 
 
 def untrusted_key_alarm(source: str, detail: str) -> Alarm:
-    advice = (
-        "If Pith has a new key: save its key object (in `public_keys` of the quarantined bundle, or at"
-        " /pith-signing-key.json) to a file, confirm the fingerprint with Pith by some other channel, and run"
-        " again with --trust FILE."
-        if "the unknown key" in detail
-        else "Do not trust that key again: the source must get copies that are signed with a current one."
-    )
+    if "the unknown key" in detail:
+        advice = (
+            "If Pith has a new key: save its key object (in `public_keys` of the quarantined bundle, or at"
+            " /pith-signing-key.json) to a file, confirm the fingerprint with Pith by some other channel, and run"
+            " again with --trust FILE."
+        )
+    else:
+        advice = "Do not trust that key again: the source must get copies that are signed with a current one."
     return Alarm(
         source,
         "untrusted_key",

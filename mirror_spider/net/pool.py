@@ -1,4 +1,7 @@
-"""What the middlewares of one crawler share."""
+"""What one worker knows about all hosts: their queues and health, their robots.txt, and which the operator named.
+
+The worker's middlewares, download handler and tasks share one `HostPool`.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -63,15 +66,19 @@ class HostPool:
     def mark_unusable(self, site: str, why: str) -> None:
         if is_http(site):
             self.host(origin_of(site)).health.last_fault = UNUSABLE + why
-            self.findings.count(site, "errors", 0)  # so that its health is passed on
+            self.findings.count(site, "errors", 0)  # `take_findings` reports only hosts that have figures.
 
     def mark_usable(self, site: str) -> None:
-        if is_http(site) and (health := self.host(origin_of(site)).health).last_fault.startswith(UNUSABLE):
+        if not is_http(site):
+            return
+        health = self.host(origin_of(site)).health
+        if health.last_fault.startswith(UNUSABLE):
             health.last_fault = ""
 
     def end_turn(self, fetch: FetchOptions) -> None:
         if fetch.turn:
-            (origin, _), fetch.turn = fetch.turn, None
+            origin, _ = fetch.turn
+            fetch.turn = None
             self.host(origin).end_turn()
 
     def stop(self) -> None:
@@ -80,7 +87,9 @@ class HostPool:
             host.stop()
 
     def take_findings(self) -> Findings:
-        findings, self.findings = self.findings, Findings()
+        """Return what was noted since the last call, with the health of each host that was asked."""
+        findings = self.findings
+        self.findings = Findings()
         for origin in findings.figures.keys() & self._hosts.keys():
             findings.health[origin] = replace(self._hosts[origin].health)
         return findings

@@ -1,4 +1,10 @@
-"""robots.txt as in RFC 9309. Every request to a host waits for its rules, not only the first."""
+"""robots.txt, as in RFC 9309.
+
+- Every request to a host waits for its rules, not only the first request.
+- A host that has no robots.txt, or refuses to give it, allows everything.
+- A host whose robots.txt fails to arrive allows nothing, until it is asked again a short time later.
+- An answer is kept for a day.
+"""
 
 import asyncio
 import math
@@ -17,7 +23,7 @@ from mirror_spider.urls import origin_of
 #: Gives the status and the body of an address, after retries and redirects.
 Download = Callable[[str, FetchOptions], Awaitable[tuple[int, bytes]]]
 
-#: These mean that there is no robots.txt to be had, rather than that the host is in trouble.
+#: These faults mean that the host has no usable robots.txt, and not that it is down.
 _NO_RULES = (FetchReason.REDIRECT_LOOP, FetchReason.BAD_URL, FetchReason.INSECURE_REDIRECT)
 _AGENT_LINE = re.compile(r"^[ \t]*user-agent[ \t]*:[ \t]*([\w-]+).*", re.IGNORECASE | re.MULTILINE)
 
@@ -25,7 +31,7 @@ _AGENT_LINE = re.compile(r"^[ \t]*user-agent[ \t]*:[ \t]*([\w-]+).*", re.IGNOREC
 def parse_rules(body: bytes) -> Protego:
     lines = body.decode("utf-8-sig", errors="replace").splitlines()
     if len(body) >= LIMITS.robots_bytes:
-        lines.pop()  # cut short, `Allow: /public` could read `Allow: /`
+        lines.pop()  # The last line may be cut short, so that `Allow: /public` reads `Allow: /`.
 
     # A group is ours only if it names our whole token. Protego would also take `mirror` for it.
     def agent(match: re.Match[str]) -> str:
@@ -40,13 +46,17 @@ async def check_robots(hosts: HostPool, url: str, fetch: FetchOptions, download:
         return
     origin = origin_of(url)
     task = hosts.robots.get(origin)
-    if task is None or (task.done() and task.result().expires < time.monotonic()):
+    if task is None or _has_expired(task):
         task = hosts.robots[origin] = asyncio.create_task(_ask(hosts, origin, fetch.patience, download))
     answer = await task
     if answer.fault:
         raise FetchError(answer.fault.reason, answer.fault.detail, host_wide=answer.fault.host_wide)
     if answer.allows and not answer.allows(url):
         raise FetchError(FetchReason.ROBOTS, f"{origin}/robots.txt does not allow this address")
+
+
+def _has_expired(task: asyncio.Task[RobotsAnswer]) -> bool:
+    return task.done() and task.result().expires < time.monotonic()
 
 
 async def _ask(hosts: HostPool, origin: str, patience: float, download: Download) -> RobotsAnswer:
@@ -59,7 +69,6 @@ async def _ask(hosts: HostPool, origin: str, patience: float, download: Download
     except FetchError as error:
         if error.reason in _NO_RULES:
             return RobotsAnswer(time.monotonic() + DAY)
-        # Rules that cannot be had forbid everything, until they are asked for again.
         error.host_wide = error.reason != FetchReason.PRIVATE_ADDRESS
         return RobotsAnswer(time.monotonic() + LIMITS.first_pause, fault=error)
     if not 200 <= status < 300:

@@ -18,7 +18,11 @@ def named_authorities() -> dict[str, str]:
 def system_authorities() -> str | None:
     """None where Python comes without any, as python.org's does for macOS."""
     paths = ssl.get_default_verify_paths()
-    return paths.cafile or (paths.capath if paths.capath and os.listdir(paths.capath) else None)
+    if paths.cafile:
+        return paths.cafile
+    if paths.capath and os.listdir(paths.capath):
+        return paths.capath
+    return None
 
 
 def tls_context() -> ssl.SSLContext:
@@ -26,7 +30,7 @@ def tls_context() -> ssl.SSLContext:
         return ssl.create_default_context(cafile=None if system_authorities() else certifi.where())
     context = ssl.create_default_context()
     # From 3.13 Python wants extensions that `openssl req -x509` leaves out of an authority. The operator has
-    # vouched for this one, so it is judged as earlier Pythons judge it: by chain, name and dates.
+    # named this one, so it is checked as earlier Pythons check it: by chain, name and dates.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
 
@@ -37,9 +41,11 @@ def certificate_advice(error: Exception) -> str:
         return "check this machine's clock, or tell the site's operator"
     if code in _WRONG_NAME:
         return "use the name that the certificate is for"
-    if not (named := named_authorities()):
+    named = named_authorities()
+    if not named:
         return "for a private authority, or a proxy that inspects TLS, set SSL_CERT_FILE"
-    if file := named.get("SSL_CERT_FILE"):
+    file = named.get("SSL_CERT_FILE")
+    if file:
         if not os.access(file, os.R_OK):
             return f"SSL_CERT_FILE names {file}, which cannot be read"
         return f"add its authority, in PEM, to {file}"

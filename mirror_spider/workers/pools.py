@@ -1,4 +1,10 @@
-"""Where tasks run: in this process, in processes on this machine, or on a Dask cluster."""
+"""The executors, which run tasks in this process, in other processes on this machine, or on a Dask cluster.
+
+- A task for another process carries a deadline that lies within the coordinator's lock. A thread moves the deadline
+  on as the lock is renewed. `process.py` enforces it.
+- When a process is lost and its task cannot be run elsewhere, the task's future raises `BrokenExecutor`.
+- No worker, not even a frozen one, can keep `close` from returning.
+"""
 
 import logging
 import multiprocessing
@@ -22,6 +28,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+#: Seconds between two renewals of the workers' deadline.
 _RENEW_EVERY = 5.0
 
 
@@ -41,11 +48,11 @@ class Executor(ABC):
 
 
 class InProcess(WorkerThread, Executor):
-    pass
+    """The worker of the coordinator's own process. It uses the run's store, and so needs no deadline."""
 
 
 class _Pool(Executor):
-    """Each task carries a deadline inside the coordinator's lock, and a thread moves it on as the lock is renewed."""
+    """Workers in other processes."""
 
     def __init__(self, spec: WorkerSpec, valid_until: Callable[[], float]) -> None:
         self._spec = spec
@@ -55,7 +62,8 @@ class _Pool(Executor):
         threading.Thread(target=self._keep_renewing, daemon=True).start()
 
     @abstractmethod
-    def _renew(self) -> None: ...
+    def _renew(self) -> None:
+        """Tell the workers their deadline, and whether they are interrupted."""
 
     def _keep_renewing(self) -> None:
         while not self._closed.wait(_RENEW_EVERY):
@@ -74,7 +82,7 @@ class Processes(_Pool):
         self._pool = ProcessPoolExecutor(
             count, context, process.start_local_process, (spec.id, self._control)
         )
-        # The pool starts a process only for a task; let them all load side by side now.
+        # The pool starts a process only for a task. These empty tasks make all of them load now, side by side.
         others = set(multiprocessing.active_children())
         for _ in range(count):
             self._pool.submit(int)
@@ -96,7 +104,7 @@ class Processes(_Pool):
 
     def close(self) -> None:
         self._closed.set()
-        self._kill()  # they hold nothing that matters, and must be gone before the lock is
+        self._kill()  # They hold nothing that matters, and must have ended before the lock is released.
         self._pool.shutdown(cancel_futures=True)
 
 
@@ -139,11 +147,11 @@ class Cluster(_Pool):
     def _require_memory(self) -> None:
         """Dask pauses a worker that nears its limit, and one that needs that much at rest never goes on."""
         workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
-        least = min(filter(None, (worker["memory_limit"] for worker in workers)), default=None)
-        if least and least < self._spec.limits.cluster_worker_memory:
+        limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
+        if limits and min(limits) < self._spec.limits.cluster_worker_memory:
             self._client.close()  # type: ignore[no-untyped-call]
             raise UsageError(
-                f"A Dask worker may use only {size(least)} of memory, which is too little.",
+                f"A Dask worker may use only {size(min(limits))} of memory, which is too little.",
                 "Start each with `--memory-limit 1GiB`: by default Dask divides the memory by the machine's cores.",
             )
 
@@ -154,7 +162,7 @@ class Cluster(_Pool):
         self._broadcast(process.renew, self._valid_until(), self._interrupted)
 
     def _broadcast(self, function: Callable[..., None], *arguments: object) -> None:
-        """A worker that misses this stops writing at its deadline, which is the safe side."""
+        """Call a function on every worker. A failure is safe, since the worker stops writing at its deadline."""
 
         def send() -> None:
             with suppress(Exception):

@@ -1,4 +1,10 @@
-"""What runs inside a worker process, whether this machine started it or Dask did."""
+"""What runs inside a worker process, whether this machine started it or Dask did.
+
+- A process keeps one worker for each run that sends it tasks.
+- A worker writes nothing after its deadline. The deadline lies within the coordinator's lock, and the coordinator
+  moves it on as it renews that lock. So a worker that is cut off stops writing before another run can begin.
+- A local process ends with its parent. A Dask process outlives its runs, and forgets one that it no longer hears from.
+"""
 
 import multiprocessing
 import os
@@ -22,6 +28,7 @@ from mirror_spider.workers.thread import WorkerThread
 
 T = TypeVar("T")
 
+#: A run that has been silent for this long is closed. A coordinator that was killed cannot close its own.
 _FORGET_AFTER = 10 * MINUTE
 
 
@@ -36,15 +43,21 @@ class _RunOnWorker:
     interrupted: bool = False
 
     def end(self) -> None:
-        worker, self.worker, self.deadline, self.closed = self.worker, None, 0.0, True
+        self.closed = True
+        self.deadline = 0.0
+        worker = self.worker
+        self.worker = None
         if worker:
             worker.close()
 
     def should_stop(self) -> bool:
-        """Ends a wait for the store: the run is over, has lost its lock, or has fallen silent."""
-        return self.interrupted or not self.deadline or time.time() > self.heard_at + MINUTE
+        """Whether to stop waiting for the store, because the run is over, has lost its lock, or is silent."""
+        if self.interrupted or not self.deadline:
+            return True
+        return time.time() > self.heard_at + MINUTE
 
     def fence(self) -> None:
+        """The store calls this before each write."""
         if time.time() >= self.deadline:
             raise LockLapsed(
                 "A worker's batch ran past its deadline, and wrote nothing more.",
@@ -66,15 +79,16 @@ def run_task(spec: WorkerSpec, task: Task[T], deadline: float, version: str = __
         current = _runs.setdefault(spec.id, _RunOnWorker())
         if current.closed:
             raise LockedError("The run that this batch belongs to has ended.")
-        current.deadline, current.heard_at = max(current.deadline, deadline), time.time()
+        current.deadline = max(current.deadline, deadline)
+        current.heard_at = time.time()
         if current.worker is None:
             assert spec.destination
             current.worker = WorkerThread(
                 spec, _open_destination(spec.destination, current.fence, current.should_stop)
             )
         future = current.worker.submit(task)
-        # A cluster outlives its runs, and a killed coordinator never says goodbye.
-        for run in [run for run, other in _runs.items() if other.heard_at < time.time() - _FORGET_AFTER]:
+        silent = [run for run, other in _runs.items() if other.heard_at < time.time() - _FORGET_AFTER]
+        for run in silent:
             _runs.pop(run).end()
     return future.result()
 
@@ -95,15 +109,20 @@ def _open_destination(
 
 
 def renew(run: str, deadline: float, interrupt: bool) -> None:
-    """The coordinator's word to a busy worker: its lock has been renewed, or the run is ending."""
-    if (current := _runs.get(run)) and not current.closed:
-        current.deadline, current.heard_at, current.interrupted = deadline, time.time(), interrupt
-        if interrupt and (worker := current.worker):
-            worker.interrupt()
+    """Tell a worker its new deadline, and whether the run is ending."""
+    current = _runs.get(run)
+    if current is None or current.closed:
+        return
+    current.deadline = deadline
+    current.heard_at = time.time()
+    current.interrupted = interrupt
+    worker = current.worker
+    if interrupt and worker:
+        worker.interrupt()
 
 
 def close(run: str) -> None:
-    """Its entry is kept for a while, so that a batch that was already on its way is turned down."""
+    """End a run. It is remembered for a while, so that a task that was already on its way is refused."""
     with _guard:
         _runs.setdefault(run, _RunOnWorker()).end()
 

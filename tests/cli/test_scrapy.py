@@ -196,13 +196,17 @@ def test_closing_the_spider_stops_the_run_and_loses_nothing(mirror, registry, ra
     assert set(mirror.run("status").json["documents"].values()) == {40}
 
 
-@pytest.mark.slow
-def test_an_export_that_cannot_be_opened_fails_the_run(mirror, registry):
+@pytest.mark.parametrize("has_items", [True, False])
+def test_an_export_that_cannot_be_opened_fails_the_run_at_any_log_level(mirror, registry, has_items):
+    paper = registry.papers[0]
     (mirror.home / "folder.jsonl").mkdir()
+    mirror.run("sync", paper.number)
+    options = {"seeds": registry.papers[1].number} if has_items else {"offline": "yes"}
     result = crawl(
-        mirror, "sync", "-O", "folder.jsonl", "--logfile", "log", seeds=registry.papers[0].number, code=1
+        mirror, "sync", "-O", "folder.jsonl", "-L", "CRITICAL", "--logfile", "log", **options, code=1
     )
-    assert "feed export" in result.json["failures"][0] and len(mirror.held()) == 1
+    assert "feed export" in result.json["failures"][0]
+    assert len(mirror.held()) == (2 if has_items else 1)
 
 
 @pytest.mark.slow

@@ -140,8 +140,8 @@ def test_a_batch_writes_nothing_after_its_deadline(mirror, origin, registry):
     mirror.run("sync", first.number)
     options = {"to": str(mirror.folder), "source": origin.url, "trust": str(mirror.trust[0]), "rate": 0}
     config = Config.model_validate(options)
-    with reading(config) as (mirror, _):
-        spec = worker_spec(config, "backfill", mirror=mirror)
+    with reading(config) as (opened, _):
+        spec = worker_spec(config, "backfill", mirror=opened)
     try:
         with pytest.raises(LockedError, match="deadline"):
             process.run_task(spec, FetchRecords([Job(second.number, JobReason.LIST)]), time.time() - 1)
