@@ -71,3 +71,9 @@ def test_a_saved_scope_opens_and_fetches_what_its_narrower_meaning_left_out(mirr
     assert mirror.held() == numbers(papers) and "without this run asking" not in result.err
     assert "cs.ML" in result.json["notes"][0]
     assert json.loads(descriptor.read_text())["scope"] == mirror.run("status").json["scope"] == scope
+
+
+def test_a_category_that_is_newer_than_the_table_can_be_mirrored(mirror, registry, listing):
+    paper = registry.add(category="cs.XY")
+    listing("arxiv:+cs.xy", "--category", "+cs.XY")
+    assert mirror.held() == {paper.number}
