@@ -59,7 +59,7 @@ def test_every_command_refuses_a_wrong_name_before_it_works(mirror, registry, or
 
 def test_a_saved_scope_opens_and_fetches_what_its_narrower_meaning_left_out(mirror, registry):
     papers = [registry.add(category=name) for name in ("hep-th", "cs.SY", "astro-ph.GA")]
-    mirror.run("sync", *numbers(papers), "--category", "hep-th")
+    mirror.run("sync", *numbers(papers), "--category", "hep-th", code=1)
     # This is what is stored by a release in which the other three words matched nothing.
     scope = {"only": "all", "categories": ["hep-th", "eess.SY", "astro-ph", "cs.ML"], "since": None}
     descriptor = mirror.folder / DESCRIPTOR
