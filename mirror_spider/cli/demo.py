@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mirror_spider.config import ENV_PREFIX
 from mirror_spider.errors import MirrorError, UsageError
-from mirror_spider.simulator import Registry, Site, faults
+from mirror_spider.simulator import Paper, Registry, Site, faults
 from mirror_spider.store.layout import PRIVATE, Role, classify
 
 _MARKER = "SIMULATED.txt"
@@ -21,13 +21,11 @@ _SIGNED = (Role.BUNDLE, Role.BUNDLE_COPY, Role.HISTORY, Role.RECORD, Role.RECORD
 
 def run_demo(to: str, invoke: Callable[[list[str]], int], say: Callable[[str], None]) -> int:
     primary = Path(to)
-    if (
-        primary.name in ("", "..")
-        or primary.resolve().is_relative_to(Path("mirror").resolve())
-        or "://" in to
-    ):
+    is_in_default_mirror = primary.resolve().is_relative_to(Path("mirror").resolve())
+    if primary.name in ("", "..") or is_in_default_mirror or "://" in to:
         raise UsageError("The demo's data is simulated, and needs a folder of its own.", "Leave out --to.")
-    secondary, files = (primary.with_name(f"{primary.name}-{suffix}") for suffix in ("secondary", "files"))
+    secondary = primary.with_name(f"{primary.name}-secondary")
+    files = primary.with_name(f"{primary.name}-files")
     _start_afresh(files, primary, secondary)
     # The user's own settings must not send the demo to their bucket or their sources.
     for name in [name for name in os.environ if name.startswith(ENV_PREFIX)]:
@@ -38,9 +36,8 @@ def run_demo(to: str, invoke: Callable[[list[str]], int], say: Callable[[str], N
     for _ in range(3):
         registry.add(category="cs.LG", in_pith=False)
     registry.key.write_trust_file(files / _KEY)
-    first, second = (
-        _write_config(files, name, store) for name, store in (("primary", primary), ("secondary", secondary))
-    )
+    first = _write_config(files, "primary", primary)
+    second = _write_config(files, "secondary", secondary)
     seed = registry.papers[20]
 
     def step(story: str, *arguments: str) -> None:
@@ -80,6 +77,11 @@ def run_demo(to: str, invoke: Callable[[list[str]], int], say: Callable[[str], N
     step("5. Audit the first mirror.", "audit", "--config", first)
     step("6. Audit the second.", "audit", "--config", second)
 
+    _suggest_next_steps(primary, first, seed, say)
+    return 0
+
+
+def _suggest_next_steps(primary: Path, config_file: str, seed: Paper, say: Callable[[str], None]) -> None:
     program = _program()
     say("")
     say(f"The simulated mirror is in {primary}. Try next; `serve` opens it to a browser:")
@@ -91,11 +93,10 @@ def run_demo(to: str, invoke: Callable[[list[str]], int], say: Callable[[str], N
         ["status"],
         ["serve"],
     ):
-        say(f"  {program} {shlex.join([*arguments, '--config', first])}")
+        say(f"  {program} {shlex.join([*arguments, '--config', config_file])}")
     say("For the real thing, which contacts pith.science and, for a category, arXiv:")
     say(f"  {program} sync DSN7CWMLJYUVK2HBKYVACSSFO5")
     say(f"  {program} sync --list arxiv:cs.DL --limit 100")
-    return 0
 
 
 def _program() -> str:
@@ -136,13 +137,18 @@ def _is_disposable(folder: Path, files: Path) -> bool:
         key_id = json.loads((files / _KEY).read_bytes())["key_id"].encode()
     except (OSError, ValueError, KeyError):
         return False
-    # Only a mirror, in which the earlier demo's key signed everything that is signed.
-    return (folder / PRIVATE).is_dir() and all(
-        (found := classify(path.relative_to(folder).as_posix()))
-        and (found[0] not in _SIGNED or key_id in path.read_bytes())
-        for path in folder.rglob("*")
-        if not path.is_dir()
-    )
+    if not (folder / PRIVATE).is_dir():
+        return False
+    return all(_is_from_the_demo(folder, path, key_id) for path in folder.rglob("*") if not path.is_dir())
+
+
+def _is_from_the_demo(mirror: Path, path: Path, key_id: bytes) -> bool:
+    """Whether a file belongs to a mirror and, if it is signed, names the earlier demo's key."""
+    place = classify(path.relative_to(mirror).as_posix())
+    if place is None:
+        return False
+    role, _name = place
+    return role not in _SIGNED or key_id in path.read_bytes()
 
 
 def _write_config(files: Path, name: str, store: Path) -> str:

@@ -11,7 +11,7 @@ class PlainHelpCommand(TyperCommand):
         pieces = ["[OPTIONS]"]
         for parameter in self.params:
             if isinstance(parameter, TyperArgument):
-                name = f"{parameter.metavar}{'...' * (parameter.nargs != 1)}"
+                name = str(parameter.metavar) if parameter.nargs == 1 else f"{parameter.metavar}..."
                 pieces.append(name if parameter.required else f"[{name}]")
         return pieces
 

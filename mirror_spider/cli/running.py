@@ -26,8 +26,7 @@ def run_and_report(command: str, config: Config, work: Callable[[Context], None]
         else:
             report = context.carry_out(work)
 
-    exports_to_stdout = "stdout:" in (config.project or {}).get("FEEDS", ((), 0))[0]
-    with redirect_stdout(sys.stderr if exports_to_stdout else sys.stdout):
+    with redirect_stdout(sys.stderr if _exports_to_stdout(config) else sys.stdout):
         view = partial(report_lines, dry_run=config.dry_run)
         print_result(config, report, view, even_if_quiet=report.exit_code != Exit.GOOD)
     if config.log_format == "json":
@@ -38,16 +37,22 @@ def run_and_report(command: str, config: Config, work: Callable[[Context], None]
     return report.exit_code
 
 
+def _exports_to_stdout(config: Config) -> bool:
+    """Whether Scrapy writes its items there, as with `scrapy crawl -o -:json`. The report must not mix with them."""
+    if config.project is None or "FEEDS" not in config.project:
+        return False
+    feeds, _priority = config.project["FEEDS"]
+    return "stdout:" in feeds
+
+
 def _errors(report: Report) -> list[str]:
     if report.error:
         return [str(report.error)]
     causes = report.causes_of_failure
-    if len(causes) > _FAILURES_SHOWN:  # the last one may be the total
-        causes = [
-            *causes[: _FAILURES_SHOWN - 2],
-            f"({len(causes) - _FAILURES_SHOWN + 1:,} more.)",
-            causes[-1],
-        ]
+    if len(causes) > _FAILURES_SHOWN:
+        # The last cause is always shown, because it may be the total.
+        first = causes[: _FAILURES_SHOWN - 2]
+        causes = [*first, f"({len(causes) - len(first) - 1:,} more.)", causes[-1]]
     return causes + [alarm.message for alarm in report.alarms.values()]
 
 

@@ -78,9 +78,8 @@ def check_record(inspection: Inspection) -> Document:
     inspection.checks.append("source")
 
     record = inspection.conclude(Kind.RECORD, number, arxiv, key)
-    if "title" in hash_mismatches(record):
-        return replace(record, notes=(*record.notes, TITLE_MISMATCH))
-    return record
+    notes = [f"the {part} does not match its signed hash" for part in hash_mismatches(record)]
+    return replace(record, notes=(*record.notes, *notes))
 
 
 def _arxiv_of(canonical: Json) -> ArxivId | None:

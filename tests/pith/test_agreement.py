@@ -46,6 +46,7 @@ def test_an_edited_part_is_named(registry, field, value, part, by_hash):
     )
     assert disagreements(record, bundle) == [part]
     assert hash_mismatches(record) == by_hash
+    assert [note.split()[1] for note in record.notes] == by_hash
 
 
 def test_an_invented_doi_is_named(registry):
