@@ -5,20 +5,13 @@ from collections.abc import Iterator
 from mirror_spider.cli.views import export_line
 from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.net.fetch import FetchReason
-from mirror_spider.run.details import Audited, CrawlEstimate, FollowEstimate, Restored, Withdrawn
+from mirror_spider.run.details import Audited, CrawlEstimate, FollowEstimate, Restored, RowCounts, Withdrawn
 from mirror_spider.run.report import COUNTED, Report
 from mirror_spider.text import counted, duration, size
 
 _PROBLEMS_SHOWN = 10
 _FAULTS_SHOWN = 50
 _STOPS = {"max_time": "at --max-time", "limit": "at --limit", "signal": "by a signal"}
-_ROWS = {
-    "papers": "to mirror",
-    "months_and_categories": "for a month or category",
-    "no_id": "with no arXiv id",
-    "unreadable": "unreadable",
-    "repeats": "repeated",
-}
 
 
 def report_lines(report: Report, *, dry_run: bool) -> Iterator[str]:
@@ -46,9 +39,17 @@ def report_lines(report: Report, *, dry_run: bool) -> Iterator[str]:
         yield _stop(report, report.stopped_by)
 
 
-def _list_rows(rows: dict[str, int]) -> str:
-    parts = _nonzero({what: rows[name] for name, what in _ROWS.items()})
-    return f"Read {counted(rows['rows'], 'row')}: {', '.join(parts) or 'the list is empty'}."
+def _list_rows(rows: RowCounts) -> str:
+    parts = _nonzero(
+        {
+            "to mirror": rows.papers,
+            "for a month or category": rows.months_and_categories,
+            "with no arXiv id": rows.no_id,
+            "unreadable": rows.unreadable,
+            "repeated": rows.repeats,
+        }
+    )
+    return f"Read {counted(rows.rows, 'row')}: {', '.join(parts) or 'the list is empty'}."
 
 
 def _nonzero(counts: dict[str, int]) -> list[str]:
@@ -75,8 +76,8 @@ def _crawl(report: Report) -> Iterator[str]:
             f"Computed numbers: {numbers.computed_hits:,} found; the resolver gave another for"
             f" {numbers.resolver_differed:,} ({numbers.differed_for_same_version:,} of the same version)."
         )
-    if details.list and details.list["listed"]:
-        yield f"List: {details.list['held']:,} of {details.list['listed']:,} held."
+    if details.list and details.list.listed:
+        yield f"List: {details.list.held:,} of {details.list.listed:,} held."
     if details.known_misses:
         yield (
             f"Not asked for again yet: {counted(details.known_misses, 'record')} that no source had."
@@ -113,7 +114,7 @@ def _estimate(report: Report, plan: CrawlEstimate) -> Iterator[str]:
 
 def _out_of_scope(report: Report) -> int:
     """The records outside --category or --since. The count in the JSON output also includes rows with no id."""
-    rows_with_no_id = report.details.rows["no_id"] if report.details.rows else 0
+    rows_with_no_id = report.details.rows.no_id if report.details.rows else 0
     return report.counts[Outcome.OUT_OF_SCOPE] - rows_with_no_id
 
 

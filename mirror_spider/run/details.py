@@ -82,6 +82,31 @@ class NumberCounts:
     differed_for_same_version: int = 0
 
 
+@dataclass(frozen=True)
+class ListCoverage:
+    held: int
+    listed: int
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    """What the rows of the lists held. The parts add up to `rows`, or to more where a row names several papers."""
+
+    rows: int
+    papers: int
+    months_and_categories: int
+    no_id: int
+    unreadable: int
+    repeats: int
+    #: Not one of the parts: the further papers that the categories stand for.
+    in_categories: int
+
+    @property
+    def size_of_list(self) -> int:
+        """What `--tolerate` is a percentage of."""
+        return self.papers + self.in_categories + self.no_id + self.unreadable
+
+
 @dataclass
 class Details:
     #: Its fields stand at the top level of the JSON output.
@@ -93,10 +118,8 @@ class Details:
     export: Exported | None = None
     known_misses: int | None = None
     numbers: NumberCounts | None = None
-    #: How many entries are `listed`, and how many `held`.
-    list: dict[str, int] | None = None
-    #: What the rows of the lists held, as `ListTable.account` gives it.
-    rows: dict[str, int] | None = None
+    list: ListCoverage | None = None
+    rows: RowCounts | None = None
 
     def as_json(self) -> dict[str, Any]:
         given = {name: value for name, value in asdict(self).items() if value is not None}

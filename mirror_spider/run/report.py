@@ -167,7 +167,7 @@ class Report:
         failed = self.counts[Outcome.FAILED]
         total = self.counts.total() + self.already_held
         if rows := self.details.rows:  # the whole list, however much of it this run had to ask for
-            total = max(total, size_of_list(rows))
+            total = max(total, rows.size_of_list)
         if not self.tolerates(failed, total):
             percent = _FIRST_FAILURES_PERCENT if self._tolerate is None else self._tolerate
             causes.append(f"{failed:,} of {counted(total, 'record')} failed (--tolerate is {percent:g}%).")
@@ -227,8 +227,3 @@ class Report:
             **({"held": self.status.held, "queued": self.status.queued} if self.status else {}),
             **self.details.as_json(),
         }
-
-
-def size_of_list(rows: dict[str, int]) -> int:
-    """What `--tolerate` is a percentage of."""
-    return rows["papers"] + rows["in_categories"] + rows["no_id"] + rows["unreadable"]

@@ -25,8 +25,8 @@ from mirror_spider.lists.seeds import Seed, ShortNumber
 from mirror_spider.net.fetch import FetchError
 from mirror_spider.net.findings import Findings
 from mirror_spider.run.context import Context
+from mirror_spider.run.details import ListCoverage, RowCounts
 from mirror_spider.run.leftovers import Leftover, comment_on, leftovers_in
-from mirror_spider.run.report import size_of_list
 from mirror_spider.stop import Stopped
 from mirror_spider.sync.arguments import lengthen
 from mirror_spider.text import printable, redact
@@ -121,11 +121,7 @@ class ListTable:
                 else:
                     yield entry.seed.target, self._source_of(entry.seed, location), None
 
-    def account(self) -> dict[str, int]:
-        """What the rows held. The parts add up to `rows`, or to more where a row names several papers.
-
-        `in_categories` is no part: it counts the further papers that the categories stand for.
-        """
+    def account(self) -> RowCounts:
         parts = {
             "papers": self._count("listed") - self._in_categories,
             "months_and_categories": len(self.months) + len(self.categories),
@@ -133,7 +129,7 @@ class ListTable:
             "unreadable": self._count("leftovers WHERE is_unreadable"),
         }
         repeats = max(0, self._entries - sum(parts.values()))
-        return {"rows": self.rows, **parts, "repeats": repeats, "in_categories": self._in_categories}
+        return RowCounts(rows=self.rows, repeats=repeats, in_categories=self._in_categories, **parts)
 
     def _count(self, rows: str) -> int:
         return int(self._db.execute(f"SELECT count(*) FROM {rows}").fetchone()[0])
@@ -246,12 +242,12 @@ class ListTable:
         for month in self.months:
             yield from ledger.refresh.of_month(month)
 
-    def coverage(self, ledger: Ledger) -> dict[str, int]:
+    def coverage(self, ledger: Ledger) -> ListCoverage:
         held = sum(
             bool(ledger.holdings.numbers(target))
             for (target,) in self._db.execute("SELECT target FROM listed")
         )
-        return {"held": held, "listed": self._count("listed")}
+        return ListCoverage(held, self._count("listed"))
 
     def leftovers(self, ledger: Ledger) -> Iterator[Leftover]:
         """What was listed and is not held, or not whole, with the reason."""
@@ -264,7 +260,7 @@ class ListTable:
         # Tolerated rows would be a far larger share of the exported list and fail it, so they become comments.
         account = self.account()
         is_tolerated = self._context.report.tolerates(
-            account["unreadable"], size_of_list(account), is_lasting=True
+            account.unreadable, account.size_of_list, is_lasting=True
         )
         for text, comment, is_unreadable in self._db.execute(
             "SELECT text, comment, is_unreadable FROM leftovers"

@@ -171,7 +171,7 @@ class Listing:
             if not table.add_category(paper for paper, names in known if wanted.holds(names)) and must_match:
                 report.failures.append(f"{self._snapshot} has no paper of {wanted}. Check the name.")
         parts = report.details.rows = table.account()
-        if must_match and parts["no_id"] and not (parts["papers"] or parts["months_and_categories"]):
+        if must_match and parts.no_id and not (parts.papers or parts.months_and_categories):
             report.failures.append(f"None of the listed DOIs is in {self._snapshot}.")
 
     def _with_progress(self, papers: Iterable[T], activity: str) -> Iterator[T]:
