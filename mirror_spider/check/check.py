@@ -15,7 +15,7 @@ from mirror_spider.arxiv.sets import split_patterns
 from mirror_spider.arxiv.snapshot import check_snapshot
 from mirror_spider.arxiv.source import metadata_source
 from mirror_spider.check import machine, storage
-from mirror_spider.check.results import CheckResult
+from mirror_spider.check.check_result import CheckResult
 from mirror_spider.check.websites import SiteChecks
 from mirror_spider.config import Config
 from mirror_spider.errors import Exit, MirrorError, StoreError, UsageError

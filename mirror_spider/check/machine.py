@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 from packaging.requirements import Requirement
 
-from mirror_spider.check.results import CheckResult
+from mirror_spider.check.check_result import CheckResult
 from mirror_spider.errors import Exit
 from mirror_spider.net.fetch import FetchError
 from mirror_spider.net.proxies import address_of, proxy_for

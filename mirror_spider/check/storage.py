@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mirror_spider.check.results import CheckResult
+from mirror_spider.check.check_result import CheckResult
 from mirror_spider.errors import Exit, StoreError
 from mirror_spider.store.base import Store
 from mirror_spider.store.folder import FolderStore

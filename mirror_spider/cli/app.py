@@ -217,7 +217,7 @@ def keys(config: Config) -> int:
 def check(config: Config) -> int:
     """Try a configuration before cron does."""
     from mirror_spider.check.check import ConfigurationCheck
-    from mirror_spider.check.results import CheckReport
+    from mirror_spider.check.check_result import CheckReport
 
     results = []
     for result in ConfigurationCheck(config).run():

@@ -7,7 +7,7 @@ from mirror_spider.text import counted, duration, size
 
 if TYPE_CHECKING:  # `verify` must not wait for the imports of `status` and `serve`
     from mirror_spider.audit.verify import Verdict
-    from mirror_spider.check.results import CheckResult
+    from mirror_spider.check.check_result import CheckResult
     from mirror_spider.mirror.descriptor import Scope
     from mirror_spider.mirror.overview import RefreshStatus, SourceStatus
     from mirror_spider.mirror.trust import KeyList
