@@ -149,7 +149,9 @@ class Config(BaseModel):
         "AGE",
         "Wait this long for a source or store that stops working. Default: 6h for backfill, else 10m.",
     )
-    tolerate: Percent = _option(1, "PERCENT", "The share of records that may fail without failing the run.")
+    tolerate: Percent = _option(
+        1, "PERCENT", "The share of records that may fail. Unless this is given, only first failures may."
+    )
     max_time: Age | None = _option(None, "AGE", "Stop cleanly by then; the rest stays queued.")
     limit: int | None = _option(None, "N", "Stop after this many records; the rest stays queued.", ge=0)
     retry_now: bool = _flag("Clear pauses and back-off, and ask again for the lists' misses.")
@@ -167,7 +169,7 @@ class Config(BaseModel):
     column: Text | None = _option(None, "NAME", "The column or JSON field that holds the ids.")
     export: Text | None = _option(None, "FILE", "Write what is missing, out of scope or failed as a list.")
     new: bool = _flag("Look for new papers in this and last month's arXiv numbers.")
-    miss_run: int = _option(50, "N", "A walk through a month ends after this many misses in a row.", ge=1)
+    miss_run: int = _option(50, "N", "After this many misses in a row, a month walk only probes.", ge=1)
     # Following
     upstream_endpoint_url: Text | None = _option(None, "URL", "S3 endpoint of an s3:// upstream.")
     upstream_profile: Text | None = _option(None, "NAME", "AWS profile for an s3:// upstream.")
