@@ -62,7 +62,8 @@ def test_a_lost_document_whose_paper_has_no_bundle_comes_back_or_is_named(
     mirror, follower, origin, registry, paper, command, kind, source_has_it
 ):
     origin.fail("bundle.json", faults.status(404))
-    mirror.run("sync", paper.number if kind == Kind.RECORD else f"arxiv:{paper.arxiv}", "--hints", "none")
+    seed = paper.number if kind == Kind.RECORD else f"arxiv:{paper.arxiv}"
+    mirror.run("sync", seed, "--hints", "none", code=1)
     (key,) = (key for key in mirror.keys("") if (found := classify(key)) and found[0] == kind)
     damaged, given = (follower, [mirror.folder]) if command == "follow" else (mirror, [])
     follower.run("follow", mirror.folder)

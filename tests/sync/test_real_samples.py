@@ -15,7 +15,12 @@ SAMPLES = {
     "pith/WTULT4DXAMFC7QFF2GZ6VVVWD2.json": "record.json",
     "paper/2412.08294/citation-record.json": "citation-record.json",
 }
-SEEDS = ["DSN7CWMLJYUVK2HBKYVACSSFO5", "WTULT4DXAMFC7QFF2GZ6VVVWD2", "arxiv:2412.08294"]
+
+
+def seeds_at(site):
+    """The samples are of three papers, and two have no bundle here. So those are named by their documents' URLs."""
+    _, *others = SAMPLES
+    return ["DSN7CWMLJYUVK2HBKYVACSSFO5", *(f"{site.url}/{key}" for key in others)]
 
 
 @pytest.fixture
@@ -34,14 +39,14 @@ def assert_holds_the_samples(mirror, pith_data):
 
 def test_a_folder_gets_them_byte_for_byte(served, pith_data, tmp_path):
     mirror = Mirror(tmp_path, source=served)
-    assert mirror.run("sync", "--hints", "none", *SEEDS).counts == {"stored": 3}
+    assert mirror.run("sync", "--hints", "none", *seeds_at(served)).counts == {"stored": 3}
     assert_holds_the_samples(mirror, pith_data)
 
 
 def test_a_bucket_gets_them_and_serves_the_bundle(served, pith_data, tmp_path, bucket):
     mirror = Mirror(tmp_path, source=served, bucket=bucket)
     bucket.make_public()
-    assert mirror.run("sync", "--hints", "none", *SEEDS).counts == {"stored": 3}
+    assert mirror.run("sync", "--hints", "none", *seeds_at(served)).counts == {"stored": 3}
     assert_holds_the_samples(mirror, pith_data)
     with urllib.request.urlopen(f"{bucket.http_url}/{BUNDLE}") as reply:
         assert reply.read() == (pith_data / "samples/bundle.json").read_bytes()
@@ -53,7 +58,7 @@ def test_scrapy_crawl_stores_and_exports_them(served, pith_data, tmp_path, place
     bucket = request.getfixturevalue("minio_bucket") if place == "bucket" else None
     mirror = Mirror(tmp_path, source=served, bucket=bucket)
     where = {"to": bucket.url, "endpoint_url": bucket.endpoint} if bucket else {}
-    crawl(mirror, "sync", "-O", "items.jsonl", seeds=",".join(SEEDS), hints="none", **where)
+    crawl(mirror, "sync", "-O", "items.jsonl", seeds=",".join(seeds_at(served)), hints="none", **where)
     assert_holds_the_samples(mirror, pith_data)
     items = items_in(tmp_path / "items.jsonl")
     assert {item["url"] for item in items} == {f"{served.url}/{key}" for key in SAMPLES} and len(items) == 3
