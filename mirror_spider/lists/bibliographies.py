@@ -14,7 +14,7 @@ from mirror_spider.limits import LIMITS
 from mirror_spider.lists.cells import Trust, mentions_paper
 from mirror_spider.lists.columns import IdColumn, Rank, rank_of, row_of
 from mirror_spider.lists.entries import Item, Row, asks_for_papers, broken_row
-from mirror_spider.lists.prose import read_prose
+from mirror_spider.lists.free_text import read_prose
 from mirror_spider.lists.unpacking import ListFile
 
 if TYPE_CHECKING:

@@ -136,12 +136,19 @@ def read_cell(cell: str, where: str, trust: Trust) -> list[Entry]:
     if entries := read_mentions(text, where):
         return entries
     shape = shape_of(text)
-    is_meant = (
-        trust is not Trust.SIDE and shape is Shape.TEXT and (" " not in text or _ID_INSIDE.search(text))
-    )
-    if is_meant or shape is Shape.BOTCHED:
+    if shape is Shape.BOTCHED or (shape is Shape.TEXT and _is_meant_as_id(text, trust)):
         return [Unreadable(shown(text), where, str(problem))]
     return [OutOfScope(shown(text), where)]
+
+
+def _is_meant_as_id(text: str, trust: Trust) -> bool:
+    """Among ids, a single word is a failure. A phrase, or a name such as `Nature`, says that there is none."""
+    if trust is Trust.SIDE:
+        return False
+    if " " in text:
+        return _ID_INSIDE.search(text) is not None
+    is_name = text.isalpha() and not text.islower()
+    return trust is Trust.DECLARED or not is_name
 
 
 def read_mentions(text: str, where: str) -> list[Entry]:

@@ -35,8 +35,8 @@ from mirror_spider.lists.entries import (
 )
 from mirror_spider.lists.export import TOLERATED
 from mirror_spider.lists.feeds import FEEDS, ROOTS, XmlList, addresses_in
+from mirror_spider.lists.free_text import html_lines, is_plain_list, read_plain_list, read_prose
 from mirror_spider.lists.json_lists import read_json
-from mirror_spider.lists.prose import html_lines, is_plain_list, read_plain_list, read_prose
 from mirror_spider.lists.seeds import is_never_fetched, shown
 from mirror_spider.lists.spreadsheets import read_workbook
 from mirror_spider.lists.table_rows import id_names_in, is_comment, read_table, sample_of

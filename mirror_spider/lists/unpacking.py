@@ -23,6 +23,7 @@ Line = tuple[int, str]
 
 FORMATS = "A list is text, CSV, a spreadsheet, JSON, BibTeX, RIS, a web page, a feed or a sitemap."
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_LINES_BETWEEN_CHECKS = 2000  # of whether the run should stop
 
 
 class _Chunks(io.RawIOBase):
@@ -94,6 +95,8 @@ class ListFile(ExitStack):
         """Numbered lines, except those that are too long and a last one that damage cut short."""
         while line := self.text.readline(LIMITS.row_chars + 1):
             self.line += 1
+            if self.line % _LINES_BETWEEN_CHECKS == 0:
+                self._check_stop()
             self.is_in_line = not line.endswith("\n")
             if len(line) > LIMITS.row_chars and self.is_in_line:
                 self._long_lines.append(self.line)

@@ -36,6 +36,8 @@ TEXTS = {
     "wrapped references": "A. Quorin, One, arXiv:2401.\n00001 (2024).\nB. Tavik. Two. URL https://arxiv.org/abs/0704.\n0010.\n"
     "C. Moxel, Three, arXiv:hep-\nth/9802116.\nD. Lenner, Four, doi:10.1109/X.\n2016.2577031.\narXiv:hep-th\n",
     "titles then ids": f"One, and more - {A}\nTwo ({B})\nThree: {C}\n",
+    "ids between commas": f"- One, {A}, 2024\n- Two, and more [{B}]\n- Three, {C}\n",
+    "pasted": f"Mine\nand\nyours\n-\u00a0[\u00a0]\u00a0{A}\n\x1b[31m- {B}\x1b[0m\n- [Three]({ABS}/{C})\n",
     "titles over links": f"seq2seq\n{ABS}/{A}\n\nResNet\n{ABS}/{B}\n\nmisc\n{ABS}/{C}\n",
     "headings in a plain list": f"Vision:\n{A}\n2024-01-15\n{B}\nTransformers\n{C}\n",
     "two links on a line": f"{ABS}/{A} and its sequel {ABS}/{B}  # not arXiv:2402.99999\n{C}\n",

@@ -138,6 +138,10 @@ def test_rows_without_an_id():
     assert read(f"title,arxiv\nfirst,\nsee {OTHER},-\nshort\nb,{A}\nc,#VALUE!\n") == [OUT, OUT, OUT, A, BAD]
 
 
+def test_a_name_among_links_is_no_failure():
+    assert read(f"title,link\na,arxiv.org/abs/{A}\nb,Unpublished\nc,{B}\n") == [A, OUT, B]
+
+
 def test_a_pith_number_goes_before_an_arxiv_id():
     assert read(f"arxiv,Pith Number\n{A},{ID}\n{B},\n") == [ID, B]
 

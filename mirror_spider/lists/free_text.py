@@ -1,7 +1,8 @@
 """Text that is none of the structured formats: plain lists, Markdown, HTML, LaTeX, printed references.
 
 - A line gives every paper that it links to or names as `arXiv:ID`.
-- A bare number is an id at the start or end of a line or item, alone in brackets, or in a table's cell.
+- A bare number is an id at the start of a line or item, or in a table's cell. In a line with no other id it
+  also counts alone in brackets, before a comma, or at the end.
 - An item of a list, or a line with a link, is a row even if it has no id. Other prose and markup is no row.
 - In a plain list, where most lines begin with an id, every line is a row and may be a mistyped id.
   Elsewhere only a link, an `arXiv:` id or an item that is nearly an id can be unreadable.
@@ -27,7 +28,7 @@ from mirror_spider.lists.cells import (
 )
 from mirror_spider.lists.columns import Rank, rank_of
 from mirror_spider.lists.entries import Entry, OutOfScope, Range, Row, Unreadable, Wanted, asks_for_papers
-from mirror_spider.lists.seeds import shown
+from mirror_spider.lists.seeds import shown, tidy
 from mirror_spider.lists.table_rows import RULE, id_names_in, is_comment
 from mirror_spider.lists.unpacking import Line, ListFile
 
@@ -36,8 +37,11 @@ _STRUCK_OUT = re.compile(r"\s*(?://|#[^#\s]|# (?:[-*] |https?:|arxiv:|\d{4}\.))"
 _LINKED_HEADING = re.compile(r"##+ |# .*\]\(")
 # What may stand before an item's text: bullets, quote marks, a check box, org's TODO, `\item` or `id:`.
 _ITEM_START = re.compile(rf"(?:{BULLET.pattern}|\s*(?:[>\-*#]+ |\[[ xX-]\]|TODO |DONE |\\[a-z]+ |id: ))*+")
-# `1411.7031` at the end of a line may be a measurement, so only ids since 2015 count there.
-_BARE_ID = re.compile(r"[(\[](\d{4}\.\d{4,5}(?:v\d+)?)[)\]]|[\s,;\"'](\d{4}\.\d{5}(?:v\d+)?)[\"'.,; ]{0,3}$")
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")
+# `1411.7031` may be a measurement, so outside brackets only ids since 2015 count.
+_BARE_ID = re.compile(
+    r"[(\[](\d{4}\.\d{4,5}(?:v\d+)?)[)\]]|[\s,;\"'](\d{4}\.\d{5}(?:v\d+)?)(?=[,;]|[\"'.]{0,2}$)"
+)
 _NEARLY_ID = re.compile(r"(?:[7-9]|\d\d)(?:0[1-9]|1[0-2])\.\d{3,6}(?:v\d+)?")
 # Of the single words in a plain list, these are failures. Others are headings, such as `Vision:` or a date.
 _MISTYPED = re.compile(r"[a-z][a-z_-]*|(?![\d./-]{10}$)(?:\D*\d){5}.*")
@@ -108,7 +112,7 @@ def read_prose(lines: Iterable[Line], label: str) -> Iterator[Row]:
 
 
 def _without_markup(line: str) -> str:
-    return _ITEM_START.sub("", line, count=1).strip()
+    return _ITEM_START.sub("", tidy(_COLOUR_CODE.sub("", line)), count=1).strip()
 
 
 def _read_plain_line(text: str, where: str) -> list[Entry]:
@@ -135,7 +139,7 @@ def _read_prose_line(line: str, where: str) -> list[Entry]:
 
 
 def _read_sentence(text: str, where: str) -> list[Entry]:
-    """The papers that the text mentions. If there are none, the bare ids in brackets or at its end."""
+    """The papers that the text mentions. If there are none, its bare ids."""
     entries = read_mentions(text, where)
     if asks_for_papers(entries):
         return entries
