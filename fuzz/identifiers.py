@@ -8,7 +8,7 @@ import atheris
 from harness import run
 
 with atheris.instrument_imports(include=["mirror_spider", "urllib"]):
-    from mirror_spider.lists.export import export_line
+    from mirror_spider.lists.export_lines import export_line
     from mirror_spider.lists.lists import Wanted, read_list
     from mirror_spider.lists.seeds import Seed, ShortNumber, parse_seed
     from mirror_spider.pith.ids import BadIdentifier

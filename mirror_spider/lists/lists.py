@@ -33,7 +33,7 @@ from mirror_spider.lists.entries import (
     asks_for_papers,
     broken_row,
 )
-from mirror_spider.lists.export import TOLERATED
+from mirror_spider.lists.export_lines import TOLERATED
 from mirror_spider.lists.feeds import FEEDS, ROOTS, XmlList, addresses_in
 from mirror_spider.lists.free_text import html_lines, is_plain_list, read_plain_list, read_prose
 from mirror_spider.lists.json_lists import read_json

@@ -7,7 +7,7 @@ from pathlib import Path
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import JobState, arxiv_target
-from mirror_spider.lists.export import export_line
+from mirror_spider.lists.export_lines import export_line
 from mirror_spider.store.disk import replacing
 
 #: An entry of the list, and a comment that says why it is not held.
