@@ -47,17 +47,12 @@ class Limits:
     citations_per_record: int = 200
     # One record
     unsigned_date_ahead: float = 10 * MINUTE
-    first_retry: float = 10 * MINUTE
-    longest_retry: float = 7 * DAY
-    recent_miss_retry: float = DAY
     # arXiv's metadata
     arxiv_pace: float = 3.0  # seconds between requests, by arXiv's terms
     oai_page_bytes: int = 64 * MIB
     oai_page_elements: int = 500_000
     oai_page_seconds: float = 10 * MINUTE
     paper_versions: int = 500
-    new_paper_retry: float = 2 * HOUR
-    new_paper_age: float = 30 * DAY
     # The store
     object_bytes: int = 64 * MIB
     spot_checks: int = 16
@@ -124,8 +119,6 @@ class Limits:
     catalog_wait: float = 10 * MINUTE
     # One run
     reported_problems: int = 1000
-    deferrals_before_halt: int = 100
-    unconfirmed_before_halt: int = 1000
     stop_seconds: float = 8.0  # for work in flight
     exit_seconds: float = 18.0  # for everything, after a signal
     wrap_up_seconds: float = 15.0

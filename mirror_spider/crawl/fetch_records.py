@@ -1,48 +1,482 @@
-"""The task that fetches a batch of records."""
+"""A worker's part in a job: it makes the plan's attempts, stores the good copies, and reports every answer.
+
+1. The attempts are made in order until one gives the bundle. Whatever proposes a number, the signed bundle has to
+   confirm it.
+2. The record's other documents can be forged, so only named sources are asked for them.
+3. A refresh looks for a later version.
+
+Nothing here waits for a source or decides whether a miss counts. The coordinator does that.
+"""
 
 import asyncio
-import itertools
+import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from mirror_spider.crawl.jobs import JobResult
-from mirror_spider.crawl.numbers import Numbers
-from mirror_spider.crawl.record_crawl import RecordCrawl
-from mirror_spider.crawl.sites import SiteCache
-from mirror_spider.ledger.rows import Job
+from mirror_spider.crawl.jobs import (
+    LATER_VERSION,
+    RESOLVER,
+    Answer,
+    Attempt,
+    Fault,
+    Goal,
+    JobResult,
+    Outcome,
+    Plan,
+    Route,
+    Way,
+)
+from mirror_spider.crawl.outcome import CHANGES, NOT_KEPT
+from mirror_spider.crawl.sites import RejectedCopy, SiteCache
+from mirror_spider.items import DocumentItem, Expectation, WrongPaper
+from mirror_spider.ledger.rows import JobReason
+from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.ignored import Ignored
-from mirror_spider.net.samples import Samples
+from mirror_spider.mirror.open_mirror import OLDER, Action, Written
+from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, HttpReply, Stopping
+from mirror_spider.net.order import Search, Site, hints_in, sites_of
+from mirror_spider.net.resolver import RESOLVER_REDIRECT, read_reply, resolver_url
+from mirror_spider.pith import ArxivId, Document, Kind, Reason, Rejected
+from mirror_spider.pith.links import SUFFIX, neighbours
+from mirror_spider.store.layout import key_for
+from mirror_spider.urls import is_http
 from mirror_spider.workers.task import Task
 from mirror_spider.workers.worker import Worker
+
+#: What a site may answer for a path that it does not have. Its other path is then worth a try.
+_PERHAPS_WRONG_PATH = (FetchReason.HTTP_403, FetchReason.ROBOTS, Reason.NOT_JSON, Reason.UNKNOWN_DOCUMENT)
+_VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
+_LONGEST_VALIDATOR = 200
+#: In the order in which they are fetched.
+_OTHER_KINDS = tuple(kind for kind in Kind if kind != Kind.BUNDLE)
 
 
 @dataclass(frozen=True)
 class FetchRecords(Task[list[JobResult]]):
-    jobs: list[Job]
+    plans: list[Plan]
     ignored: Ignored = field(default_factory=Ignored)
-    samples: Samples = field(default_factory=Samples)
-    #: Whether a source that is out is to be probed at once.
-    rechecks: bool = False
+    #: The sources whose resolver has given a number in this run.
+    working_resolvers: frozenset[str] = frozenset()
+    #: By source: how many probes it has answered.
+    answered_probes: Mapping[str, int] = field(default_factory=dict)
 
     async def run(self, worker: Worker) -> list[JobResult]:
         await worker.open()
-        fetcher = worker.shared(_RecordFetcher)
-        fetcher.sites.ignored = self.ignored
-        fetcher.sites.monitors.samples = self.samples
-        if self.rechecks:
-            fetcher.sites.monitors.recheck_now()
-        return await asyncio.gather(*map(fetcher.fetch, self.jobs))
+        sites = worker.shared(SiteCache)
+        sites.resume(self.answered_probes)
+
+        async def fetch(plan: Plan) -> JobResult:
+            async with sites.places:
+                return await _RecordFetch(worker, sites, self, plan).run()
+
+        if len(self.plans) == 1:
+            return [await fetch(self.plans[0])]  # this saves an asyncio task for each record
+        return await asyncio.gather(*map(fetch, self.plans))
 
 
-class _RecordFetcher:
-    """What the batches of one worker share."""
+class _IsIgnored(Exception):
+    """The record has turned out to be one of `--ignore`, under another of its names."""
 
-    def __init__(self, worker: Worker) -> None:
-        self.sites = SiteCache(worker)
+
+class _Copy(NamedTuple):
+    action: Action
+    #: None after a 304.
+    document: Document | None = None
+
+
+class _RecordFetch:
+    def __init__(self, worker: Worker, sites: SiteCache, task: FetchRecords, plan: Plan) -> None:
         self._worker = worker
-        self._numbers = Numbers(worker, self.sites)
-        self._places = asyncio.Semaphore(worker.records_at_once)
-        self._order = itertools.count(1)
+        self._sites = sites
+        self._task = task
+        self._plan = plan
+        self._job = plan.job
+        self._order = next(sites.order)
+        self._sources = sites.sources_for(plan.job)
+        self._result = JobResult(plan)
+        #: The paper, as the record's own documents name it.
+        self._arxiv = plan.job.held.arxiv if plan.job.held else None
+        #: The numbers that a resolver has proposed, and that no bundle has contradicted.
+        self._resolved: set[str] = set()
 
-    async def fetch(self, job: Job) -> JobResult:
-        async with self._places:
-            return await RecordCrawl(self._worker, self.sites, self._numbers, job, next(self._order)).run()
+    async def run(self) -> JobResult:
+        result = self._result
+        if self._worker.mirror.withdrawals.cover_target(self._job.target):
+            result.skipped = Outcome.WITHDRAWN
+            return result
+        try:
+            await self._fetch_documents()
+        except _IsIgnored:
+            result.skipped = Outcome.IGNORED
+        except Stopping:
+            result.is_broken_off = True
+        return result
+
+    async def _fetch_documents(self) -> None:
+        job, result, ignored = self._job, self._result, self._task.ignored
+        if ignored.cover(job.target, self._plan.wanted):
+            raise _IsIgnored
+        if job.held and ignored.cover(job.held.number, job.held.arxiv):
+            raise _IsIgnored
+        if job.held and job.kinds:
+            result.validators.update(job.held.validators)  # for the documents that are not due
+
+        all_kinds = frozenset(self._worker.mirror.descriptor.scope.kinds)
+        result.sought = job.kinds or all_kinds
+        if Kind.BUNDLE in result.sought:
+            await self._make_attempts()
+            if not self._goes_on_after_bundle():
+                result.sought = frozenset({Kind.BUNDLE})
+                return
+            if result.actions[Kind.BUNDLE] & CHANGES:
+                result.sought = all_kinds
+        elif self._plan.wanted is None:
+            result.number = job.target
+
+        for kind in _OTHER_KINDS:
+            if self._is_wanted(kind):
+                await self._find_other_document(kind)
+        if self._plan.version_attempts and result.has_bundle and self._arxiv:
+            await self._look_for_later_version(ArxivId(self._arxiv.paper))
+
+    # The bundle
+
+    async def _make_attempts(self) -> None:
+        for attempt in self._plan.attempts:
+            await self._make_attempt(attempt)
+            if self._result.has_bundle:
+                self._result.found_by = attempt.way
+                return
+
+    async def _make_attempt(self, attempt: Attempt) -> None:
+        match attempt.way:
+            case Way.KNOWN:
+                if attempt.value not in self._resolved:
+                    await self._find_bundle(attempt.value)
+            case Way.COMPUTED | Way.GUESSED:
+                # An earlier version must not pass for one that a resolver has named, or that could not be had.
+                if self._resolved or self._has_failed(Kind.BUNDLE):
+                    return
+                await self._find_bundle(attempt.value, is_guess=attempt.way == Way.GUESSED)
+                if not self._result.has_bundle and not self._has_failed(Kind.BUNDLE):
+                    self._result.number = None  # or the miss would be counted under a number that nothing has
+            case Way.RESOLVER | Way.OPTIONAL_RESOLVER:
+                for source in self._sources:
+                    if not self._result.has_bundle:
+                        await self._find_through_resolver(source, attempt.way)
+            case Way.NO_METADATA:
+                assert self._plan.wanted
+                self._note_no_metadata(self._plan.wanted, Kind.BUNDLE, attempt.value)
+
+    def _has_failed(self, route: Route) -> bool:
+        faults = [answer.fault for answer in self._result.answers if answer.route == route]
+        return any(fault and not fault.is_forbidden for fault in faults)
+
+    def _goes_on_after_bundle(self) -> bool:
+        if self._result.has_bundle:
+            return not self._result.actions[Kind.BUNDLE] & NOT_KEPT
+        # A seed may name another document of a record whose bundle the source lacks.
+        if self._job.reason != JobReason.SEED or self._plan.has_second_chance:
+            return False
+        return not self._has_failed(Kind.BUNDLE) and not self._has_failed(RESOLVER)
+
+    async def _find_bundle(self, number: str, *, is_guess: bool = False) -> None:
+        self._result.number = number
+        if self._task.ignored.cover_target(number):
+            raise _IsIgnored
+        sources = map(self._sites.at_working_path, self._sources) if is_guess else self._sources
+        search = Search(sources, self._worker.hints)
+        has_mirrors = False
+        while True:
+            if search.wants_mirrors and not has_mirrors:
+                if is_guess and not self._result.has_bundle and not self._has_failed(Kind.BUNDLE):
+                    return
+                await self._add_mirrors(search, number)
+                has_mirrors = True
+            site = search.next_site()
+            if site is None:
+                return
+            copy = await self._ask_for_bundle(site, number, is_optional=search.satisfied)
+            if copy is None:
+                continue
+            if copy.action in NOT_KEPT:
+                return
+            search.satisfied |= copy.action not in OLDER
+            if copy.document and self._worker.hints != "none":
+                search.add_hints(self._sites_hinted_by(copy.document, is_new=copy.action != Action.SAME))
+
+    async def _add_mirrors(self, search: Search, number: str) -> None:
+        held = self._job.held
+        if held and held.number == number:
+            search.add_hints(sites_of(held.hints))
+        search.add_hints(await self._sites.listed_mirrors(self._sources))
+        search.add_last_resorts(self._sites.last_resorts)
+
+    def _sites_hinted_by(self, bundle: Document, *, is_new: bool) -> list[Site]:
+        sites, unusable = hints_in(bundle)
+        self._sites.learn(sites)
+        if is_new:
+            for url, why in unusable:
+                self._worker.hosts.findings.problem(
+                    url, FetchReason.BAD_URL, f"a hint of {bundle.name}: {why}"
+                )
+        return sites
+
+    async def _ask_for_bundle(self, site: Site, number: str, *, is_optional: bool) -> _Copy | None:
+        """Ask at each of the site's paths. `is_optional` if a good copy is already in hand."""
+        urls = []
+        errors: list[tuple[str, FetchError | Rejected]] = []
+        for pattern in self._sites.patterns(site):
+            url = pattern.replace(SUFFIX, number)
+            urls.append(url)
+            try:
+                copy = await self._ask(url, site, Kind.BUNDLE, number, self._options(site, is_optional))
+            except WrongPaper:
+                raise
+            except (FetchError, Rejected) as error:
+                # A host that has since been paused does not undo this record's own fault at the first path.
+                if not (isinstance(error, FetchError) and error.host_wide):
+                    errors.clear()
+                errors.append((url, error))
+                if error.reason in _PERHAPS_WRONG_PATH:
+                    continue
+                break
+            if copy:
+                self._sites.worked(site, pattern)
+                if site.named:
+                    self._result.answers.append(
+                        Answer(site.base, Kind.BUNDLE, Kind.BUNDLE, (url,), is_given=True)
+                    )
+                    self._result.served_by = self._result.served_by or site.base
+                return copy
+        for url, failure in errors:
+            self._note_fault(site, Kind.BUNDLE, Kind.BUNDLE, url, failure)
+        if site.named and not errors:
+            self._result.answers.append(Answer(site.base, Kind.BUNDLE, Kind.BUNDLE, tuple(urls)))
+        return None
+
+    # The resolver
+
+    async def _find_through_resolver(self, source: Site, way: Way) -> None:
+        wanted = self._plan.wanted
+        assert wanted
+        url = resolver_url(source.base, wanted)
+        try:
+            number = await self._resolve(source, wanted, Kind.BUNDLE, way)
+            if number is None and wanted.version:  # the resolver may know papers but not their versions
+                number = await self._resolve(source, ArxivId(wanted.paper), Kind.BUNDLE, way)
+            if number and number not in self._resolved:
+                self._resolved.add(number)
+                await self._find_bundle(number)
+        except FetchError as error:
+            if error.reason != FetchReason.ROBOTS or way == Way.RESOLVER:
+                self._note_fault(source, Kind.BUNDLE, RESOLVER, url, error)
+        except WrongPaper as wrong:
+            self._result.number = None
+            self._resolved.clear()
+            if not ArxivId(wanted.paper).covers(wrong.found):
+                detail = f"the resolver gave the number of {wrong.found}, not of {wanted}"
+                self._note_fault(source, Kind.BUNDLE, RESOLVER, url, Rejected(Reason.WRONG_RECORD, detail))
+
+    async def _look_for_later_version(self, paper: ArxivId) -> None:
+        for attempt in self._plan.version_attempts:
+            if attempt.way == Way.NO_METADATA:
+                self._note_no_metadata(paper, LATER_VERSION, attempt.value)
+                return
+            number = attempt.value or await self._resolve_latest(paper, attempt.way)
+            if number:
+                if number != self._result.number:
+                    self._result.later_version = paper.paper
+                return
+
+    async def _resolve_latest(self, paper: ArxivId, way: Way) -> str | None:
+        for source in self._sources:
+            try:
+                number = await self._resolve(source, paper, LATER_VERSION, way)
+            except FetchError as error:
+                url = resolver_url(source.base, paper)
+                if (
+                    error.may_be_outage
+                ):  # the record fails, or a later version would wait for the next refresh
+                    self._note_fault(source, LATER_VERSION, RESOLVER, url, error)
+                elif error.reason != FetchReason.ROBOTS:
+                    self._result.other_faults.append(Fault.of(source.base, url, error))
+                continue
+            if number:
+                return number
+        return None
+
+    async def _resolve(self, source: Site, arxiv: ArxivId, goal: Goal, way: Way) -> str | None:
+        """The number that a source proposes for a paper, or None if it knows none. Raises `FetchError`."""
+        self._sites.check_not_dropped(source)
+        if not is_http(source.base):
+            return None
+        has_worked = source.base in self._task.working_resolvers
+        if not has_worked and source.base in self._sites.unreadable_resolvers:
+            if way == Way.RESOLVER:
+                raise self._sites.cannot_read_resolver(source, is_first=False)
+            return None
+
+        # A public bucket forbids every path that its policy does not name, the resolver's too.
+        may_have_none = way == Way.OPTIONAL_RESOLVER and not has_worked
+        url = resolver_url(source.base, arxiv)
+        options = self._options(source)
+        options.limit = LIMITS.reply_bytes
+        options.stop_at = RESOLVER_REDIRECT
+        if may_have_none or goal == LATER_VERSION:
+            options.blames_host = False
+        try:
+            reply = await self._worker.fetch(url, options)
+        except FetchError as error:
+            if not (may_have_none and error.reason == FetchReason.HTTP_403):
+                raise
+            reply = None
+
+        number = read_reply(reply.body, reply.header("Location")) if reply else None
+        if reply and not number:
+            is_first = self._sites.note_unreadable_resolver(source, url, reply.body)
+            if way == Way.RESOLVER and not has_worked:
+                raise self._sites.cannot_read_resolver(source, is_first=is_first)
+            if not has_worked:
+                return None
+            # JSON may be how it says that it lacks a paper. A maintenance page says nothing of the kind.
+            if not reply.body.lstrip().startswith((b"{", b"[", b"null")):
+                raise FetchError(FetchReason.UNREADABLE_RESOLVER, "the resolver's reply is not JSON")
+        self._result.answers.append(Answer(source.base, goal, RESOLVER, (url,), is_given=number is not None))
+        return number
+
+    def _note_no_metadata(self, arxiv: ArxivId, goal: Goal, cause: str) -> None:
+        source = self._sources[0]
+        error = FetchError(FetchReason.NO_METADATA, cause)
+        self._note_fault(source, goal, RESOLVER, resolver_url(source.base, arxiv), error)
+
+    # The other documents
+
+    def _is_wanted(self, kind: Kind) -> bool:
+        if kind == Kind.CITATION_RECORD and self._job.depth:
+            return True
+        return kind in self._result.sought
+
+    def _name_of(self, kind: Kind) -> str | None:
+        if not kind.is_named_by_paper:
+            return self._result.number
+        if self._arxiv:
+            return self._arxiv.paper
+        # By itself such a document shows neither that a version exists nor that the paper is in scope.
+        wanted = self._plan.wanted
+        if wanted is None or wanted.version or self._worker.mirror.descriptor.scope.is_partial:
+            return None
+        return wanted.paper
+
+    async def _find_other_document(self, kind: Kind) -> None:
+        name = self._name_of(kind)
+        if name is None:
+            return
+        for source in self._sources:
+            url = f"{source.base}/{key_for(kind, name)}"
+            try:
+                copy = await self._ask(url, source, kind, name, self._options(source))
+            except (FetchError, Rejected) as error:
+                self._note_fault(source, kind, kind, url, error)
+                continue
+            self._result.answers.append(Answer(source.base, kind, kind, (url,), is_given=copy is not None))
+            if copy is None:
+                continue
+            if copy.document and kind == Kind.CITATION_RECORD and self._job.depth:
+                self._result.neighbours = neighbours(copy.document)[: LIMITS.citations_per_record]
+            if copy.action not in OLDER:
+                return
+
+    # One copy
+
+    async def _ask(self, url: str, site: Site, kind: Kind, name: str, options: FetchOptions) -> _Copy | None:
+        """Fetch, verify and store one copy. None if the address has none. Raises `FetchError` or `Rejected`."""
+        self._sites.check_not_dropped(site)
+        result, held = self._result, self._job.held
+        known = None
+        if held and (name == held.number or kind.is_named_by_paper):
+            known = held.known.get(kind)
+        slot = hashlib.sha256(url.encode()).hexdigest()[:10]
+        needs_body = kind == Kind.CITATION_RECORD and self._job.depth > 0
+        saved = held.validators.get(slot, []) if held and known and not needs_body else []
+        conditions = {
+            header: value for header, value in zip(_VALIDATORS.values(), saved, strict=False) if value
+        }
+        result.validators.pop(slot, None)
+
+        reply = await self._worker.fetch(url, options, conditions)
+        if reply and reply.status == 304:
+            # "Not modified" is only worth something if the store really has that copy.
+            stored = await asyncio.to_thread(self._worker.mirror.store.read, key_for(kind, name))
+            if known and stored and hashlib.sha256(stored).digest() == known.digest:
+                result.validators[slot] = saved
+                result.actions[kind].add(Action.SAME)
+                return _Copy(Action.SAME)
+            options.start_over()
+            reply = await self._worker.fetch(url, options)
+        if reply is None:
+            return None
+        if kind == Kind.BUNDLE and self._task.ignored.cover_copy(reply.body):
+            if site.named:
+                raise _IsIgnored
+            return None  # what a mirror says is not enough to leave a record out
+
+        is_second = bool(result.actions[kind])
+        paper = self._plan.wanted if kind == Kind.BUNDLE else None
+        item = DocumentItem(url=url, body=reply.body, kind=kind, name=name)
+        item.expectation = Expectation(paper, known, not known and not is_second, is_second)
+        try:
+            written = await self._worker.submit(item)
+        except WrongPaper:
+            raise
+        except Rejected as rejection:
+            raise RejectedCopy(rejection, reply.body) from None
+        written.report(self._worker.hosts.findings, site.base, url, reply.body)
+        assert item.document
+        self._note_copy(item.document, written, reply, slot)
+        return _Copy(written.action, item.document)
+
+    def _note_copy(self, document: Document, written: Written, reply: HttpReply, slot: str) -> None:
+        if written.action in OLDER and written.holding is None:
+            raise FetchError(
+                FetchReason.STALE, "the stored copy is unusable, and this one is older than it was"
+            )
+        self._result.actions[document.kind].add(written.action)
+        if not document.kind.is_named_by_paper:
+            self._arxiv = document.arxiv
+        if written.holding is None:
+            return
+        self._result.holdings.append(written.holding)
+        validators = [reply.header(name) for name in _VALIDATORS]
+        if written.action not in OLDER and any(validators) and all(map(_can_be_sent_back, validators)):
+            self._result.validators[slot] = validators
+
+    def _options(self, site: Site, is_optional: bool = False) -> FetchOptions:
+        options = FetchOptions(self._worker.spec.http.timeout, order=self._order)
+        # A row of records that keep failing must not pause a sound host for ever.
+        options.blames_host = not self._job.attempts and not self._plan.repeats
+        if is_optional:
+            options.patience = LIMITS.optional_wait
+        elif not site.named:
+            options.patience = LIMITS.longest_wait
+        return options
+
+    def _note_fault(
+        self, site: Site, goal: Goal, route: Route, url: str, error: FetchError | Rejected
+    ) -> None:
+        evidence = error.evidence if isinstance(error, RejectedCopy) else None
+        fault = Fault.of(site.base, url, error, evidence)
+        self._sites.note_fault(
+            site, url, error, is_for_bundle=goal == Kind.BUNDLE, is_new=not self._job.attempts
+        )
+        # A source may keep its other documents from crawlers, and still be mirrored.
+        is_excused = error.reason == FetchReason.ROBOTS and goal != Kind.BUNDLE
+        if site.named and not is_excused:
+            self._result.answers.append(Answer(site.base, goal, route, (url,), fault=fault))
+        else:
+            self._result.other_faults.append(fault)
+
+
+def _can_be_sent_back(validator: str) -> bool:
+    return len(validator) < _LONGEST_VALIDATOR and validator.isascii() and validator.isprintable()

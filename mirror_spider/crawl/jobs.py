@@ -1,12 +1,126 @@
-"""Fetching records, and how each ended."""
+"""What passes between the coordinator and a worker for one record.
 
+The coordinator sends a `Plan`: a job with an ordered list of attempts. The worker returns a `JobResult`, which says
+what happened and judges nothing. `SourceHealth` decides which of its answers count, and `conclude` turns it into a
+`Conclusion`.
+"""
+
+from collections import defaultdict
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
+from typing import Final, Literal, NamedTuple
 
-from mirror_spider.ledger.rows import Job, StoredDocument, Validators
-from mirror_spider.net.fetch import Outage
+from mirror_spider.ledger.rows import Job, JobReason, StoredDocument, Validators, arxiv_in
+from mirror_spider.mirror.open_mirror import Action
+from mirror_spider.net.fetch import FetchError, FetchReason
 from mirror_spider.net.findings import Problem
-from mirror_spider.pith import Kind
+from mirror_spider.pith import ArxivId, Kind, Rejected
+
+RESOLVER: Final = "resolver"
+LATER_VERSION: Final = "later_version"
+
+#: A part of a source that can fail by itself.
+Route = Kind | Literal["resolver"]
+#: What a request was made for. The resolver is asked for the sake of a bundle, or of a later version.
+Goal = Kind | Literal["later_version"]
+
+
+class Way(Enum):
+    """How an attempt comes by a Pith Number."""
+
+    #: The job names the number, or the mirror holds it.
+    KNOWN = auto()
+    #: It is computed from arXiv's metadata.
+    COMPUTED = auto()
+    #: It is computed and often wrong, so that it is worth one request to each source and none to mirrors.
+    GUESSED = auto()
+    #: The resolver is the only way, so that one which cannot be read needs a person.
+    RESOLVER = auto()
+    #: There are other ways, so that a source need not have a resolver.
+    OPTIONAL_RESOLVER = auto()
+    #: It would have been computed, but the metadata could not be had. This attempt always fails.
+    NO_METADATA = auto()
+
+
+class Attempt(NamedTuple):
+    way: Way
+    #: The number or, for `NO_METADATA`, the cause.
+    value: str = ""
+
+
+@dataclass(slots=True)
+class Plan:
+    job: Job
+    #: The job's target, if that is an arXiv id.
+    wanted: ArxivId | None
+    #: They are made in order, until one gives the bundle.
+    attempts: tuple[Attempt, ...]
+    #: The same, to learn of a later version of a held paper.
+    version_attempts: tuple[Attempt, ...] = ()
+    #: Whether a miss puts the job back in the queue for other attempts, and so is no outcome yet.
+    has_second_chance: bool = False
+    #: How often this run has already made the job, and thrown the result away because a source was in trouble.
+    repeats: int = 0
+
+    @classmethod
+    def of(cls, job: Job) -> "Plan":
+        """The plan that needs no metadata."""
+        wanted = arxiv_in(job.target)
+        if wanted and job.held:
+            return cls(job, wanted, (Attempt(Way.RESOLVER), Attempt(Way.KNOWN, job.held.number)))
+        if wanted:
+            return cls(job, wanted, (Attempt(Way.RESOLVER),))
+        plan = cls(job, None, (Attempt(Way.KNOWN, job.target),))
+        if job.reason == JobReason.REFRESH and job.held and job.held.is_latest_version:
+            plan.version_attempts = (Attempt(Way.RESOLVER),)
+        return plan
+
+    @property
+    def needs_resolver(self) -> bool:
+        return Attempt(Way.RESOLVER) in self.attempts
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    problem: Problem
+    #: The record is not to blame, and keeps its place in the queue.
+    host_wide: bool = False
+    #: A source that is down fails in this way.
+    may_be_outage: bool = False
+    #: The problem names the site, and is the same for all of its records.
+    is_of_site: bool = False
+    #: The message with which the run fails if this keeps a record from being fetched or checked.
+    failure: str = ""
+
+    @classmethod
+    def of(cls, site: str, url: str, error: FetchError | Rejected, evidence: bytes | None = None) -> "Fault":
+        if isinstance(error, Rejected):
+            return cls(Problem.of(url, error.reason, error.detail, evidence))
+        is_of_site = error.host_wide or error.reason == FetchReason.PRIVATE_ADDRESS
+        problem = Problem.of(site if is_of_site else url, error.reason, error.detail)
+        return cls(problem, error.host_wide, error.may_be_outage, is_of_site)
+
+    @property
+    def is_forbidden(self) -> bool:
+        """A 403 may yet turn out to be a miss: a public bucket answers so for whatever it lacks."""
+        return self.problem.reason == FetchReason.HTTP_403
+
+
+@dataclass(slots=True, eq=False)
+class Answer:
+    """What a named source said: it gave what was asked for, it failed, or else it has none (a miss)."""
+
+    source: str
+    goal: Goal
+    route: Route
+    #: A source that has no bundle has been asked at each of its paths.
+    urls: tuple[str, ...]
+    is_given: bool = False
+    fault: Fault | None = None
+
+    @property
+    def is_miss(self) -> bool:
+        return not self.is_given and self.fault is None
 
 
 class Outcome(StrEnum):
@@ -20,6 +134,41 @@ class Outcome(StrEnum):
     FAILED = "failed"
 
 
+@dataclass(slots=True)
+class JobResult:
+    plan: Plan
+    #: The run ended before the job did.
+    is_broken_off: bool = False
+    #: `WITHDRAWN` or `IGNORED`, if the job was left undone for that reason.
+    skipped: Outcome | None = None
+    #: The kinds of document that were looked for.
+    sought: frozenset[Kind] = frozenset()
+    answers: list[Answer] = field(default_factory=list)
+    #: Faults that are reported but fail no record, such as those of a hinted mirror.
+    other_faults: list[Fault] = field(default_factory=list)
+    #: What the store did with the good copies, from whatever site.
+    actions: defaultdict[Kind, set[Action]] = field(default_factory=lambda: defaultdict(set))
+    holdings: list[StoredDocument] = field(default_factory=list)
+    validators: Validators = field(default_factory=dict)
+    number: str | None = None
+    #: The way of the attempt that gave the bundle.
+    found_by: Way | None = None
+    #: The first named source that gave the bundle.
+    served_by: str | None = None
+    #: The papers that are one citation away.
+    neighbours: list[str] = field(default_factory=list)
+    #: The paper, if it has a later version than the held one.
+    later_version: str | None = None
+
+    @property
+    def job(self) -> Job:
+        return self.plan.job
+
+    @property
+    def has_bundle(self) -> bool:
+        return bool(self.actions[Kind.BUNDLE])
+
+
 class Retry(StrEnum):
     NEVER = "never"
     #: Something went wrong with this record: try again, less and less often.
@@ -28,7 +177,7 @@ class Retry(StrEnum):
     NEXT_RUN = "next_run"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Conclusion:
     outcome: Outcome
     retry: Retry = Retry.NEVER
@@ -39,29 +188,9 @@ class Conclusion:
     changed: dict[Kind, bool] = field(default_factory=dict)
     #: It is held, and no named source has it.
     is_gone: bool = False
-    #: The outage that stood in its way. Another try is worth waiting for.
-    outage: Outage | None = None
-    #: A miss that was not believed, because the source gave nothing else either.
-    unconfirmed: Problem | None = None
-
-
-@dataclass(slots=True)
-class JobResult:
-    job: Job
-    #: None if the run ended before there was one, or the job gets a second chance.
-    conclusion: Conclusion | None = None
-    #: What happened to the record in the store, however the job ended.
-    change: Outcome | None = None
-    #: The first try at a number missed, and the job is queued again.
-    second_chance: bool = False
-    number: str | None = None
-    #: The source whose resolver gave the number, or whether it was computed.
-    resolved_by: str | None = None
-    was_computed: bool = False
-    #: The named source that had the bundle.
-    served_by: str | None = None
-    holdings: list[StoredDocument] = field(default_factory=list)
-    validators: Validators = field(default_factory=dict)
-    #: Papers one citation away, and the number of a later version.
-    neighbours: list[str] = field(default_factory=list)
-    later_version: str | None = None
+    #: The bundle was looked for and no site has it, whatever other documents were kept.
+    has_no_bundle: bool = False
+    #: A problem for each document that no source has.
+    absent: list[Problem] = field(default_factory=list)
+    #: The messages with which the run fails because of this job's sources.
+    failures: list[str] = field(default_factory=list)

@@ -1,37 +1,28 @@
-"""Choosing, for each try at an arXiv id, between computed numbers and the resolver. docs/arxiv.md has the order."""
+"""Ordering a job's attempts with the help of arXiv's metadata. This runs in the coordinator.
+
+- A first try at an arXiv id makes one attempt: the latest version's computed number, or else the resolver.
+- A miss gets a second chance behind all first tries. By then the run can tell which sources have a resolver.
+- The second chance asks the resolver. Unless that is known to work, the numbers of all versions follow.
+- A refresh that is due always looks for a later version, since a listing may be old or no longer cover the paper.
+  It asks the resolver or, if no source has one, the metadata service.
+"""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
 
 from mirror_spider.arxiv.oai import NO_SUCH_ID, BadReply, OaiError, record_url
-from mirror_spider.arxiv.sets import ArxivSet
-from mirror_spider.crawl.jobs import JobResult
+from mirror_spider.arxiv.sets import ALL, ArxivSet
+from mirror_spider.crawl.jobs import Attempt, JobResult, Plan, Way
 from mirror_spider.crawl.oai_pages import fetch_page
 from mirror_spider.crawl.paper_news import note_papers
-from mirror_spider.crawl.sampling import note_route, routes_of
-from mirror_spider.ledger.papers import NumberPlan, Paper
-from mirror_spider.ledger.rows import Job, JobReason, arxiv_in
-from mirror_spider.limits import LIMITS
-from mirror_spider.net.fetch import FetchError
-from mirror_spider.net.resolver import read_reply, resolver_url
-from mirror_spider.net.samples import RESOLVER
+from mirror_spider.crawl.source_health import SourceHealth
+from mirror_spider.ledger.papers import Paper
+from mirror_spider.ledger.rows import HeldRecord, Job, JobReason
 from mirror_spider.pith import ArxivId
 from mirror_spider.run.details import NumberCounts
 from mirror_spider.run.writing import Run
-from mirror_spider.stop import Stopped
-from mirror_spider.urls import is_http
 from mirror_spider.workers.dispatch import Workers
-from mirror_spider.workers.task import FetchFile
 
-
-@dataclass
-class _Resolver:
-    """What a run has learnt of one source's resolver."""
-
-    works: bool | None = None
-    was_probed: bool = False
-    #: A paper whose bundle the source has served in this run.
-    served: str | None = None
+_ASK_RESOLVER = Attempt(Way.OPTIONAL_RESOLVER)
 
 
 class Numbering:
@@ -44,70 +35,106 @@ class Numbering:
         self._papers = run.ledger.papers
         self._service = service
         self._current = current
-        self._resolvers = {source: _Resolver() for source in workers.spec.sources}
         self.counts = NumberCounts()
 
-    def with_plan(self, job: Job) -> Job:
-        plan = self._plan(job)
-        return job if plan == job.plan else replace(job, plan=plan)
-
-    def _plan(self, job: Job) -> NumberPlan:
-        wanted = arxiv_in(job.target)
-        if wanted is None:
-            return self._plan_refresh(job.held.arxiv if job.held else None)
-        paper = self._papers.get(wanted.paper)
+    def improve(self, plan: Plan, health: SourceHealth) -> None:
+        """Replace the attempts of a plan that was made without metadata. Raises `Stopped`."""
+        job = plan.job
+        if plan.wanted is None:
+            if plan.version_attempts and job.held:
+                self._plan_refresh(plan, job.held, health)
+            return
+        paper = self._papers.get(plan.wanted.paper)
         if job.second_chance:
-            return self._plan_second_chance(job, wanted, paper)
+            plan.attempts = _then_held(job, self._second_attempts(job, plan.wanted, paper, health))
+        else:
+            self._plan_first_try(plan, plan.wanted, paper, health)
+
+    def _plan_first_try(self, plan: Plan, wanted: ArxivId, paper: Paper | None, health: SourceHealth) -> None:
+        job = plan.job
         numbers = _candidates(job, wanted, paper)
-        # These ask for the latest version, which old metadata may not know of.
-        wants_latest = not wanted.version and (job.held or job.reason == JobReason.SEED)
-        if numbers and (not wants_latest or self._is_current(paper)):
-            return NumberPlan(computed=numbers[0], has_second_chance=True)
-        if not (numbers or self._may_look_up(job)):
-            return NumberPlan()
-        works = self._all(job, works=True)
-        return NumberPlan(has_second_chance=not works, needs_resolver=False, resolvers_work=works)
+        if numbers and self._is_worth_guessing(job, wanted, paper):
+            plan.attempts = (Attempt(Way.GUESSED, numbers[0]),)
+            plan.has_second_chance = True
+        elif not numbers and not self._may_look_up(job):
+            return  # the resolver is the only way
+        elif job.source is None and health.working_resolvers.issuperset(self._workers.spec.sources):
+            plan.attempts = _then_held(job, [_ASK_RESOLVER])
+        else:
+            plan.attempts = (_ASK_RESOLVER,)
+            plan.has_second_chance = True
 
-    def _plan_refresh(self, held: ArxivId | None) -> NumberPlan:
-        paper = self._papers.get(held.paper) if held else None
-        if not (held and held.version and paper and paper.numbers):
-            return NumberPlan()
-        later = paper.numbers[held.version :][::-1]
-        return NumberPlan(
-            asks_resolver=bool(later) or not self._is_current(paper), fallbacks=later, needs_resolver=False
-        )
+    def _is_worth_guessing(self, job: Job, wanted: ArxivId, paper: Paper | None) -> bool:
+        """A held paper and a seed are asked for in their latest version, which the metadata may not know of."""
+        if wanted.version:
+            return True
+        if job.held:
+            return False
+        return job.reason != JobReason.SEED or self._is_current(paper)
 
-    def _plan_second_chance(self, job: Job, wanted: ArxivId, paper: Paper | None) -> NumberPlan:
-        fault = ""
-        try:
-            self._probe_resolvers()
-            if self._all(job, works=True):
-                return NumberPlan(needs_resolver=False, resolvers_work=True)
-            needs_more = job.reason == JobReason.SEED or not _candidates(job, wanted, paper)
-            if needs_more and not self._is_current(paper) and self._may_look_up(job):
+    def _second_attempts(
+        self, job: Job, wanted: ArxivId, paper: Paper | None, health: SourceHealth
+    ) -> list[Attempt]:
+        resolvers = {health.has_resolver(source) for source in self._workers.spec.sources}
+        if job.source:
+            resolvers.add(None)
+        if resolvers == {True}:
+            return [_ASK_RESOLVER]
+
+        last_attempts = []
+        needs_more = job.reason == JobReason.SEED or not _candidates(job, wanted, paper)
+        if needs_more and not self._is_current(paper) and self._may_look_up(job):
+            try:
                 paper = self._look_up(wanted.paper)
-        except (BadReply, OaiError) as error:
-            fault = f"no resolver gave a number, and {self._service} gave no metadata: {error}"
-        except Stopped:
-            return NumberPlan(asks_resolver=False, has_second_chance=True)  # which puts it back in the queue
-        return NumberPlan(
-            asks_resolver=not self._all(job, works=False),
-            fallbacks=_candidates(job, wanted, paper),
-            needs_resolver=False,
-            fault=fault,
+            except (BadReply, OaiError) as error:
+                last_attempts.append(self._no_metadata(error))
+
+        attempts = [] if resolvers == {False} else [_ASK_RESOLVER]
+        for index, number in enumerate(_candidates(job, wanted, paper)):
+            attempts.append(Attempt(Way.GUESSED if index else Way.COMPUTED, number))
+        return attempts + last_attempts
+
+    def _plan_refresh(self, plan: Plan, held: HeldRecord, health: SourceHealth) -> None:
+        if held.arxiv is None or held.arxiv.version is None:
+            return
+        paper = self._papers.get(held.arxiv.paper)
+        # The shortest interval of any schedule is half of --refresh-after.
+        may_be_due = self._run.report.started - held.checked_at >= self._run.config.refresh_after / 2
+        is_news = self._is_current(paper) and not may_be_due and not plan.job.was_tried
+
+        if not is_news and self._needs_service_for_versions(health):
+            try:
+                paper = self._look_up(held.arxiv.paper)
+            except (BadReply, OaiError) as error:
+                plan.version_attempts = (_ASK_RESOLVER, self._no_metadata(error))
+                return
+        if paper is None or not paper.numbers:
+            return
+        if paper.version > held.arxiv.version:
+            plan.version_attempts = (_ASK_RESOLVER, Attempt(Way.COMPUTED, paper.numbers[-1]))
+        elif is_news:
+            plan.version_attempts = ()  # this run's listing has just reported the paper, with no later version
+        else:
+            plan.version_attempts = (_ASK_RESOLVER,)
+
+    def _needs_service_for_versions(self, health: SourceHealth) -> bool:
+        if self._service is None or ArxivSet(ALL) in self._current:
+            return False
+        return not any(map(health.may_have_resolver, self._workers.spec.sources))
+
+    def _no_metadata(self, error: Exception) -> Attempt:
+        return Attempt(
+            Way.NO_METADATA, f"no resolver gave a number, and {self._service} gave no metadata: {error}"
         )
 
     def _is_current(self, paper: Paper | None) -> bool:
         return paper is not None and any(each.holds(paper.categories) for each in self._current)
 
     def _may_look_up(self, job: Job) -> bool:
+        if self._service is None or job.reason == JobReason.WALK:
+            return False
         # A seed with a site of its own replaces the default source, and with it the default of asking arXiv.
-        is_chosen = job.source is None or self._run.config.arxiv_metadata is not None
-        return self._service is not None and is_chosen and job.reason != JobReason.WALK
-
-    def _all(self, job: Job, *, works: bool) -> bool:
-        """Whether every source of a job is known to have a resolver, or known to have none."""
-        return job.source is None and all(each.works is works for each in self._resolvers.values())
+        return job.source is None or self._run.config.arxiv_metadata is not None
 
     def _look_up(self, paper: str) -> Paper | None:
         assert self._service
@@ -120,42 +147,25 @@ class Numbering:
             note_papers(self._run.ledger, page.papers)
         return self._papers.get(paper)
 
-    def _probe_resolvers(self) -> None:
-        """A resolver's 404 is also what a source with none answers. A paper that the source has tells them apart."""
-        for source, resolver in self._resolvers.items():
-            if resolver.works is not None or resolver.was_probed or not is_http(source):
-                continue
-            if not (paper := resolver.served or self._papers.last_checked_with(source)):
-                continue
-            resolver.was_probed = True
-            url = resolver_url(source, ArxivId(paper))
-            task = FetchFile(url, LIMITS.reply_bytes, self._run.config.timeout, is_resolver=True)
-            try:
-                reply = self._workers.fetch(task)
-            except FetchError:
-                continue
-            if reply and read_reply(reply.body, reply.header("Location")):
-                resolver.works = True
-                note_route(self._run.ledger, source, RESOLVER, works=True)
-            # A paper from an earlier run may since have gone, and a resolver that has worked may be down.
-            elif resolver.served and RESOLVER not in routes_of(self._run.ledger, source):
-                resolver.works = False
-
-    def observe(self, result: JobResult) -> None:
-        """Learn from a job's result, and count it."""
-        if resolver := self._resolvers.get(result.resolved_by or ""):
-            resolver.works = True
-        wanted = arxiv_in(result.job.target)
-        if wanted is None:
+    def count(self, result: JobResult) -> None:
+        """Count how the computed numbers fare."""
+        wanted = result.plan.wanted
+        if result.found_by in (Way.COMPUTED, Way.GUESSED):
+            self.counts.computed_hits += 1
+        if wanted is None or result.found_by not in (Way.RESOLVER, Way.OPTIONAL_RESOLVER):
             return
-        if resolver := self._resolvers.get(result.served_by or ""):
-            resolver.served = wanted.paper
-        self.counts.computed_hits += result.was_computed
-        paper = self._papers.get(wanted.paper) if result.resolved_by else None
-        if paper and (numbers := _candidates(result.job, wanted, paper)) and numbers[0] != result.number:
+        paper = self._papers.get(wanted.paper)
+        numbers = _candidates(result.job, wanted, paper)
+        if paper and numbers and numbers[0] != result.number:
             self.counts.resolver_differed += 1
             latest = ArxivId(paper.id, paper.version)
             self.counts.differed_for_same_version += any(each.arxiv == latest for each in result.holdings)
+
+
+def _then_held(job: Job, attempts: list[Attempt]) -> tuple[Attempt, ...]:
+    if job.held:
+        return (*attempts, Attempt(Way.KNOWN, job.held.number))
+    return tuple(attempts)
 
 
 def _candidates(job: Job, wanted: ArxivId, paper: Paper | None) -> tuple[str, ...]:

@@ -1,90 +1,149 @@
-"""From what happened to a record, to its outcome. No I/O happens here."""
+"""From what happened to a record, to its outcome. No I/O happens here.
 
-from collections import defaultdict
-from dataclasses import dataclass, field
+- A miss or fault matters only if its goal was not reached at another source.
+- One source's miss shows that a document does not exist only if no other source failed.
+- A hinted mirror's good bundle excuses sources that failed. It is no check of a held record, though.
+- A job whose faults all lie with whole sites keeps its place in the queue. Any other failed job backs off.
+"""
 
-from mirror_spider.crawl.jobs import Conclusion, Outcome, Retry
+from mirror_spider.crawl.jobs import (
+    LATER_VERSION,
+    RESOLVER,
+    Answer,
+    Conclusion,
+    Goal,
+    JobResult,
+    Outcome,
+    Retry,
+)
+from mirror_spider.ledger.rows import JobReason
 from mirror_spider.mirror.open_mirror import Action
-from mirror_spider.net.fetch import FetchReason, Outage
+from mirror_spider.net.fetch import FetchReason
 from mirror_spider.net.findings import Problem
 from mirror_spider.pith import Kind
 
-REFUSED = frozenset({Action.OUT_OF_SCOPE, Action.WITHDRAWN})
-WRITTEN = frozenset({Action.STORED, Action.UPDATED})
-UNCONFIRMED = (FetchReason.SOURCE_EMPTY, FetchReason.NO_RESOLVER)
+#: The copy is good, but this mirror does not keep it.
+NOT_KEPT = frozenset({Action.OUT_OF_SCOPE, Action.WITHDRAWN})
+CHANGES = frozenset({Action.STORED, Action.UPDATED})
 
 
-@dataclass(frozen=True, slots=True)
-class Fault:
-    problem: Problem
-    host_wide: bool = False
-    outage: Outage | None = None
+def decisive_answers(result: JobResult) -> list[Answer]:
+    """The misses and faults that the conclusion rests on."""
+    return [
+        answer for answer in result.answers if not answer.is_given and not _is_reached(answer.goal, result)
+    ]
 
 
-@dataclass(slots=True)
-class Trace:
-    """What happened to one record."""
-
-    was_held: bool = False
-    #: The kinds of document that were looked for.
-    sought: set[Kind] = field(default_factory=set)
-    actions: defaultdict[Kind, set[Action]] = field(default_factory=lambda: defaultdict(set))
-    #: What went wrong at named sources. A mirror's faults are reported, but never fail a record.
-    faults: defaultdict[Kind, list[Fault]] = field(default_factory=lambda: defaultdict(list))
-    #: The first named source that gave the bundle, and the first that is believed not to have it.
-    served_by: str | None = None
-    denied_by: str | None = None
-    #: What kept the search for a later version from its answer.
-    version_faults: list[Fault] = field(default_factory=list)
+def _is_reached(goal: Goal, result: JobResult) -> bool:
+    if goal == Kind.BUNDLE:
+        return result.served_by is not None
+    if isinstance(goal, Kind):
+        return bool(result.actions[goal])
+    if result.later_version:
+        return True
+    return any(answer.is_given for answer in result.answers if answer.goal == LATER_VERSION)
 
 
-def change_of(trace: Trace) -> Outcome | None:
+def gets_second_chance(result: JobResult) -> bool:
+    """Whether a first try has missed. A resolver that failed for this paper alone is asked again at the second."""
+    if not result.plan.has_second_chance or result.has_bundle or result.skipped:
+        return False
+    for answer in result.answers:
+        if answer.fault is None or answer.fault.is_forbidden:
+            continue
+        if answer.fault.host_wide or answer.route != RESOLVER:
+            return False
+    return True
+
+
+def change_of(result: JobResult) -> Outcome | None:
     """What happened to the record in the store, if anything."""
-    bundle = trace.actions[Kind.BUNDLE]
-    written = WRITTEN & set().union(*trace.actions.values())
-    if Action.STORED in bundle or (Kind.BUNDLE in trace.sought and not bundle and Action.STORED in written):
+    if Action.STORED in result.actions[Kind.BUNDLE]:
         return Outcome.STORED
-    return Outcome.UPDATED if written else None
+    changes = CHANGES & set().union(*result.actions.values())
+    if Action.STORED in changes and _lacks_bundle(result):
+        return Outcome.STORED
+    return Outcome.UPDATED if changes else None
 
 
-def conclude(trace: Trace) -> Conclusion:
-    bundle, bundle_faults = trace.actions[Kind.BUNDLE], trace.faults[Kind.BUNDLE]
-    if refused := bundle & REFUSED:
-        return Conclusion(Outcome(min(refused)), checked_with=trace.served_by)
+def conclude(result: JobResult) -> Conclusion:
+    if result.skipped:
+        return Conclusion(result.skipped)
+    if not_kept := result.actions[Kind.BUNDLE] & NOT_KEPT:
+        return Conclusion(Outcome(min(not_kept)), checked_with=result.served_by)
 
-    # One source's "no" counts only if no other might have said "yes".
-    checked_with = trace.served_by or (None if bundle_faults else trace.denied_by)
-    kept = set().union(*trace.actions.values()) - REFUSED
-    exists = kept or Kind.BUNDLE not in trace.sought
-    faults = [fault for kind in Kind if not trace.actions[kind] for fault in trace.faults[kind]]
-    faults += trace.version_faults
-    # A mirror's good copy excuses sources that are down. What only they have is asked for again later.
-    made_good = bool(bundle) and not checked_with
-    outcome = change_of(trace) or (Outcome.UNCHANGED if exists else Outcome.NOT_FOUND)
-    retry = Retry.NEVER
-    if faults:
-        outcome = outcome if made_good else Outcome.FAILED
-        retry = Retry.NEXT_RUN if all(fault.host_wide for fault in faults) and not made_good else Retry.LATER
+    decisive = decisive_answers(result)
+    failed_goals = {answer.goal for answer in decisive if answer.fault}
+    #: The last miss for each goal that no source failed at.
+    misses = {answer.goal: answer for answer in decisive if answer.goal not in failed_goals}
 
-    # A mirror cannot confirm a held record, though.
-    unanswered = faults + (bundle_faults if made_good and trace.was_held else [])
-    is_gone = trace.was_held and bool(checked_with) and not trace.served_by
-    return Conclusion(
-        outcome,
-        retry,
-        cause=faults[0].problem if faults else None,
-        checked_with=checked_with,
-        changed=dict.fromkeys(Kind, True) if is_gone else _changes(trace, bool(checked_with)),
-        is_gone=is_gone,
-        outage=next((fault.outage for fault in unanswered if fault.outage), None),
-        unconfirmed=next(
-            (fault.problem for fault in unanswered if fault.problem.reason in UNCONFIRMED), None
-        ),
-    )
+    conclusion = Conclusion(change_of(result) or _outcome_without_change(result))
+    _conclude_check(conclusion, result, failed_goals, misses)
+    _conclude_absence(conclusion, result, failed_goals, misses)
+    if failed_goals:
+        _conclude_faults(conclusion, result, decisive)
+    return conclusion
 
 
-def _changes(trace: Trace, bundle_was_checked: bool) -> dict[Kind, bool]:
-    answered = {kind for kind in trace.sought if trace.actions[kind] or not trace.faults[kind]}
-    if not bundle_was_checked:
+def _lacks_bundle(result: JobResult) -> bool:
+    return Kind.BUNDLE in result.sought and not result.has_bundle
+
+
+def _outcome_without_change(result: JobResult) -> Outcome:
+    kept = set().union(*result.actions.values()) - NOT_KEPT
+    if _lacks_bundle(result) and not kept:
+        return Outcome.NOT_FOUND
+    return Outcome.UNCHANGED
+
+
+def _conclude_check(
+    conclusion: Conclusion, result: JobResult, failed_goals: set[Goal], misses: dict[Goal, Answer]
+) -> None:
+    """Say for which documents the named sources have answered."""
+    conclusion.checked_with = result.served_by
+    if Kind.BUNDLE in misses:
+        conclusion.checked_with = misses[Kind.BUNDLE].source
+        conclusion.is_gone = result.job.held is not None and result.job.reason != JobReason.FEED
+    if conclusion.is_gone:
+        conclusion.changed = dict.fromkeys(Kind, True)
+        return
+    answered = {kind for kind in result.sought if kind not in failed_goals}
+    if not conclusion.checked_with:
         answered.discard(Kind.BUNDLE)
-    return {kind: bool(trace.actions[kind] & WRITTEN) for kind in answered}
+    conclusion.changed = {kind: bool(result.actions[kind] & CHANGES) for kind in answered}
+
+
+def _conclude_absence(
+    conclusion: Conclusion, result: JobResult, failed_goals: set[Goal], misses: dict[Goal, Answer]
+) -> None:
+    if result.has_bundle:
+        for goal, miss in misses.items():
+            if goal not in (Kind.BUNDLE, LATER_VERSION):
+                detail = f"no source has the {goal.replace('_', ' ')} of {result.number}"
+                conclusion.absent.append(Problem.of(miss.urls[0], FetchReason.NOT_FOUND, detail))
+    elif Kind.BUNDLE in result.sought and Kind.BUNDLE not in failed_goals:
+        detail = f"no source has a bundle for {result.job.target}"
+        if conclusion.is_gone:
+            detail += " any more; the stored copy is kept"
+        url = misses[Kind.BUNDLE].urls[0] if Kind.BUNDLE in misses else result.job.target
+        conclusion.has_no_bundle = True
+        conclusion.cause = Problem.of(url, FetchReason.NOT_FOUND, detail)
+        conclusion.absent.append(conclusion.cause)
+
+
+def _conclude_faults(conclusion: Conclusion, result: JobResult, decisive: list[Answer]) -> None:
+    faults = [answer.fault for answer in decisive if answer.fault]
+    is_excused = result.has_bundle and not conclusion.checked_with
+    if result.job.held or not is_excused:
+        conclusion.failures = [fault.failure for fault in faults if fault.failure]
+    if is_excused:
+        # What only the named sources have is asked for again later.
+        faults = [answer.fault for answer in decisive if answer.fault and answer.goal != Kind.BUNDLE]
+    if not faults:
+        return
+    conclusion.cause = faults[0].problem
+    conclusion.retry = Retry.LATER
+    if not is_excused:
+        conclusion.outcome = Outcome.FAILED
+        if all(fault.host_wide for fault in faults):
+            conclusion.retry = Retry.NEXT_RUN

@@ -27,12 +27,6 @@ from mirror_spider.run.writing import Run
 NO_RESOLVER_ADVICE = "For arXiv ids, a source with no resolver needs --arxiv-metadata."
 
 
-def _has_no_bundle(conclusion: Conclusion) -> bool:
-    if conclusion.outcome == Outcome.NOT_FOUND:
-        return True
-    return conclusion.cause is not None and conclusion.cause.reason == FetchReason.NOT_FOUND
-
-
 def _cause_of(conclusion: Conclusion) -> tuple[str, str]:
     """The reason and the detail."""
     if conclusion.cause is None:
@@ -58,7 +52,7 @@ class Results:
         if conclusion.retry != Retry.NEXT_RUN:
             self._note_check(result, conclusion)
         if job.reason == JobReason.FEED:
-            self._enter_for_feed(result, conclusion.outcome)
+            self._enter_for_feed(result, conclusion)
             return
         name = result.number or job.target
         has_failed_in_this_run = self._report.outcome_of(name) == Outcome.FAILED
@@ -71,12 +65,13 @@ class Results:
         if job.target in self._seeds:
             self._answer_for_seed(result, conclusion)
 
-    def _enter_for_feed(self, result: JobResult, outcome: Outcome) -> None:
+    def _enter_for_feed(self, result: JobResult, conclusion: Conclusion) -> None:
         target = result.job.target
+        outcome = conclusion.outcome
         if outcome == Outcome.NOT_FOUND:
             outcome = Outcome.FAILED  # the upstream's feed says that it exists
         self._report.count(result.number or target, outcome, clears_failure=True)
-        if result.conclusion and result.conclusion.retry == Retry.NEXT_RUN:
+        if conclusion.retry == Retry.NEXT_RUN:
             return
         if outcome in (Outcome.FAILED, Outcome.IGNORED):
             self._queue.postpone(target, time.time())
@@ -113,7 +108,7 @@ class Results:
             if job.target != job.held.number:
                 queue.finish(job.target)
             self._keep_miss(Job(job.held.number, JobReason.REFRESH), JobState.GONE, *_cause_of(conclusion))
-        elif not job.held and _has_no_bundle(conclusion):
+        elif not job.held and conclusion.has_no_bundle:
             self._keep_miss(job, JobState.MISSING, *_cause_of(conclusion))
         else:
             queue.complete(job)
@@ -192,12 +187,12 @@ class Results:
             report.note(f"{target} is withdrawn from this mirror. To fetch it again, use `restore`.")
         elif outcome == Outcome.IGNORED:
             report.note(f"{target} was not fetched, because of --ignore.")
-        elif _has_no_bundle(conclusion) and not self._has_named_document(result):
+        elif conclusion.has_no_bundle and not self._has_named_document(result):
             message = (
                 f"No source gave a bundle for {target}. Its other documents are kept, and later runs ask for the"
                 " bundle again."
             )
-            if arxiv_in(target) and not self._has_metadata:
+            if result.plan.wanted and not self._has_metadata:
                 message += f" {NO_RESOLVER_ADVICE}"
             report.failures.append(message)
 
@@ -208,5 +203,5 @@ class Results:
             return False
         if any(holding.kind == kind for holding in result.holdings):
             return True
-        arxiv = arxiv_in(job.target)
+        arxiv = result.plan.wanted
         return self._ledger.holdings.known(kind, arxiv.paper if arxiv else job.target) is not None

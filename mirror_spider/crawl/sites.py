@@ -1,19 +1,23 @@
-"""What a spider learns about sites during a run, and shares between records."""
+"""What a worker learns about sites during a run, and shares between its records.
+
+It remembers which path of a site works and which mirrors exist. It stops asking a site whose replies it cannot read.
+"""
 
 import asyncio
+import itertools
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
-from mirror_spider.crawl.monitors import Monitors
 from mirror_spider.ledger.rows import Job
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason
-from mirror_spider.net.findings import Alarm, Problem, untrusted_key_alarm
+from mirror_spider.net.findings import Alarm, untrusted_key_alarm
 from mirror_spider.net.order import Site, patterns_of, sites_of, sort_urls
-from mirror_spider.pith import Kind, Reason, Rejected, parse_json
+from mirror_spider.pith import Reason, Rejected, parse_json
 from mirror_spider.pith.links import manifest_urls
 from mirror_spider.store.layout import MANIFEST
+from mirror_spider.urls import origin_of
 from mirror_spider.workers.worker import Worker
 
 #: Reasons that, when they keep coming, say something about the site rather than about one record.
@@ -27,26 +31,37 @@ class RejectedCopy(Rejected):
 
 
 class SiteCache:
-    def __init__(self, spider: Worker) -> None:
-        self._spider = spider
-        self._spec = spider.spec
-        self._sources = [Site.source(base) for base in spider.spec.sources]
-        self.last_resorts = sites_of(spider.spec.last_resorts)
-        self.ignored = Ignored()
-        self.monitors = Monitors(spider)
+    def __init__(self, worker: Worker) -> None:
+        #: One for each record that may be under way.
+        self.places = asyncio.Semaphore(worker.records_at_once)
+        #: A record that began earlier goes first at a busy host.
+        self.order = itertools.count(1)
+        self.last_resorts = sites_of(worker.spec.last_resorts)
+        #: The sources whose resolver has answered in a form that names no number.
+        self.unreadable_resolvers: set[str] = set()
+        self._worker = worker
+        self._hosts = worker.hosts
+        self._sources = [Site.source(base) for base in worker.spec.sources]
+        self._answered_probes: dict[str, int] = {}
         self._manifests: dict[str, asyncio.Task[list[Site]]] = {}
         self._working_pattern: dict[str, str] = {}
-        self._unreadable: Counter[str] = Counter()
+        self._unreadable_in_a_row: Counter[str] = Counter()
         self._bad_in_a_row: Counter[str] = Counter()
         self._dropped: dict[str, Rejected] = {}
-        self._host_problems: dict[tuple[str, str], Problem] = {}
+
+    def resume(self, answered_probes: Mapping[str, int]) -> None:
+        """End the pause of each source that has since answered a probe, which another process may have sent."""
+        for source, count in answered_probes.items():
+            if count > self._answered_probes.get(source, 0):
+                self._answered_probes[source] = count
+                self._hosts.host(origin_of(source)).resume()
 
     def sources_for(self, job: Job) -> list[Site]:
         if job.source is None:
             return self._sources
-        self._spider.hosts.name([job.source])
-        others = [site for site in self._sources if site.base != job.source and self._spec.sources_given]
-        return [Site.source(job.source), *others]
+        self._hosts.name([job.source])
+        others = self._sources if self._worker.spec.sources_given else []
+        return [Site.source(job.source), *(site for site in others if site.base != job.source)]
 
     def patterns(self, site: Site) -> list[str]:
         """A mirror may have only one of its paths. The one that last worked is tried first."""
@@ -58,66 +73,76 @@ class SiteCache:
 
     def worked(self, site: Site, pattern: str) -> None:
         self._working_pattern[site.base] = pattern
-        self._unreadable.pop(site.base, None)
+        self._unreadable_in_a_row.pop(site.base, None)
         self._bad_in_a_row.pop(site.base, None)
-        self._spider.hosts.mark_usable(site.base)
+        self._hosts.mark_usable(site.base)
 
-    def learn(self, sites: list[Site]) -> None:
-        for site in sites:
-            if len(self.last_resorts) < LIMITS.known_mirrors and site not in self.last_resorts:
-                self.last_resorts.append(site)
-
-    def report_fault(
-        self, site: Site, kind: Kind, url: str, error: FetchError | Rejected, *, is_first_attempt: bool
-    ) -> Problem:
-        findings = self._spider.hosts.findings
-        if (isinstance(error, FetchError) and error.host_wide) or error.reason == FetchReason.PRIVATE_ADDRESS:
-            problem = self._host_problem(site, error.reason, error.detail)
-        elif error.reason in (FetchReason.STALE, FetchReason.UNREADABLE_RESOLVER):
-            problem = Problem(url, error.reason, error.detail)  # these were reported where they arose
-        else:
-            evidence = error.evidence if isinstance(error, RejectedCopy) else None
-            problem = findings.problem(url, error.reason, error.detail, evidence)
-        if isinstance(error, Rejected):
-            findings.count(site.base, "bad_copies")
-            self._bad_in_a_row[site.base] += kind == Kind.BUNDLE
-            if self._bad_in_a_row[site.base] >= LIMITS.unreadable_before_stop:
-                self._spider.hosts.mark_unusable(site.base, error.reason)
-            self._rejected(site, error, blames_site=kind == Kind.BUNDLE and is_first_attempt)
-        if site.named and error.reason == FetchReason.ROBOTS and kind == Kind.BUNDLE:
-            message = f"The robots.txt of {site.base} does not allow {url}. Ask its operator, or name another --source."
-            findings.alarms.append(Alarm(site.base, "robots", message))
-        return problem
-
-    def _host_problem(self, site: Site, reason: str, detail: str) -> Problem:
-        """A fault of a whole site is reported once, however many records it holds up."""
-        if (site.base, reason) not in self._host_problems:
-            self._host_problems[site.base, reason] = self._spider.hosts.findings.problem(
-                site.base, reason, detail
-            )
-        return self._host_problems[site.base, reason]
+    # Sites that need a person
 
     def check_not_dropped(self, site: Site) -> None:
         if rejection := self._dropped.get(site.base):
             detail = f"{site.base} is not asked again in this run: {rejection.detail}"
             raise FetchError(rejection.reason, detail, host_wide=True)
 
-    def _rejected(self, site: Site, rejection: Rejected, *, blames_site: bool) -> None:
-        """Stop asking a site whose every copy would be rejected, instead of rejecting a million."""
-        alarms = self._spider.hosts.findings.alarms
-        if site.named and rejection.reason == Reason.UNTRUSTED_KEY:
-            alarms.append(untrusted_key_alarm(site.base, rejection.detail))
-        if rejection.reason not in _SITE_WIDE or not blames_site:
+    def note_fault(
+        self, site: Site, url: str, error: FetchError | Rejected, *, is_for_bundle: bool, is_new: bool
+    ) -> None:
+        """`is_new` is False for a record that has failed before, whose fault says little about the site."""
+        if site.named and is_for_bundle and error.reason == FetchReason.ROBOTS:
+            advice = "Ask its operator, or name another --source."
+            self._alarm(site, "robots", f"The robots.txt of {site.base} does not allow {url}. {advice}")
+        if not isinstance(error, Rejected):
             return
-        self._unreadable[site.base] += 1
-        if self._unreadable[site.base] >= LIMITS.unreadable_before_stop:
-            self._dropped[site.base] = rejection
-            if site.named and rejection.reason != Reason.UNTRUSTED_KEY:
-                advice = "Look at its replies in the quarantine: it may be a login page, or a newer format."
-                message = (
-                    f"{site.base} keeps answering in a form we cannot read ({rejection.detail}). {advice}"
-                )
-                alarms.append(Alarm(site.base, "unreadable_source", message))
+        self._hosts.findings.count(site.base, "bad_copies")
+        if site.named and error.reason == Reason.UNTRUSTED_KEY:
+            self._hosts.findings.alarms.append(untrusted_key_alarm(site.base, error.detail))
+        if not is_for_bundle:
+            return
+        self._bad_in_a_row[site.base] += 1
+        if self._bad_in_a_row[site.base] >= LIMITS.unreadable_before_stop:
+            self._hosts.mark_unusable(site.base, error.reason)
+        if is_new and error.reason in _SITE_WIDE:
+            self._unreadable_in_a_row[site.base] += 1
+            if self._unreadable_in_a_row[site.base] >= LIMITS.unreadable_before_stop:
+                self._drop(site, error)
+
+    def _drop(self, site: Site, rejection: Rejected) -> None:
+        """Stop asking a site whose every copy would be rejected, instead of rejecting a million."""
+        self._dropped[site.base] = rejection
+        if site.named and rejection.reason != Reason.UNTRUSTED_KEY:
+            advice = "Look at its replies in the quarantine: it may be a login page, or a newer format."
+            message = f"{site.base} keeps answering in a form we cannot read ({rejection.detail}). {advice}"
+            self._alarm(site, "unreadable_source", message)
+
+    def note_unreadable_resolver(self, source: Site, url: str, reply: bytes) -> bool:
+        """Whether this is the source's first such reply. Only that one is reported and saved."""
+        if source.base in self.unreadable_resolvers:
+            return False
+        self.unreadable_resolvers.add(source.base)
+        self._hosts.findings.problem(
+            url, FetchReason.UNREADABLE_RESOLVER, "the reply names no Pith Number", reply
+        )
+        return True
+
+    def cannot_read_resolver(self, source: Site, *, is_first: bool) -> FetchError:
+        """Raise the alarm for a job that depends on an unreadable resolver, and give that job's fault."""
+        advice = "One reply is saved in the quarantine. Pith Numbers and --arxiv-metadata need no resolver."
+        message = f"The resolver of {source.base} answers in a form we cannot read. {advice}"
+        self._alarm(source, "unreadable_resolver", message)
+        if is_first:  # this record backs off, so that one odd reply cannot hold up the queue in every run
+            return FetchError(FetchReason.UNREADABLE_RESOLVER, "the resolver's reply names no Pith Number")
+        detail = "the resolver is not asked again in this run"
+        return FetchError(FetchReason.UNREADABLE_RESOLVER, detail, host_wide=True)
+
+    def _alarm(self, site: Site, reason: str, message: str) -> None:
+        self._hosts.findings.alarms.append(Alarm(site.base, reason, message))
+
+    # Mirrors
+
+    def learn(self, sites: list[Site]) -> None:
+        for site in sites:
+            if len(self.last_resorts) < LIMITS.known_mirrors and site not in self.last_resorts:
+                self.last_resorts.append(site)
 
     async def listed_mirrors(self, sources: list[Site]) -> list[Site]:
         """The mirrors in the sources' manifests, which are read once in a run."""
@@ -128,17 +153,16 @@ class SiteCache:
 
     async def _read_manifest(self, source: Site) -> list[Site]:
         url = f"{source.base}/{MANIFEST}"
+        options = FetchOptions(self._worker.spec.http.timeout, LIMITS.reply_bytes, blames_host=False)
         try:
-            fetch = FetchOptions(self._spec.http.timeout, LIMITS.reply_bytes, blames_host=False)
-            response = await self._spider.fetch(url, fetch)
-            sites, unusable = sort_urls(
-                manifest_urls(response and parse_json(response.body)), LIMITS.known_mirrors
-            )
+            reply = await self._worker.fetch(url, options)
+            listed = manifest_urls(parse_json(reply.body) if reply else None)
+            sites, unusable = sort_urls(listed, LIMITS.known_mirrors)
         except (FetchError, Rejected) as error:
             if not (isinstance(error, FetchError) and error.host_wide):
-                self._spider.hosts.findings.problem(url, error.reason, error.detail)
-            return sites_of(self._spec.manifests.get(source.base, ()))
+                self._hosts.findings.problem(url, error.reason, error.detail)
+            return sites_of(self._worker.spec.manifests.get(source.base, ()))
         for address, why in unusable:
-            self._spider.hosts.findings.problem(address, FetchReason.BAD_URL, f"in {url}: {why}")
-        self._spider.hosts.findings.manifests[source.base] = list(patterns_of(sites))
+            self._hosts.findings.problem(address, FetchReason.BAD_URL, f"in {url}: {why}")
+        self._hosts.findings.manifests[source.base] = list(patterns_of(sites))
         return sites

@@ -24,25 +24,6 @@ class Paper:
         return len(self.numbers)
 
 
-@dataclass(frozen=True, slots=True)
-class NumberPlan:
-    """How one try at a job turns its arXiv id into a number. A job for a held record asks only about later versions."""
-
-    #: A computed number. A try that has one asks for nothing else.
-    computed: str | None = None
-    asks_resolver: bool = True
-    #: Computed numbers, latest version first, for where no resolver gives one.
-    fallbacks: tuple[str, ...] = ()
-    #: Whether a miss gets a second chance, and so is no outcome yet.
-    has_second_chance: bool = False
-    #: Whether the job depends on the resolver, so that an unreadable one needs a person.
-    needs_resolver: bool = True
-    #: Whether the resolvers have given numbers in this run. An odd reply then says something of this paper alone.
-    resolvers_work: bool = False
-    #: Why the metadata could not be had. A miss then does not show that no source has the paper.
-    fault: str = ""
-
-
 def _paper(row: Any) -> Paper:
     paper, categories, numbers, changed_on, new_at = row
     return Paper(paper, tuple(categories.split()), tuple(numbers.split()), changed_on, new_at)

@@ -18,8 +18,7 @@ from mirror_spider.clock import latest_plausible
 from mirror_spider.ledger.retries import BackOff
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
 
-#: `attempts` counts failures in a row. A `Job` also counts an earlier miss as an attempt.
-_COLUMNS = "target, origin, depth, source, max(attempts, tried_at > 0), reason = 'second_chance'"
+_COLUMNS = "target, origin, depth, source, attempts, reason = 'second_chance', tried_at > 0"
 #: Lower priorities are taken first. Those of citations lie between the first two.
 _SEED_PRIORITY = -1000
 _LISTED_PRIORITY = 1
@@ -37,8 +36,8 @@ def _priority(job: Job) -> int:
 
 
 def _job(row: Any) -> Job:
-    target, origin, depth, source, attempts, second_chance = row
-    return Job(target, JobReason(origin), depth, source, attempts, bool(second_chance))
+    target, origin, depth, source, attempts, second_chance, was_tried = row
+    return Job(target, JobReason(origin), depth, source, attempts, bool(second_chance), bool(was_tried))
 
 
 def _sql_list(states: Iterable[JobState]) -> str:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from mirror_spider.ledger.papers import NumberPlan
 from mirror_spider.pith import ArxivId, Kind, parse_arxiv
 
 ARXIV_PREFIX = "arxiv:"
@@ -95,13 +94,15 @@ class Job:
     depth: int = 0
     #: A site that the operator named for this record alone.
     source: str | None = None
+    #: How often it has failed in a row.
     attempts: int = 0
     #: Whether a first try at its number has missed.
     second_chance: bool = False
+    #: Whether it has already ended as a miss or a failure.
+    was_tried: bool = False
     held: HeldRecord | None = None
     #: The kinds of document that are due, where they are not all.
     kinds: frozenset[Kind] | None = None
-    plan: NumberPlan = field(default_factory=NumberPlan)
 
 
 @dataclass(slots=True)

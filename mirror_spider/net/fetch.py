@@ -4,7 +4,6 @@ A fetch may take several requests, because of retries and redirects. They all ca
 """
 
 import re
-import time
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -70,28 +69,10 @@ _DOWN = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Outage:
-    """A named source gave a document earlier in this run, and now gives none."""
-
-    source: str
-    detail: str
-    #: Until when it has asked to be left alone.
-    not_before: float = 0
-
-
 class FetchError(Exception):
     """No usable answer came."""
 
-    def __init__(
-        self,
-        reason: str,
-        detail: str,
-        *,
-        transient: bool = False,
-        host_wide: bool = False,
-        outage: Outage | None = None,
-    ) -> None:
+    def __init__(self, reason: str, detail: str, *, transient: bool = False, host_wide: bool = False) -> None:
         super().__init__(reason, detail)
         self.reason = reason
         self.detail = detail
@@ -99,11 +80,6 @@ class FetchError(Exception):
         self.transient = transient
         #: The fault is with the whole host, so the record is not to blame and stays queued.
         self.host_wide = host_wide
-        self.outage = outage
-
-    @property
-    def is_refusal(self) -> bool:
-        return self.reason in HOST_REFUSALS
 
     @property
     def may_be_outage(self) -> bool:
@@ -141,7 +117,6 @@ class FetchOptions:
     # The middlewares keep the state of the fetch in the remaining fields.
     tries: int = 1
     redirects: int = 0
-    sent_at: float = field(default_factory=time.monotonic)
     #: The host at which the current request holds a turn, and when that began.
     turn: tuple[str, float] | None = None
 

@@ -21,6 +21,12 @@ class Problem:
     #: The bytes to keep in the quarantine.
     evidence: bytes | None = field(default=None, repr=False)
 
+    @classmethod
+    def of(cls, url: str, reason: str, detail: str, evidence: bytes | None = None) -> "Problem":
+        """One whose parts are of bounded size, and safe to print."""
+        kept = None if evidence is None else evidence[: LIMITS.evidence_bytes]
+        return cls(printable(url, 300), str(reason), printable(detail, 500), kept)
+
 
 @dataclass(frozen=True, slots=True)
 class Alarm:
@@ -44,8 +50,7 @@ class Findings:
     routes: dict[tuple[str, str], bool] = field(default_factory=dict)
 
     def problem(self, url: str, reason: str, detail: str, evidence: bytes | None = None) -> Problem:
-        kept = None if evidence is None else evidence[: LIMITS.evidence_bytes]
-        problem = Problem(printable(url, 300), str(reason), printable(detail, 500), kept)
+        problem = Problem.of(url, reason, detail, evidence)
         self.problems.append(problem)
         return problem
 

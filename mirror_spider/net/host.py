@@ -76,8 +76,6 @@ class Host:
         self._active = 0
         #: A host that refused the last run gets one request, and the rest wait for its answer.
         self.has_one_request = self.is_refusing
-        #: If set, not even probes are sent while the host refuses.
-        self.is_left_alone = False
         self._waiting: list[_Waiter] = []
         self._arrivals = itertools.count()
         self._timer: asyncio.TimerHandle | None = None
@@ -103,8 +101,7 @@ class Host:
         heapq.heappush(self._waiting, _Waiter(fetch.order, next(self._arrivals), fetch, turn))
         self._dispatch()
         await turn
-        fetch.sent_at = time.monotonic()
-        fetch.turn = (self.origin, fetch.sent_at)
+        fetch.turn = (self.origin, time.monotonic())
 
     def end_turn(self) -> None:
         self._active -= 1
@@ -114,11 +111,10 @@ class Host:
         self._stopping = True
         self._dispatch()
 
-    def turn_away(self, detail: str) -> None:
-        """Fail the requests that are waiting, because they would only meet the same outage."""
-        for waiter in self._waiting:
-            waiter.turn.set_exception(FetchError(FetchReason.HOST_PAUSED, detail, host_wide=True))
-        self._waiting.clear()
+    def resume(self) -> None:
+        """The host has answered a probe. This ends a pause of our own, and keeps one that the host asked for."""
+        self.health.failures = self.health.refusals = 0
+        self.health.paused_until = self.health.asked_to_wait_until
 
     def answered(self, fetch: FetchOptions, status: int, retry_after: str, sent_at: float) -> None:
         """Learn from the status of a reply."""
@@ -159,9 +155,8 @@ class Host:
         health = self.health
         health.failures = health.pauses = health.refusals = 0
         health.last_answer = time.time()
-        self.is_left_alone = False
-        if fetch.is_probe:  # This ends a pause of our own, and keeps one that the host asked for.
-            health.paused_until = health.asked_to_wait_until
+        if fetch.is_probe:
+            self.resume()
         if self._slowdown > _FIRST_SLOWDOWN / 5:
             self._slowdown *= 0.8
         else:
@@ -236,4 +231,4 @@ class Host:
             return True
         if self._active:
             return True  # The request waits for the answer that is on its way, which may end the refusals.
-        return fetch.is_probe and not self.is_left_alone
+        return fetch.is_probe

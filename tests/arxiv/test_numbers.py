@@ -242,11 +242,11 @@ def test_a_bucket_that_forbids_the_resolvers_path_has_misses_and_no_failures(
     assert mirror.run("backfill", "arxiv:all", *metadata).counts == {"stored": 1, "not_found": 7}
     assert mirror.run("backfill", "arxiv:all", "--retry-now", *metadata).counts == {"not_found": 7}
     refreshed = mirror.run("sync", "--refresh-after", "0s", "--hints", "none")
-    assert refreshed.reasons == ["http_403", *["not_found"] * 7], "only the run's one probe is reported"
+    assert refreshed.reasons == ["not_found"] * 7
 
 
 @pytest.mark.parametrize(
-    ("command", "has_manifest", "code"), [("sync", False, 0), ("backfill", False, 1), ("backfill", True, 0)]
+    ("command", "has_manifest", "code"), [("sync", False, 1), ("backfill", False, 1), ("backfill", True, 0)]
 )
 def test_cron_is_told_that_a_static_source_needs_metadata(
     tmp_path, mirror, registry, command, has_manifest, code

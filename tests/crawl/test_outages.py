@@ -85,6 +85,20 @@ def test_a_few_false_misses_are_noticed_where_there_are_no_true_ones(mirror, ori
     assert result.counts == {"stored": len(papers)}
 
 
+@pytest.mark.parametrize(("where", "requests"), [("bundle.json", 2), ("citation-record", 1), ("resolve", 1)])
+def test_an_outage_that_ends_unnoticed_leaves_no_false_miss(mirror, origin, registry, where, requests):
+    unlucky = registry.papers[3]
+    origin.fail(
+        lambda path: where in path and (unlucky.number in path or unlucky.arxiv in path),
+        faults.status(404),
+        times=requests,
+    )
+    listed = write_list(mirror, [*(paper.arxiv for paper in registry.papers), "2402.00001"])
+    assert mirror.run("backfill", listed).counts == {"stored": 8, "not_found": 1}
+    assert len(mirror.held()) == len(mirror.keys("paper/")) == 8
+    assert len(origin.requests("2402.00001")) == 2
+
+
 def test_a_source_that_never_worked_is_not_waited_for_and_its_misses_do_not_count(mirror, origin, registry):
     listed = write_list(mirror, [*registry.papers[:4], *(paper.arxiv for paper in registry.papers[4:])])
     origin.fail("", faults.status(404))

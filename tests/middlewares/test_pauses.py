@@ -40,7 +40,7 @@ def test_a_failing_host_is_paused_between_runs_while_another_goes_on(mirror, ori
         health = mirror.run("status").json["sources"]
         assert (health[broken.url]["state"], health[origin.url]["state"]) == ("paused", "ok")
 
-        let_time_pass(mirror, -HOUR)  # however slow this machine is, the pause has not run out
+        let_time_pass(mirror, -5 * MINUTE)  # however slow this machine is, the pause has not run out
         broken.heal()
         broken.clear_log()
         assert sync_list(mirror, registry.papers[:4], *sources).counts == {"stored": 4}
