@@ -73,7 +73,7 @@ def _due_records(schedule: Schedule, now: float) -> tuple[str, str]:
     """SQL for the due records whose last check is unknown, and for the others. Each reads a range of the index."""
     is_wanted = f"number NOT IN ({', '.join(f':ignored{index}' for index in range(len(schedule.ignored)))})"
     unknown = f"""SELECT number, checked_at, {now!r} AS due_at FROM records
-                  WHERE checked_at > :plausible AND {is_wanted}"""
+                  WHERE checked_at >= max(:plausible, :at) AND {is_wanted}"""
     table = "records"
     due_at = f"checked_at + {schedule.after!r}"
     if schedule.backs_off:
@@ -86,9 +86,9 @@ def _due_records(schedule: Schedule, now: float) -> tuple[str, str]:
 
 
 def _parameters(schedule: Schedule, **others: object) -> dict[str, object]:
-    """For the SQL of `_due_records` and `_due_at`."""
+    """For the SQL of `_due_records` and `_due_at`. `at` is where reading goes on in the index."""
     ignored = {f"ignored{index}": number for index, number in enumerate(schedule.ignored)}
-    return {"plausible": latest_plausible(), **ignored, **others}
+    return {"plausible": latest_plausible(), "at": -math.inf, **ignored, **others}
 
 
 class Refresh:
@@ -100,7 +100,7 @@ class Refresh:
         for records in _due_records(schedule, now):
             query = f"""SELECT checked_at, number FROM ({records}) WHERE (checked_at, number) > (:at, :number)
                         AND {_HAS_NO_JOB} ORDER BY checked_at, number LIMIT {_READ_AT_ONCE}"""
-            parameters = _parameters(schedule, at=-math.inf, number="")
+            parameters = _parameters(schedule, number="")
             while rows := self._db.execute(query, parameters).fetchall():
                 parameters["at"], parameters["number"] = rows[-1]
                 yield from (number for _, number in rows)

@@ -118,3 +118,17 @@ def test_times_from_a_clock_that_was_ahead_put_nothing_off(mirror, origin, regis
     assert mirror.run("sync", *options).counts == {}
     changes = mirror.run("changes").out
     assert "gone" in changes and str(int(status["runs"][0]["started"][:4]) + 10) + "-" not in changes
+
+
+def test_the_waiting_jobs_of_an_earlier_release_are_asked_for_again(mirror, origin, registry, second_release):
+    failing, missing = registry.papers[:2]
+    origin.fail(failing.number, faults.forged())
+    origin.fail(missing.number, faults.status(404))
+    listed = write_list(mirror, registry.papers)
+    mirror.run("backfill", listed, *BUNDLES, code=1, program=second_release.command)
+    assert "failed" not in mirror.run("sync").counts
+    origin.heal()
+    origin.fail(failing.number, faults.forged())
+    let_time_pass(mirror, DAY)
+    assert f"--ignore {failing.number}" in mirror.run("sync", code=1).json["failures"][0]
+    assert missing.number in mirror.held()
