@@ -2,7 +2,7 @@
 
 Each job is given a plan and handed to a worker. What the worker stored is entered in the ledger at once. Its result
 then goes to `SourceHealth`, which may keep it for a while or have the job repeated. A result that comes out of there
-is concluded, reported, and entered in the queue by `Results`.
+is concluded, reported, and entered in the queue by `ResultWriter`.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,7 +14,7 @@ from mirror_spider.crawl.fetch_records import FetchRecords
 from mirror_spider.crawl.jobs import Conclusion, Fault, JobResult, Outcome, Plan, Retry
 from mirror_spider.crawl.number_plans import Numbering
 from mirror_spider.crawl.outcome import change_of, conclude, gets_second_chance
-from mirror_spider.crawl.results import NO_RESOLVER_ADVICE, Results
+from mirror_spider.crawl.results import NO_RESOLVER_ADVICE, ResultWriter
 from mirror_spider.crawl.source_health import SourceHealth
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
 from mirror_spider.mirror.ignored import Ignored
@@ -63,7 +63,7 @@ class Crawl:
         self._workers = workers
         self._numbering = numbering
         self._queue = run.ledger.queue
-        self._results = Results(run, seeds or {})
+        self._results = ResultWriter(run, seeds or {})
         self._ignored = Ignored.of(run.config.ignore)
         self._health = SourceHealth(run, workers, self._ignored)
         self._named = set(workers.spec.sources)

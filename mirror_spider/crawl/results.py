@@ -34,7 +34,7 @@ def _cause_of(conclusion: Conclusion) -> tuple[str, str]:
     return conclusion.cause.reason, conclusion.cause.detail
 
 
-class Results:
+class ResultWriter:
     def __init__(self, run: Run, seeds: Mapping[str, Kind]) -> None:
         """`seeds` has the kind of document that each seed names."""
         self._report = run.report
@@ -110,7 +110,7 @@ class Results:
             self._keep_miss(Job(job.held.number, JobReason.REFRESH), JobState.GONE, *_cause_of(conclusion))
         elif not job.held and conclusion.has_no_bundle:
             self._keep_miss(job, JobState.MISSING, *_cause_of(conclusion))
-        else:
+        elif job.held or not job.kinds:  # a job for a lost document alone leaves the bundle wanted
             queue.complete(job)
 
     def _keep_miss(self, job: Job, state: JobState, reason: str, detail: str) -> None:

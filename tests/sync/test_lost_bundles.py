@@ -76,5 +76,5 @@ def test_a_lost_document_whose_paper_has_no_bundle_comes_back_or_is_named(
         assert key in damaged.run(command, *given, "--hints", "none", code=1).err
         return
     damaged.run(command, *given, "--hints", "none")
-    assert key in damaged.keys("")
+    assert key in damaged.keys("") and mirror.run("status").json["missing"] == 1
     assert {fault["reason"] for fault in damaged.run("audit", code=1).json["faults"]} == {"damaged_pack"}
