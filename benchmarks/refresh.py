@@ -28,13 +28,11 @@ from mirror_spider.sync.sync import sync
 
 YEAR = 365
 CHANGES_A_DAY = 0.02 / 30
-#: `--refresh-after`, `--refresh-max`, and whether arXiv's metadata reports new versions.
-CASES = [("30d", "30d", False), ("30d", "180d", False), ("30d", "180d", True), ("90d", "180d", True)]
+#: `--refresh-after` and `--refresh-max`.
+CASES = [("30d", "30d"), ("30d", "180d")]
 
 
-def simulate(
-    folder: Path, count: int, after: str, longest: str, has_metadata: bool
-) -> tuple[float, list[int]]:
+def simulate(folder: Path, count: int, after: str, longest: str) -> tuple[float, list[int]]:
     """The second year's requests for each paper, and the days that each change it found had waited."""
     registry, random = Registry(), Random(0)
     papers = [registry.add(category="cs.AI") for _ in range(count)]
@@ -49,7 +47,7 @@ def simulate(
         options = _options(folder, registry, pith) | {"refresh_after": after, "refresh_max": longest}
         listed = options | {"list": "arxiv:cs.AI", "arxiv_metadata": arxiv.oai_url}
         _sync(Config.model_validate(listed))
-        config = Config.model_validate(listed if has_metadata else options)
+        config = Config.model_validate(options)
         for day in range(1, 2 * YEAR + 1):
             registry.today += timedelta(days=1)
             for paper in papers:
@@ -141,15 +139,13 @@ def _print_missing(count: int) -> None:
 
 
 def _print_refreshes(count: int) -> None:
-    print(
-        "| after | max | new versions from | requests a paper | changes found | days stale: mean | longest |"
-    )
-    print("|---|---|---|---|---|---|---|")
-    for after, longest, has_metadata in CASES:
+    print("| after | max | requests a paper | changes found | days stale: mean | longest |")
+    print("|---|---|---|---|---|---|")
+    for after, longest in CASES:
         with tempfile.TemporaryDirectory() as folder:
-            requests, waited = simulate(Path(folder), count, after, longest, has_metadata)
+            requests, waited = simulate(Path(folder), count, after, longest)
         print(
-            f"| {after} | {longest} | {'metadata' if has_metadata else 'resolver'} | {requests:.1f} | {len(waited)}"
+            f"| {after} | {longest} | {requests:.1f} | {len(waited)}"
             f" | {statistics.fmean(waited or [0]):.0f} | {max(waited, default=0)} |",
             flush=True,
         )
