@@ -23,6 +23,7 @@ from mirror_spider.net.resolver import RESOLVER_PATH, RESOLVER_REDIRECT, read_re
 from mirror_spider.pith import ArxivId, Kind
 from mirror_spider.pith.links import SUFFIX
 from mirror_spider.store.layout import key_for
+from mirror_spider.urls import origin_of
 from mirror_spider.workers.task import Task
 from mirror_spider.workers.worker import Worker
 
@@ -62,6 +63,16 @@ class Probe(Task[list[Problem | None]]):
         if RESOLVER_PATH in url and not read_reply(reply.body, reply.header("Location")):
             return Problem(url, FetchReason.NOT_FOUND, "its resolver names no number for a paper that it has")
         return None
+
+
+@dataclass(frozen=True)
+class PauseSource(Task[None]):
+    """The requests that are waiting for a source that is out would only meet the same fault, and slowly."""
+
+    source: str
+
+    async def run(self, worker: Worker) -> None:
+        worker.hosts.host(origin_of(self.source)).pause()
 
 
 def bundle_urls(source: str, numbers: Iterable[str]) -> list[str]:

@@ -24,7 +24,7 @@ from typing import NamedTuple
 
 from mirror_spider.crawl.jobs import LATER_VERSION, RESOLVER, Answer, Fault, JobResult, Plan, Route
 from mirror_spider.crawl.outcome import decisive_answers, gets_second_chance
-from mirror_spider.crawl.probes import PROBE_RECORDS, Probe, Sample, Samples, bundle_urls
+from mirror_spider.crawl.probes import PROBE_RECORDS, PauseSource, Probe, Sample, Samples, bundle_urls
 from mirror_spider.crawl.results import NO_RESOLVER_ADVICE
 from mirror_spider.ledger.rows import HostHealth, JobReason
 from mirror_spider.limits import LIMITS
@@ -119,6 +119,9 @@ class SourceHealth:
         self._begun_after: dict[str, int] = {}
         #: How many jobs that began after the oldest provisional result have ended without confirming it.
         self._overtaken = 0
+        #: By source: how many faults there have been that an outage could cause.
+        self._faults: Counter[str] = Counter()
+        self._has_new_fault = False
 
         self._provisional: deque[_Provisional] = deque()
         self._first_misses: list[tuple[JobResult, list[str]]] = []
@@ -157,6 +160,10 @@ class SourceHealth:
             for answer in decisive_answers(result):
                 if route := self._route_to_ask(answer, result.plan):
                     doubts[answer] = route
+        for answer in doubts:
+            if answer.fault and answer.fault.may_be_outage and self._has_worked(answer.source, Kind.BUNDLE):
+                self._faults[answer.source] += 1
+                self._has_new_fault = True
         if doubts:
             self._provisional.append(_Provisional(result, doubts, self._results, time.monotonic()))
         else:
@@ -224,7 +231,7 @@ class SourceHealth:
             self._overtaken = 0
         if self._provisional:
             is_overdue = time.monotonic() - self._provisional[0].since > _LONGEST_PROVISIONAL
-            if is_overdue or self._overtaken >= LIMITS.misses_before_probe:
+            if self._has_new_fault or is_overdue or self._overtaken >= LIMITS.misses_before_probe:
                 self._judge_by_probes()
         if len(self._first_misses) >= LIMITS.misses_before_probe:
             self._ask_again_for_first_misses()
@@ -259,14 +266,11 @@ class SourceHealth:
         """Judge every provisional result. Each route is probed at most once."""
         self._verdicts = {route: self._verdicts[route] for route in self._in_outage}
         self._overtaken = 0
-        faults = Counter(
-            answer.source for each in self._provisional for answer in each.doubts if answer.fault
-        )
+        self._has_new_fault = False
         while self._provisional:
-            self._judge(self._provisional.popleft(), faults)
+            self._judge(self._provisional.popleft())
 
-    def _judge(self, waiting: _Provisional, faults: Counter[str]) -> None:
-        """`faults` has the number of provisional faults at each source."""
+    def _judge(self, waiting: _Provisional) -> None:
         if self._is_confirmed(waiting):
             self._accept(waiting)
             return
@@ -277,7 +281,7 @@ class SourceHealth:
                 self._hold_for_outage(waiting, (answer.source, verdict.route))
                 return
         for answer, verdict in verdicts.items():
-            if self._deserves_repeat(answer, verdict, result.plan, faults[answer.source]):
+            if self._deserves_repeat(answer, verdict, result.plan):
                 self.to_repeat.append(result.plan)
                 return
         if gets_second_chance(result):
@@ -297,7 +301,7 @@ class SourceHealth:
         else:
             self._unconfirmed.append((waiting, unconfirmed))
 
-    def _deserves_repeat(self, answer: Answer, verdict: Verdict, plan: Plan, faults_at_source: int) -> bool:
+    def _deserves_repeat(self, answer: Answer, verdict: Verdict, plan: Plan) -> bool:
         fault = answer.fault
         if fault is None or plan.repeats >= _MOST_REPEATS:
             return False
@@ -306,7 +310,7 @@ class SourceHealth:
         if verdict != _WORKS or not fault.may_be_outage:
             return False
         # Where others failed too, an outage may have ended before the probe.
-        return fault.host_wide or (faults_at_source > 1 and not plan.repeats)
+        return fault.host_wide or (self._faults[answer.source] > 1 and not plan.repeats)
 
     def _misses_that_do_not_count(
         self, result: JobResult, verdicts: dict[Answer, Verdict]
@@ -457,6 +461,8 @@ class SourceHealth:
                 verdict = self._probe_bundles(source)
                 if verdict.reason == FetchReason.SOURCE_EMPTY and verdict.standing != Standing.HAS_MANIFEST:
                     self._empty.add(source)
+                elif verdict.standing == Standing.OUT:
+                    self._workers.run(PauseSource(source))
             else:
                 verdict = self._probe_other_route(source, route)
             self._verdicts[source, route] = verdict

@@ -142,14 +142,20 @@ class Host:
         if not fetch.blames_host or fetch.tries > 1:
             return
         health.failures += 1
-        is_paused = health.paused_until >= time.time()
-        if is_paused or health.failures < LIMITS.failures_before_pause:
+        if health.failures >= LIMITS.failures_before_pause:
+            self.pause()
+
+    def pause(self) -> None:
+        """Send nothing but probes for a while. Each pause in a row is twice as long."""
+        health = self.health
+        if health.paused_until >= time.time():
             return
         pause = min(LIMITS.first_pause * 2 ** min(health.pauses, 20), LIMITS.longest_pause)
         health.paused_until = time.time() + pause
         health.asked_to_wait = False
         health.failures = 0
         health.pauses += 1
+        self._dispatch()
 
     def _succeeded(self, fetch: FetchOptions) -> None:
         health = self.health

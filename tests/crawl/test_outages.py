@@ -27,6 +27,8 @@ class Outage:
     def sit_out(self, process, code=0):
         """End the outage once the run has said that it is waiting. Gives what the run printed."""
         said = process.stderr.readline().decode()
+        while said.startswith("Fetching:"):
+            said = process.stderr.readline().decode()
         self._over.set()
         result = finish(process, code)
         assert "has stopped working" in said and "is back" in result.err, said + result.err
