@@ -177,7 +177,7 @@ class Config(BaseModel):
         (), "FILE", "Refuse a head not signed by this public key (PEM). Repeatable."
     )
     from_start: bool = _flag("Read the upstream's whole feed again.")
-    apply_withdrawals: bool = _switch(False, "Withdraw here what the upstream has withdrawn.")
+    apply_withdrawals: bool = _switch(True, "Withdraw here what the upstream has withdrawn.")
     max_withdrawals: int = _option(20, "N", "Apply none when more than this many are waiting.", ge=0)
     max_age: Age | None = _option(
         None, "AGE", "Exit 1 if the last good run (follow: the upstream's) is older."

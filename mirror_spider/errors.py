@@ -41,3 +41,13 @@ class LockedError(MirrorError):
     """Another run holds the mirror, or took it from this one."""
 
     exit_code = Exit.LOCKED
+
+
+def refuse_newer_format(content: object, known: int, what: str) -> None:
+    """`content` is a parsed JSON file, which may state its `format`."""
+    found = content.get("format") if isinstance(content, dict) else None
+    if isinstance(found, int) and found > known:
+        raise UsageError(
+            f"{what} has format {found}, and this release knows only {known}.",
+            "Upgrade mirror-spider. Nothing was changed.",
+        )

@@ -21,8 +21,11 @@ from twisted.python.failure import Failure
 
 from mirror_spider.items import DocumentItem, WrongPaper
 from mirror_spider.limits import Limits
-from mirror_spider.mirror.open_mirror import WRITTEN, Action, Offer, OpenMirror, Written, expected
+from mirror_spider.mirror.copies import expected
+from mirror_spider.mirror.decide import Action
+from mirror_spider.mirror.open_mirror import Offer, OpenMirror
 from mirror_spider.mirror.trust import load_keys
+from mirror_spider.mirror.write import WRITTEN, Written
 from mirror_spider.net.fetch import Stopping
 from mirror_spider.pith import Keyring, Kind, Rejected, verify
 from mirror_spider.pith.documents import full_number_of

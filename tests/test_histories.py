@@ -34,7 +34,8 @@ from mirror_spider.store.layout import (
     kind_in,
 )
 from mirror_spider.sync.sync import backfill, sync
-from mirror_spider.withdraw.withdraw import restore, withdraw
+from mirror_spider.withdraw.restore import restore
+from mirror_spider.withdraw.withdraw import withdraw
 from tests.support.backups import Backup, Killed, failing_writes
 from tests.support.cli import Mirror
 from tests.support.damage import documents, write_list

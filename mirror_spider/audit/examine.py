@@ -3,29 +3,25 @@
 import hashlib
 from dataclasses import dataclass, field
 
-from mirror_spider.mirror.open_mirror import OpenMirror, copies_of, history_key_of, verify_held
+from mirror_spider.ledger.rows import Fingerprint
+from mirror_spider.mirror.copies import copies_of, history_key_of, verify_held
+from mirror_spider.mirror.decide import Evidence, Flaw, flaw_of
+from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.trust import is_revoked
-from mirror_spider.pith import Document, Kind, Reason, Rejected
+from mirror_spider.pith import Document, Reason, Rejected
 from mirror_spider.pith.verification import claims_of
-from mirror_spider.store.layout import Role, classify, key_for, kind_in
-
-
-@dataclass(frozen=True, slots=True)
-class Fault:
-    key: str
-    reason: str
-    detail: str
+from mirror_spider.run.details import Fault
+from mirror_spider.store.layout import DocRef
 
 
 @dataclass(slots=True)
 class Subject:
     """One document, with all that belongs to it and all that is on record about it."""
 
-    kind: Kind
-    name: str
+    ref: DocRef
     history: list[str] = field(default_factory=list)
-    #: The date that the ledger has for it. The store may be ahead of that, but never behind.
-    stamp: float | None = None
+    #: The copy that the ledger has on record.
+    known: Fingerprint | None = None
     #: The digests that it must have, by who says so; None where that one has never heard of it.
     digests: dict[str, bytes | None] = field(default_factory=dict)
 
@@ -36,14 +32,6 @@ class AuditResult:
     faults: list[Fault] = field(default_factory=list)
     #: Replaced bundles that only a revoked key vouches for. Nothing can or should replace those.
     revoked_history: list[str] = field(default_factory=list)
-
-
-def subject_of(key: str) -> tuple[Kind, str] | None:
-    """The document that an object is, or belongs to."""
-    found = classify(key)
-    if found is None or found[0] in (Role.FEED_FILE, Role.SITE_FILE, Role.PRIVATE):
-        return None
-    return kind_in(found[0]), found[1]
 
 
 def audit_groups(mirror: OpenMirror, subjects: list[Subject]) -> AuditResult:
@@ -57,8 +45,7 @@ def audit_groups(mirror: OpenMirror, subjects: list[Subject]) -> AuditResult:
 
 
 def _keys_of(subject: Subject, has_copies: bool) -> list[str]:
-    roles = [Role.BUNDLE_COPY, Role.STATE] if has_copies and subject.kind == Kind.BUNDLE else []
-    return [key_for(role, subject.name) for role in (subject.kind, *roles)] + subject.history
+    return [subject.ref.key, *(subject.ref.copy_keys if has_copies else ()), *subject.history]
 
 
 @dataclass
@@ -69,41 +56,47 @@ class _Examination:
     result: AuditResult
 
     def run(self) -> None:
-        subject, withdrawals = self.subject, self.mirror.withdrawals
-        key = key_for(subject.kind, subject.name)
-        if withdrawals.cover(subject.name, None):
+        subject, key = self.subject, self.subject.ref.key
+        if self.mirror.withdrawals.cover(subject.ref.name, None):
             for present in self.bodies.keys() & _keys_of(subject, has_copies=True):
                 self._fault(present, "withdrawn", "it is withdrawn, but is still in the store")
             return
+        history = self._check_history()
         document = self._verify(key)
         if key not in self.bodies:
-            self._fault(key, "missing", "it was stored once, and is gone")
-        elif document and withdrawals.cover(document.name, document.arxiv):
+            self._fault(key, Flaw.MISSING, "it was stored once, and is gone")
+        elif document and self.mirror.withdrawals.cover(document.name, document.arxiv):
             self._fault(key, "withdrawn", "its paper is withdrawn, but it is still in the store")
         elif document:
-            self._check_against_records(key, document)
-            for copy in copies_of(document, self.mirror.descriptor.layout):
-                if copy.key not in self.bodies:
-                    self._fault(copy.key, "missing", "the bundle is there, and this copy is not")
-                elif self.bodies[copy.key] != copy.body:
-                    self._fault(
-                        copy.key, "copy_differs", "it does not agree with the bundle under .well-known"
-                    )
-        for replaced_key in subject.history:
-            replaced = self._verify(replaced_key)
-            if replaced_key not in self.bodies:
-                self._fault(replaced_key, "missing", "a replaced copy was kept here, and is gone")
-            elif replaced and replaced_key != history_key_of(replaced):
-                self._fault(replaced_key, "wrong_record", "it is not the copy that its key names")
-            elif replaced and document and subject.kind == Kind.BUNDLE and replaced.stamp > document.stamp:
-                self._fault(key, "rolled_back", f"{replaced_key} is newer")
+            self._check_against_records(document, history)
+            self._check_copies(document)
+
+    def _check_history(self) -> list[Document]:
+        """Gives the replaced copies that are sound."""
+        sound = []
+        for key in self.subject.history:
+            replaced = self._verify(key)
+            if key not in self.bodies:
+                self._fault(key, Flaw.MISSING, "a replaced copy was kept here, and is gone")
+            elif replaced and key != history_key_of(replaced):
+                self._fault(key, "wrong_record", "it is not the copy that its key names")
+            elif replaced:
+                sound.append(replaced)
+        return sound
+
+    def _check_copies(self, document: Document) -> None:
+        for copy in copies_of(document, self.mirror.descriptor.layout):
+            if copy.key not in self.bodies:
+                self._fault(copy.key, Flaw.MISSING, "the bundle is there, and this copy is not")
+            elif self.bodies[copy.key] != copy.body:
+                self._fault(copy.key, "copy_differs", "it does not agree with the bundle under .well-known")
 
     def _verify(self, key: str) -> Document | None:
         if key not in self.bodies:
             return None
         raw, keys = self.bodies[key], self.mirror.keys
         try:
-            return verify_held(raw, keys, self.subject.kind, self.subject.name)
+            return verify_held(raw, keys, self.subject.ref)
         except Rejected as rejection:
             if rejection.reason != Reason.UNTRUSTED_KEY or not is_revoked(keys, claims_of(raw).key_id):
                 self._fault(key, rejection.reason, rejection.detail)
@@ -113,18 +106,23 @@ class _Examination:
                 self._fault(key, "revoked_key", f"it is only {rejection.detail}")
         return None
 
-    def _check_against_records(self, key: str, document: Document) -> None:
-        if self.subject.stamp is not None and document.stamp.timestamp() < self.subject.stamp:
-            self._fault(key, "rolled_back", "it is valid, but older than the copy that was stored")
+    def _check_against_records(self, document: Document, history: list[Document]) -> None:
+        """No run is at work, so even a copy that would succeed the one on record was put there by someone else."""
+        subject, key = self.subject, self.subject.ref.key
+        evidence = Evidence(subject.ref, known=subject.known, stored=document.raw, held=document)
+        if subject.ref.kind.has_signed_date:
+            evidence.history = history
+        if flaw_of(evidence) == Flaw.ROLLED_BACK:
+            self._fault(key, Flaw.ROLLED_BACK, "it is valid, but older than a copy that was stored before")
             return
         digest = hashlib.sha256(document.raw).digest()
-        for witness, expected in self.subject.digests.items():
+        for place, expected in subject.digests.items():
             if expected is None:
-                self._fault(key, f"not_in_{witness}", f"it is valid, but the {witness} does not have it")
+                self._fault(key, f"not_in_{place}", f"it is valid, but the {place} does not have it")
                 return
             if expected != digest:
                 self._fault(
-                    key, "altered", f"it is valid, but not the bytes that the {witness} has on record"
+                    key, Flaw.ALTERED, f"it is valid, but not the bytes that the {place} has on record"
                 )
                 return
 

@@ -1,29 +1,40 @@
 """The work of `audit`: finding what there is to check, and having it checked. It changes nothing in the store."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby, islice
 
-from mirror_spider.audit.examine import AuditResult, Fault, Subject, subject_of
+from mirror_spider.audit.examine import AuditResult, Subject
 from mirror_spider.audit.tasks import AuditGroups, AuditPack
 from mirror_spider.feed import format as feed
-from mirror_spider.feed.format import FeedError, PackRef, WithdrawalList
-from mirror_spider.feed.writer import read_own_head
+from mirror_spider.feed.format import Entry, FeedError, PackRef
+from mirror_spider.feed.reader import FeedReader
 from mirror_spider.ledger import meta
-from mirror_spider.ledger.database import Ledger, scratch_database
+from mirror_spider.ledger.database import scratch_database
+from mirror_spider.ledger.rows import Fingerprint
 from mirror_spider.mirror.last_writer import read_last_writer
 from mirror_spider.mirror.open_mirror import OpenMirror
-from mirror_spider.mirror.reading import reading
+from mirror_spider.mirror.opening import reading
 from mirror_spider.pith import Kind
+from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.run.context import Context
-from mirror_spider.store.layout import FEED_HEAD, HISTORY_KINDS, Role, classify
+from mirror_spider.run.details import Fault
+from mirror_spider.store.layout import (
+    COPY_ROLES,
+    FEED_HEAD,
+    HISTORY_KINDS,
+    DocRef,
+    Role,
+    classify,
+    document_of,
+    is_clutter,
+)
 from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.spec import worker_spec
 from mirror_spider.workers.task import TaskResult
 
 _BATCH = 250
-_COPIES = (Role.BUNDLE_COPY, Role.STATE)
 # Everything that mentions a document, from the store's listing, the ledger and the feed, to be read in order.
 _SCHEMA = "CREATE TABLE mentions (name TEXT, kind TEXT, witness TEXT, value, rank REAL)"
 
@@ -33,9 +44,9 @@ Selection = Callable[[str], bool]
 
 def find_faults(context: Context, selected: Selection) -> tuple[AuditResult, str | None]:
     """Also gives the last name that was checked, if the search was cut short."""
-    with reading(context.config) as (mirror, ledger):
+    with reading(context.config) as mirror:
         writer = read_last_writer(mirror.store)
-        audit = _Audit(context, mirror, ledger, selected)
+        audit = _Audit(context, mirror, selected)
         result = audit.run(leave_time=context.config.repair)
         if writer.finished and read_last_writer(mirror.store) == writer:
             return result, audit.stopped_after
@@ -50,25 +61,23 @@ def find_faults(context: Context, selected: Selection) -> tuple[AuditResult, str
 
 
 def names_in(faults: Collection[Fault]) -> set[str]:
-    return {subject[1] if (subject := subject_of(fault.key)) else fault.key for fault in faults}
+    return {ref.name if (ref := document_of(fault.key)) else fault.key for fault in faults}
 
 
 def look_again(context: Context, faults: Collection[Fault]) -> AuditResult:
     names = names_in(faults)
-    with reading(context.config) as (mirror, ledger):
-        result = _Audit(context, mirror, ledger, names.__contains__).run()
+    with reading(context.config) as mirror:
+        result = _Audit(context, mirror, names.__contains__).run()
     # A look that was cut short clears nothing.
     return AuditResult(faults=list(faults)) if context.stop.requested() else result
 
 
 class _Audit:
-    def __init__(
-        self, context: Context, mirror: OpenMirror, ledger: Ledger | None, selected: Selection
-    ) -> None:
+    def __init__(self, context: Context, mirror: OpenMirror, selected: Selection) -> None:
         self._context = context
         self._mirror = mirror
         self._store = mirror.store
-        self._ledger = ledger
+        self._ledger = ledger = mirror.ledger
         self._selected = selected
         self._db = scratch_database(_SCHEMA)
         self._result = AuditResult()
@@ -79,6 +88,7 @@ class _Audit:
         )
         self._feed_is_whole = True
         self._listed = 0
+        self._listed_packs: set[str] = set()
         #: The last name that was checked, until all have been. Packs go by their keys, which sort first.
         self.stopped_after: str | None = ""
 
@@ -117,7 +127,7 @@ class _Audit:
             return []
         taken = list(islice(tasks, room))
         for task in taken:
-            self.stopped_after = task.pack.key if isinstance(task, AuditPack) else task.subjects[-1].name
+            self.stopped_after = task.pack.key if isinstance(task, AuditPack) else task.subjects[-1].ref.name
         if len(taken) < room:
             self.stopped_after = None
         return taken
@@ -145,9 +155,13 @@ class _Audit:
                 if self._context.stop.requested():
                     return
             found = classify(item.key)
-            if found is None or (found[0] in _COPIES and not has_copies):
+            if is_clutter(item.key):
+                continue
+            if found is None or (found[0] in COPY_ROLES and not has_copies):
                 self._fault(item.key, "unknown_object", "no run of this mirror wrote it; it is never deleted")
-            elif subject := subject_of(item.key):
+            elif found[0] == Role.FEED_FILE:
+                self._check_unlisted_pack(item.key)
+            elif subject := document_of(item.key):
                 self._listed += self._selected(subject[1])
                 is_history = found[0] in HISTORY_KINDS
                 yield (
@@ -158,6 +172,21 @@ class _Audit:
                     0,
                 )
 
+    def _check_unlisted_pack(self, key: str) -> None:
+        """One that the head has dropped, or that a backup has brought back, is still served."""
+        withdrawals = self._mirror.withdrawals
+        if key in self._listed_packs or not (
+            key.endswith(".zst") and withdrawals.withdrawals and self._selected(key)
+        ):
+            return
+        if self._has_withdrawn(feed.entries_in(self._store.read(key) or b"")):
+            self._fault(key, "withdrawn", "the pack holds a document that is withdrawn")
+
+    def _has_withdrawn(self, entries: Iterable[Entry]) -> bool:
+        return any(
+            self._mirror.withdrawals.cover(entry.name, arxiv_or_none(entry.arxiv)) for entry in entries
+        )
+
     def _ledger_mentions(self) -> Iterator[tuple[str, str, str, object, float]]:
         if self._ledger is None:
             return
@@ -165,17 +194,16 @@ class _Audit:
             yield name, kind, "ledger" if in_feed else "ledger, unpublished", digest, stamp
         if self._ledger_is_current:
             for _, key in self._ledger.holdings.history():
-                if subject := subject_of(key):
+                if subject := document_of(key):
                     yield subject[1], subject[0], Role.HISTORY, key, 0
 
     def _read_feed(self) -> list[PackRef]:
         try:
-            head = read_own_head(self._store)
-            if head is None or head.mirror_id != self._mirror.descriptor.mirror_id:
+            reader = FeedReader.of_store(self._store)
+            if reader is None or reader.head.mirror_id != self._mirror.descriptor.mirror_id:
                 raise FeedError("this mirror has no feed of its own; the next run writes one")
-            packs = feed.packs_after(head, -1, self._store.read)
-            if head.withdrawals:
-                feed.read_pinned(WithdrawalList, head.withdrawals, self._store.read)
+            packs = reader.packs()
+            reader.withdrawals()
         except FeedError as error:
             self._feed_is_whole = False
             if self._at_rest or self._store.get(FEED_HEAD):
@@ -184,16 +212,17 @@ class _Audit:
         readable = []
         for pack in packs:
             try:
-                entries = feed.read_index(pack, self._store.read)
+                entries = reader.index(pack)
             except FeedError as error:
                 self._feed_is_whole = False
                 self._fault(pack.index.key, "damaged_pack", str(error))
                 continue
             readable.append(pack)
+            self._listed_packs.add(pack.key)
             self._mention(
                 (item.name, pack.kind, "feed", bytes.fromhex(item.sha256), item.serial) for item in entries
             )
-            if any(self._mirror.withdrawals.cover(entry.name, None) for entry in entries):
+            if self._has_withdrawn(entries):
                 self._fault(pack.key, "damaged_pack", "the pack holds a document that is withdrawn")
         return readable
 
@@ -207,7 +236,7 @@ class _Audit:
         )
         batch: list[Subject] = []
         for subject in subjects:
-            if len(batch) >= _BATCH and subject.name != batch[-1].name:  # a stop falls between names
+            if len(batch) >= _BATCH and subject.ref.name != batch[-1].ref.name:  # a stop falls between names
                 yield AuditGroups(batch)
                 batch = []
             batch.append(subject)
@@ -217,12 +246,13 @@ class _Audit:
     def _subject(
         self, kind: Kind, name: str, rows: list[tuple[str, str, str, str | bytes, float]]
     ) -> Subject:
-        subject = Subject(kind, name, sorted({str(row[3]) for row in rows if row[2] == Role.HISTORY}))
+        subject = Subject(DocRef(kind, name), sorted({str(row[3]) for row in rows if row[2] == Role.HISTORY}))
         latest = {witness: (value, rank) for _, _, witness, value, rank in rows if isinstance(value, bytes)}
         unpublished = latest.get("ledger, unpublished")
         in_ledger, in_feed = latest.get("ledger", unpublished), latest.get("feed")
         if self._ledger_is_current:
-            subject.digests["ledger"], subject.stamp = in_ledger or (None, None)
+            subject.known = Fingerprint(*in_ledger, None) if in_ledger else None
+            subject.digests["ledger"] = in_ledger[0] if in_ledger else None
         if self._at_rest and self._feed_is_whole and not (unpublished and self._ledger_is_current):
             subject.digests["feed"] = in_feed[0] if in_feed else None
         return subject

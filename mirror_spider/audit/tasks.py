@@ -3,8 +3,9 @@
 import hashlib
 from dataclasses import dataclass
 
-from mirror_spider.audit.examine import AuditResult, Fault, Subject, audit_groups
+from mirror_spider.audit.examine import AuditResult, Subject, audit_groups
 from mirror_spider.feed.format import FeedError, PackRef, read_index, read_pack
+from mirror_spider.run.details import Fault
 from mirror_spider.workers.task import Task
 from mirror_spider.workers.worker import Worker
 

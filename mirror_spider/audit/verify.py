@@ -14,8 +14,8 @@ from mirror_spider.errors import UsageError
 from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.seeds import Seed, is_never_fetched, parse_seed
+from mirror_spider.mirror.copies import expected
 from mirror_spider.mirror.local_files import LocalFile, find_files
-from mirror_spider.mirror.open_mirror import expected
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.net.fetch import FetchError
 from mirror_spider.pith import ArxivId, BadIdentifier, Document, Keyring, Kind, Rejected, verify

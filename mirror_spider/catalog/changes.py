@@ -12,8 +12,8 @@ from pydantic import TypeAdapter
 from mirror_spider.catalog.reader import Catalog
 from mirror_spider.config import Age
 from mirror_spider.errors import UsageError
+from mirror_spider.feed.format import Announcement
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
-from mirror_spider.mirror.withdrawals import Announcement
 from mirror_spider.pith import Kind
 from mirror_spider.pith.fields import parse_time
 from mirror_spider.text import timestamp

@@ -15,11 +15,11 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
+from mirror_spider.feed.format import Announcement
 from mirror_spider.ledger.database import is_corruption
 from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.open_mirror import OpenMirror
-from mirror_spider.mirror.withdrawals import Announcement
 from mirror_spider.pith import Kind
 from mirror_spider.store.layout import key_for
 
@@ -230,3 +230,8 @@ def purge_catalogs(state_folder: Path, mirror: OpenMirror) -> None:
                     database.purge(mirror)
             except sqlite3.DatabaseError:
                 discard(path)
+
+
+def discard_catalogs(state_folder: Path) -> None:
+    for path in state_folder.glob("catalog-*.sqlite"):
+        discard(path)

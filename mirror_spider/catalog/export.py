@@ -19,7 +19,7 @@ from mirror_spider.catalog.tables import Tables, require_pyarrow
 from mirror_spider.catalog.update import batches
 from mirror_spider.errors import Exit, MirrorError, UsageError
 from mirror_spider.ledger.database import scratch_database
-from mirror_spider.mirror.withdrawals import read_withdrawals
+from mirror_spider.mirror.withdrawals import Withdrawal
 from mirror_spider.pith import Document, Kind, Rejected
 from mirror_spider.store import disk
 from mirror_spider.store.layout import key_for
@@ -67,9 +67,7 @@ def export(catalog: Catalog, selection: Selection, destination: Path, form: Form
         writer = Bag(folder, catalog.mirror) if form == "bagit" else Tables(folder, catalog, form)
         with closing(writer), closing(_Export(catalog, writer)) as work:
             work.run(selection)
-            if not withdrawn >= {
-                entry.target for entry in read_withdrawals(catalog.mirror.store).withdrawals
-            }:
+            if not withdrawn >= {entry.target for entry in _present_withdrawals(catalog)}:
                 raise ExportFailed(
                     "Something was withdrawn during the export.", "Nothing was exported. Run it again."
                 )
@@ -160,3 +158,8 @@ class _Export:
             if name not in found:
                 raise ExportFailed(f"{key_for(kind, name)} has gone from the store.", _ADVICE)
         return found
+
+
+def _present_withdrawals(catalog: Catalog) -> tuple[Withdrawal, ...]:
+    catalog.mirror.reload_withdrawals()
+    return catalog.mirror.withdrawals.withdrawals

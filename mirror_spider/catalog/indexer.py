@@ -9,10 +9,11 @@ from mirror_spider.catalog.papers import notices, paper_of, references
 from mirror_spider.catalog.words import fold
 from mirror_spider.feed.format import Entry
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.mirror.open_mirror import OpenMirror, verify_held
+from mirror_spider.mirror.copies import verify_held
+from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.pith import ArxivId, Document, Kind, Rejected
 from mirror_spider.pith.fields import arxiv_or_none
-from mirror_spider.store.layout import HISTORY_KINDS, classify
+from mirror_spider.store.layout import HISTORY_KINDS, DocRef, classify
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +71,7 @@ class Indexer:
         if copy.body is None:
             return "lost"
         try:
-            document = verify_held(copy.body, self._mirror.keys, copy.kind, copy.name)
+            document = verify_held(copy.body, self._mirror.keys, DocRef(copy.kind, copy.name))
         except Rejected as rejection:
             return str(rejection.reason)
         return None if covers(document.name, document.arxiv) else document
@@ -143,7 +144,9 @@ class Indexer:
         replaced = []
         if known is not None or self._may_have_history(copy.name):
             replaced = [
-                old for old in self._mirror.history(copy.name, copy.kind) if old.stamp < document.stamp
+                old
+                for old in self._mirror.history(DocRef(copy.kind, copy.name))
+                if old.stamp < document.stamp
             ]
         missed = [old for old in replaced if known is None or old.stamp.timestamp() > known]
         before = next((old for old in replaced if old.stamp.timestamp() == known), None)

@@ -4,7 +4,7 @@ import logging
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from mirror_spider.catalog.database import Database, discard, open_database
 from mirror_spider.catalog.papers import Paper, Work, citing_papers, paper_of
@@ -15,12 +15,10 @@ from mirror_spider.ledger.database import Ledger, is_corruption
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.seeds import Seed, ShortNumber, parse_seed
-from mirror_spider.mirror.open_mirror import OpenMirror, verify_held
-from mirror_spider.mirror.reading import read_only
-from mirror_spider.mirror.state import StateFolder
-from mirror_spider.mirror.withdrawals import read_withdrawals
-from mirror_spider.pith import ArxivId, Document, Kind, Rejected
-from mirror_spider.store.layout import key_for
+from mirror_spider.mirror.open_mirror import OpenMirror
+from mirror_spider.mirror.opening import reading
+from mirror_spider.pith import ArxivId, Document, Kind
+from mirror_spider.store.layout import DocRef
 
 log = logging.getLogger(__name__)
 
@@ -61,23 +59,20 @@ class Catalog:
                     "The feed keeps changing while it is read.", "Try again when the run has ended."
                 )
         except BlockingIOError:
-            self._read_withdrawals()
+            self.mirror.reload_withdrawals()
 
     def _update(self, wait: bool) -> None:
         update = Update(self.db, self.mirror)
-        self._read_withdrawals()
+        self.mirror.reload_withdrawals()
         self.db.purge(self.mirror)
         backlog = update.backlog
         if not wait and backlog > LIMITS.catalog_quick_update:
             return
         update.run(self.mirror, self.ledger, self.progress)
         if backlog:  # it may have taken long
-            self._read_withdrawals()
+            self.mirror.reload_withdrawals()
             self.db.purge(self.mirror)
         self.is_current = True
-
-    def _read_withdrawals(self) -> None:
-        self.mirror = replace(self.mirror, withdrawals=read_withdrawals(self.mirror.store))
 
     def is_withdrawn(self, paper: str) -> bool:
         """Whether every version of an arXiv paper is."""
@@ -144,18 +139,8 @@ class Catalog:
             yield paper_of(main, records.get(main.name), citation_record, self.is_withdrawn)
 
     def documents(self, kind: Kind, names: Sequence[str]) -> dict[str, Document]:
-        mirror = self.mirror
-        wanted = [name for name in dict.fromkeys(names) if not mirror.withdrawals.cover(name, None)]
-        stored = mirror.store.get_many([key_for(kind, name) for name in wanted])
-        documents = {}
-        for name, found in zip(wanted, stored, strict=True):
-            try:
-                document = verify_held(found.body, mirror.keys, kind, name) if found else None
-            except Rejected as rejection:
-                raise Rejected(rejection.reason, f"{key_for(kind, name)}: {rejection.detail}") from None
-            if document and not mirror.withdrawals.cover(name, document.arxiv):
-                documents[name] = document
-        return documents
+        found = self.mirror.read([DocRef(kind, name) for name in names])
+        return {ref.name: document for ref, document in found.items()}
 
     def cites(self, paper: Paper) -> list[Citation]:
         return [self.citation(work) for work in paper.references]
@@ -182,7 +167,7 @@ class Catalog:
 
     def history(self, document: Document) -> list[Document]:
         """The valid copies that it replaced, oldest first."""
-        return self.mirror.history(document.name, document.kind)
+        return self.mirror.history(DocRef.of(document))
 
 
 @contextmanager
@@ -190,16 +175,15 @@ def open_catalog(
     config: Config, progress: OnProgress = lambda *_: None, *, with_ledger: bool = True
 ) -> Iterator[Catalog]:
     """Call `refresh` before asking it anything. A ledger is bound to the thread that opens it."""
-    state, mirror = StateFolder(config), read_only(config)
     with ExitStack() as stack:
-        ledger = None
         try:
-            ledger = (
-                stack.enter_context(state.reading(mirror.store, mirror.descriptor)) if with_ledger else None
-            )
+            mirror = stack.enter_context(reading(config, with_ledger=with_ledger))
         except (OSError, sqlite3.OperationalError) as error:
             log.warning("The ledger cannot be read (%s), so only what is held is known.", error)
-        db = stack.enter_context(closing(open_database(state.folder, mirror)))
+            mirror = stack.enter_context(reading(config, with_ledger=False))
+        assert mirror.state
+        ledger = mirror.ledger
+        db = stack.enter_context(closing(open_database(mirror.state.folder, mirror)))
         try:
             yield Catalog(mirror, ledger, db, progress)
         except sqlite3.DatabaseError as error:

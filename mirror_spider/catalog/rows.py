@@ -13,11 +13,11 @@ from mirror_spider.arxiv.sets import matches
 from mirror_spider.catalog.reader import Catalog
 from mirror_spider.catalog.words import match_expression
 from mirror_spider.errors import UsageError
+from mirror_spider.feed.format import Announcement
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import JobState, arxiv_in, arxiv_target
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.seeds import Seed, ShortNumber, parse_seed
-from mirror_spider.mirror.withdrawals import Announcement
 from mirror_spider.pith import ArxivId, BadIdentifier
 from mirror_spider.text import timestamp
 
@@ -140,7 +140,7 @@ def absent(catalog: Catalog, statuses: Sequence[Status]) -> Iterator[Row]:
     """What was asked for and is not held, and what is withdrawn."""
     for state, (status, _) in _OF_JOBS.items():
         if catalog.ledger and status in statuses:
-            for target, *_ in catalog.ledger.queue.in_state(state):
+            for target, *_ in catalog.ledger.in_state(state):
                 if not catalog.numbers(target):
                     yield _not_held(catalog, target)
     if Status.WITHDRAWN in statuses:
@@ -235,7 +235,7 @@ def _by_the_ledger(ledger: Ledger, number: str, row: Row) -> Row:
         row = row._replace(last_checked=timestamp(min(record.checked_at, time.time())))
     if since := ledger.refresh.gone_since(number):
         return row._replace(status=Status.GONE, reason=f"no source has had it since {timestamp(since)}")
-    state, reason, detail = ledger.queue.standing(number) or (None, "", "")
+    state, reason, detail = ledger.standing(number) or (None, "", "")
     if state == JobState.FAILED:
         return row._replace(reason=f"its last check failed: {detail or reason}", is_failing=True)
     return row
@@ -266,7 +266,7 @@ def _not_held(catalog: Catalog, target: str) -> Row:
                 return _withdrawn(catalog, target, entry)
     if catalog.ledger is None:
         return _named(Status.UNKNOWN, target, "not held; only the ledger could say why")
-    if job := catalog.ledger.queue.standing(target):
+    if job := catalog.ledger.standing(target):
         status, reason = _OF_JOBS[job[0]]
         is_waiting = job[0] in (JobState.QUEUED, JobState.ACTIVE)
         return _named(status, target, reason if is_waiting else job[2] or reason)

@@ -12,7 +12,8 @@ from mirror_spider.catalog.reader import Catalog, Citation
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.lists.seeds import Seed, ShortNumber
-from mirror_spider.mirror.open_mirror import OpenMirror, expected
+from mirror_spider.mirror.copies import expected
+from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.net.order import hints_in
 from mirror_spider.pith import Document, Kind
 from mirror_spider.store.layout import classify, history_prefix, key_for, kind_in
@@ -49,7 +50,7 @@ def show(catalog: Catalog, seed: Seed | ShortNumber, *, diff: bool = False) -> d
     paper = first and paper_of(
         first, valid.get(Kind.RECORD), valid.get(Kind.CITATION_RECORD), catalog.is_withdrawn
     )
-    standing = ledger.queue.standing(target) if ledger else None
+    standing = ledger.standing(target) if ledger else None
     return {
         "target": target,
         "held": bool(present),

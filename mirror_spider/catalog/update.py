@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from mirror_spider.catalog.database import Database
 from mirror_spider.catalog.indexer import Copy, Indexer, digest_of
-from mirror_spider.feed.format import Entry, FeedError, Head, PackRef, packs_after, read_index, read_pack
-from mirror_spider.feed.writer import read_own_head
+from mirror_spider.feed.format import Entry, FeedError, Head, PackRef, read_index, read_pack
+from mirror_spider.feed.reader import FeedReader, read_head
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.mirror.last_writer import read_last_writer
 from mirror_spider.mirror.open_mirror import OpenMirror
@@ -41,7 +41,7 @@ class FeedMoved(Exception):
 def _head_and_state(mirror: OpenMirror) -> tuple[Head | None, str]:
     """The mirror's head, if it has one, and a value that changes when the catalog has to."""
     try:
-        head = read_own_head(mirror.store)
+        head = read_head(mirror.store)
     except FeedError:
         head = None
     if head and head.mirror_id == mirror.descriptor.mirror_id:
@@ -108,7 +108,7 @@ class Update:
     def _unread_packs(self) -> list[PackRef]:
         if self._head is None:
             raise FeedError("it has no usable head")
-        packs = packs_after(self._head, -1, self._store.read)
+        packs = FeedReader(self._head, self._store.read).packs()
         if self._is_another_feed(self._head) or self._went_back(packs):
             self._start_again()
         with self._db.transaction():

@@ -23,7 +23,8 @@ from mirror_spider.feed.signing import load_feed_key
 from mirror_spider.feed.writer import FeedWriter
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.limits import MINUTE
-from mirror_spider.mirror.descriptor import Descriptor, read_descriptor
+from mirror_spider.mirror.descriptor import Descriptor
+from mirror_spider.mirror.opening import peek_descriptor
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.pith import ArxivId, Keyring
@@ -85,7 +86,7 @@ class ConfigurationCheck:
     def _check_mirror(self) -> Iterator[CheckResult]:
         store = self._store
         try:
-            self._descriptor = read_descriptor(store)
+            self._descriptor = peek_descriptor(store, self._state, self._config)
         except StoreError as error:
             yield CheckResult.from_error("store: credentials and reading", error)
             return
@@ -108,7 +109,7 @@ class ConfigurationCheck:
         try:
             key = load_feed_key(self._config.feed_key)
             if self._descriptor:
-                with suppress(StoreError), self._state.reading(self._store, self._descriptor) as ledger:
+                with suppress(StoreError), self._state.reading(self._store) as ledger:
                     FeedWriter(self._store, ledger or Ledger(None), self._descriptor.mirror_id).prepare(key)
         except UsageError as error:
             yield CheckResult.from_error("feed", error)
@@ -142,7 +143,7 @@ class ConfigurationCheck:
         held = None
         with (
             suppress(StoreError),
-            self._state.reading(self._store, self._descriptor) as ledger,
+            self._state.reading(self._store) as ledger,
         ):
             oldest = ledger.refresh.least_recently_checked() if ledger else None
             if ledger and oldest:

@@ -171,8 +171,13 @@ def status(config: Config) -> int:
     print_result(config, result, status_lines)
     if not result.too_old:
         return Exit.GOOD
-    age = result.overview.last_good_run_age
-    log.error("%s", f"The last good run was {duration(age)} ago." if age else "There has been no good run.")
+    age = result.overview.current_as_of_age
+    if age is None:
+        log.error("There has been no good run.")
+    elif age - (result.overview.last_good_run_age or 0) > 1:
+        log.error("The last good run of the primary that this mirror depends on was %s ago.", duration(age))
+    else:
+        log.error("The last good run was %s ago.", duration(age))
     return Exit.FAILURES
 
 
@@ -192,7 +197,7 @@ def withdraw(config: Config, seeds: Seeds) -> int:
 @taking(own("no_copy"), MIRROR, WRITING, OUTPUT)
 def restore(config: Config, seeds: Seeds) -> int:
     """Undo a withdrawal."""
-    from mirror_spider.withdraw.withdraw import restore
+    from mirror_spider.withdraw.restore import restore
 
     return run_and_report("restore", config, lambda context: restore(context, seeds))
 

@@ -96,6 +96,9 @@ def _holdings(status: "MirrorStatus") -> Iterator[str]:
         yield f"  {gone.number}: since {gone.since}"
     age = overview.last_good_run_age
     yield _row("Last good run", f"{overview.last_good_run}, {duration(age)} ago" if age else "none")
+    if overview.current_as_of != overview.last_good_run:
+        age = overview.current_as_of_age
+        yield _row("Current as of", f"{overview.current_as_of}, {duration(age)} ago" if age else "unknown")
 
 
 def _refresh(refresh: "RefreshStatus | None") -> Iterator[str]:

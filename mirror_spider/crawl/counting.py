@@ -2,7 +2,7 @@
 
 from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.ledger.rows import arxiv_target
-from mirror_spider.mirror.open_mirror import Action
+from mirror_spider.mirror.decide import Action
 from mirror_spider.pith import Kind
 from mirror_spider.run.writing import Run
 

@@ -32,8 +32,9 @@ from mirror_spider.crawl.sites import RejectedCopy, SiteCache
 from mirror_spider.items import DocumentItem, Expectation, WrongPaper
 from mirror_spider.ledger.rows import JobReason
 from mirror_spider.limits import LIMITS
+from mirror_spider.mirror.decide import Action
 from mirror_spider.mirror.ignored import Ignored
-from mirror_spider.mirror.open_mirror import OLDER, Action, Written
+from mirror_spider.mirror.write import OLDER, Written
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, HttpReply, Stopping
 from mirror_spider.net.order import Search, Site, hints_in, sites_of
 from mirror_spider.net.resolver import RESOLVER_REDIRECT, read_reply, resolver_url

@@ -11,7 +11,7 @@ from enum import Enum, StrEnum, auto
 from typing import Final, Literal, NamedTuple
 
 from mirror_spider.ledger.rows import Job, JobReason, StoredDocument, Validators, arxiv_in
-from mirror_spider.mirror.open_mirror import Action
+from mirror_spider.mirror.decide import Action
 from mirror_spider.net.fetch import FetchError, FetchReason
 from mirror_spider.net.findings import Problem
 from mirror_spider.pith import ArxivId, Kind, Rejected

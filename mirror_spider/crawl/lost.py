@@ -1,40 +1,140 @@
-"""Fetching what the store has lost, and what is to come back after a withdrawal."""
+"""Fetching the documents that the mirror should hold and does not. `ledger.wanted` has the list.
+
+| the document | stays wanted, and fails the run, | is given up |
+| lost from the store | while a source fails or has only an older copy | once no source has it; that fails one run |
+| listed by the upstream | until it comes | if it turns out to be out of scope |
+| deferred | while a source fails | once a source has answered |
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.crawl.loop import Crawl, Supply
 from mirror_spider.ledger.rows import Job, JobReason, arxiv_target
+from mirror_spider.ledger.wanted import Want, WantedDocument
+from mirror_spider.mirror.ignored import Ignored
+from mirror_spider.mirror.takedown import apply_withdrawals
+from mirror_spider.net.findings import Problem
 from mirror_spider.pith import Kind
+from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.run.writing import Run
-from mirror_spider.store.layout import key_for
+from mirror_spider.store.layout import DocRef
 from mirror_spider.text import counted
 
 _NAMED = 3
-_PAGE = 2000
+_AT_ONCE = 2000
 
 
-def fetch_lost(run: Run, crawl: Crawl) -> None:
-    """The run fails while one cannot be had. One that no source has fails it once, and is then left to refreshes."""
-    wanted, queue, gone, failing, after = run.ledger.wanted, run.ledger.queue, [], [], ""
-    while crawl.can_go_on and (documents := wanted.after(after, _PAGE)):
-        targets = {document: _target(run, *document) for document in documents}
-        jobs = _jobs(run, targets)
-        unqueued = [job.target for job in jobs if not queue.standing(job.target)]
-        crawl.drain(in_order(jobs), conditional=False)
+def fetch_lost(
+    run: Run,
+    crawl: Crawl,
+    upstream: str | None = None,
+    was_served: Callable[[WantedDocument], bool] = lambda _: False,
+) -> None:
+    """Ask for each wanted document that this run has not asked for yet.
+
+    A follower gives its `upstream`, and a test of whether that serves the very copy which its feed lists.
+    """
+    ignored = Ignored.of(run.config.ignore)
+    failing: list[str] = []
+    gone: list[str] = []
+    while crawl.can_go_on:
+        apply_withdrawals(run.mirror)  # a version that has come makes its paper's citation record wanted
         with run.ledger.transaction():
-            # This table is their queue, and a follower would never come to a parked job.
-            for target in unqueued:
-                queue.finish(target)
-            for document in set(wanted.after(after, _PAGE)) & targets.keys():
-                target, outcome = targets[document], run.report.outcome_of(targets[document])
-                if outcome == Outcome.FAILED:
-                    failing.append(key_for(*document))
-                elif outcome not in (None, Outcome.IGNORED) and crawl.can_go_on and wanted.give_up(*document):
-                    gone.append(key_for(*document))
-        after = documents[-1][1]
+            taken = run.ledger.wanted.take(run.report.started, _AT_ONCE)
+            documents = [document for document in taken if _may_ask(run, document, ignored, upstream)]
+        if not taken:
+            break
+        targets = {document.ref: target_for(run, document.ref) for document in documents}
+        listed = {targets[document.ref] for document in documents if upstream and document.why == Want.LISTED}
+        fetch_documents(run, crawl, targets, listed)
+        for ref, target in targets.items():
+            document = run.ledger.wanted.get(ref)
+            outcome = run.report.outcome_of(target)
+            if document is None or outcome in (None, Outcome.IGNORED):
+                continue
+            if outcome != Outcome.FAILED and not crawl.can_go_on:
+                continue  # the outcome may be an earlier one of this run
+            if outcome == Outcome.WITHDRAWN:
+                run.ledger.wanted.defer(ref)
+            elif upstream and document.why == Want.LISTED:
+                _conclude_listed(run, document, target, was_served)
+            elif outcome == Outcome.FAILED:
+                failing.append(ref.key)
+            else:
+                run.ledger.wanted.give_up(ref)
+                if document.why == Want.LOST:
+                    gone.append(ref.key)
+    _report(run, failing, gone)
+
+
+def _may_ask(run: Run, document: WantedDocument, ignored: Ignored, upstream: str | None) -> bool:
+    name = document.ref.name
+    arxiv = arxiv_or_none(document.arxiv or name)
+    if run.mirror.withdrawals.cover(name, arxiv) or ignored.cover(name, arxiv):
+        run.ledger.wanted.defer(document.ref)
+        return False
+    is_another_upstreams = upstream is not None and document.listed.upstream not in (None, upstream)
+    return document.why == Want.LOST or not is_another_upstreams
+
+
+def target_for(run: Run, ref: DocRef) -> str:
+    """The record to ask for, to get a document."""
+    if not ref.kind.is_named_by_paper:
+        return ref.name
+    paper = arxiv_target(ref.name)
+    return next(iter(run.ledger.holdings.numbers(paper, lost_too=True)), paper)
+
+
+def fetch_documents(run: Run, crawl: Crawl, targets: dict[DocRef, str], listed: Iterable[str] = ()) -> None:
+    """`listed` are the targets that the upstream's feed says exist."""
+    kinds = defaultdict(set)
+    for ref, target in targets.items():
+        kinds[target].add(ref.kind)
+    reasons = dict.fromkeys(listed, JobReason.FEED)
+    jobs = []
+    for target, wanted in kinds.items():
+        has_bundle = Kind.BUNDLE in wanted or run.ledger.holdings.numbers(target, lost_too=True)
+        # A document that was held without a bundle is asked for alone, since a search would end at the bundle.
+        only = None if has_bundle else frozenset(wanted)
+        jobs.append(Job(target, reasons.get(target, JobReason.LINK), kinds=only))
+    queue = run.ledger.queue
+    unqueued = [job.target for job in jobs if not queue.standing(job.target)]
+    crawl.drain(_in_order(jobs), conditional=False)
+    with run.ledger.transaction():
+        # These are on the list of wanted documents, and a follower would never come to a job in the queue.
+        for target in unqueued:
+            queue.finish(target)
+
+
+def _in_order(jobs: Iterable[Job]) -> Supply:
+    rest = iter(jobs)
+    return lambda count: list(islice(rest, count))
+
+
+def _conclude_listed(
+    run: Run, document: WantedDocument, target: str, was_served: Callable[[WantedDocument], bool]
+) -> None:
+    outcome = run.report.outcome_of(target)
+    is_refused = outcome == Outcome.OUT_OF_SCOPE
+    # The listed copy has come after all if it lost to the held one.
+    if is_refused or (outcome != Outcome.FAILED and document.is_update and was_served(document)):
+        run.ledger.wanted.give_up(document.ref)
+        return
+    detail = (
+        f"the upstream's feed lists a copy of {document.ref.key} that came neither in its pack nor singly"
+    )
+    if outcome != Outcome.FAILED:
+        run.report.problem(Problem(document.ref.key, "stale" if document.is_update else "not_found", detail))
+        run.report.count(target, Outcome.FAILED)
+    run.ledger.wanted.note_failure(document.ref)
+    if document.attempts:
+        run.report.failed_again(target, detail)
+
+
+def _report(run: Run, failing: Sequence[str], gone: Sequence[str]) -> None:
     if failing:
         run.report.failures.append(
             f"{_named(failing)} could not be fetched again, or only in an older copy. The next run tries again."
@@ -46,31 +146,6 @@ def fetch_lost(run: Run, crawl: Crawl) -> None:
         )
 
 
-def in_order(jobs: Iterable[Job]) -> Supply:
-    rest = iter(jobs)
-    return lambda count: list(islice(rest, count))
-
-
-def _jobs(run: Run, targets: dict[tuple[Kind, str], str]) -> list[Job]:
-    """A document that was held without a bundle is asked for alone, since a search would end at the bundle."""
-    lost = defaultdict(set)
-    for (kind, _), target in targets.items():
-        lost[target].add(kind)
-    return [
-        Job(target, JobReason.LINK)
-        if Kind.BUNDLE in kinds or run.ledger.holdings.numbers(target, lost_too=True)
-        else Job(target, JobReason.LINK, kinds=frozenset(kinds))
-        for target, kinds in lost.items()
-    ]
-
-
-def _target(run: Run, kind: Kind, name: str) -> str:
-    if kind != Kind.CITATION_RECORD:
-        return name
-    return next(iter(run.ledger.holdings.numbers(arxiv_target(name), lost_too=True)), arxiv_target(name))
-
-
-def _named(keys: list[str]) -> str:
-    return (
-        f"{counted(len(keys), 'document')} ({', '.join(sorted(keys)[:_NAMED])}{', …' * (len(keys) > _NAMED)})"
-    )
+def _named(keys: Sequence[str]) -> str:
+    more = ", …" if len(keys) > _NAMED else ""
+    return f"{counted(len(keys), 'document')} ({', '.join(sorted(keys)[:_NAMED])}{more})"

@@ -17,7 +17,7 @@ from mirror_spider.crawl.jobs import (
     Retry,
 )
 from mirror_spider.ledger.rows import JobReason
-from mirror_spider.mirror.open_mirror import Action
+from mirror_spider.mirror.decide import Action
 from mirror_spider.net.fetch import FetchReason
 from mirror_spider.net.findings import Problem
 from mirror_spider.pith import Kind

@@ -9,7 +9,7 @@ from mirror_spider.limits import Limits
 
 def divide(
     packs: Iterable[PackRef], catalogue: Sequence[PageRef], limits: Limits
-) -> tuple[Page, dict[PageRef, bytes]]:
+) -> tuple[tuple[PackRef, ...], dict[PageRef, bytes]]:
     """The newest packs, for the head, and the older ones on pages that change only when those packs do."""
     ordered = sorted(packs, key=lambda pack: pack.last_serial)
     boundary = max((page.last_serial for page in catalogue), default=-1)
@@ -21,6 +21,6 @@ def divide(
             older[pack.last_serial // limits.serials_per_catalogue_page].append(pack)
     pages = {}
     for listed in older.values():
-        body = Page.of(listed).encode()
+        body = Page(packs=tuple(listed)).encode()
         pages[PageRef(**pin(body).model_dump(), last_serial=listed[-1].last_serial)] = body
-    return Page.of([pack for pack in ordered if pack.last_serial > boundary]), pages
+    return tuple(pack for pack in ordered if pack.last_serial > boundary), pages

@@ -2,12 +2,13 @@
 
 import hashlib
 import io
-import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated, Self, TypeVar
+from contextlib import suppress
+from typing import Annotated, TypeVar
 
 import zstandard
 from pydantic import (
+    AfterValidator,
     AwareDatetime,
     BaseModel,
     ConfigDict,
@@ -17,19 +18,16 @@ from pydantic import (
     field_validator,
 )
 
-from mirror_spider.ledger.rows import arxiv_in
+from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.withdrawals import Announcement, Lifting, Withdrawals
 from mirror_spider.pith import BadIdentifier, Kind, parse_arxiv, parse_number
 from mirror_spider.store.layout import BUNDLES
 
 FORMAT = 1
 #: The most that an entry's header line and its two line ends add to a document.
 ENTRY_OVERHEAD = 256
-# The first release knows no archive such as q-bio or alg-geom, and refuses a whole file that names one.
-_FIRST_RELEASE_ARCHIVE = re.compile(r"[a-z]{2,8}(-[a-z]{2,3})?")
-
-
+#: Ends the list `previous` of a head where it does not reach back to the start of the session.
+EARLIER_HEADS_UNKNOWN = "..."
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Name = Annotated[str, Field(max_length=64)]
@@ -71,13 +69,8 @@ class PackRef(FileRef):
     size: Count
     unpacked_size: Count
     index: FileRef
-    #: Set on a pack of the names that the first release refuses, which is listed under `more_packs`.
+    #: Set on a pack that a feed of release 0.1 lists under `more_packs`.
     more: bool | None = None
-
-    @property
-    def series(self) -> str:
-        """Packs of one series never overlap in their serials."""
-        return f"more {self.kind}" if self.more else str(self.kind)
 
 
 class PageRef(FileRef):
@@ -95,19 +88,32 @@ class Head(_Model):
     more_packs: tuple[PackRef, ...] | None = None
     catalogue: tuple[PageRef, ...] = ()
     withdrawals: FileRef | None = None
-    #: Whether the withdrawals name what was lifted. The first release only left it out.
+    #: Tells a client that a withdrawal which vanishes from the list still holds.
     records_liftings: bool = False
+    #: When this mirror, or the primary that it depends on, last had a good crawl.
+    current_as_of: AwareDatetime | None = None
+    #: The fingerprints of the heads before this one, the latest first. A head of release 0.1 has none.
+    previous: tuple[Name, ...] | None = None
     signature: str | None = None
+
+    @property
+    def as_of(self) -> float | None:
+        """The time that age checks go by. None if the mirror has had no good crawl."""
+        if self.previous is None:  # such a head has only `time`
+            return self.time.timestamp()
+        return min(self.current_as_of, self.time).timestamp() if self.current_as_of else None
+
+    @property
+    def fingerprint(self) -> str:
+        """Two heads have the same one if they list the same files. Their times and signatures may differ."""
+        files = [*self.packs, *(self.more_packs or ()), *self.catalogue, *filter(None, [self.withdrawals])]
+        text = " ".join([self.session, str(self.serial), *sorted(file.sha256 for file in files)])
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 class Page(_Model):
     packs: tuple[PackRef, ...]
     more_packs: tuple[PackRef, ...] | None = None
-
-    @classmethod
-    def of(cls, packs: Sequence[PackRef]) -> Self:
-        more = tuple(pack for pack in packs if pack.more)
-        return cls(packs=tuple(pack for pack in packs if not pack.more), more_packs=more or None)
 
 
 class Entry(_Model):
@@ -116,7 +122,7 @@ class Entry(_Model):
     sha256: Sha256
     size: Count
     arxiv: Name | None = None
-    #: When it entered the feed, in milliseconds since 1970. The first release wrote none.
+    #: When it entered the feed, in milliseconds since 1970. Old entries have none.
     at: Count | None = None
 
 
@@ -124,42 +130,58 @@ class Index(_Model):
     entries: tuple[Entry, ...] = Field(max_length=LIMITS.pack_documents)
 
 
-class WithdrawalList(_Model):
-    """Once read, `withdrawals` has them all, and none of the stand-ins for the first release."""
+def _target(text: str) -> str:
+    arxiv = arxiv_in(text)
+    return arxiv_target(arxiv) if arxiv else parse_number(text)
 
+
+PaperId = Annotated[str, AfterValidator(lambda text: parse_arxiv(text).paper)]
+
+
+class Announcement(BaseModel):
+    """A withdrawal, as the feed gives it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    #: A Pith Number's ID, or `arxiv:` and a paper, which covers every version.
+    target: Annotated[str, AfterValidator(_target)]
+    at: str = Field(max_length=40)
+    reason: str = Field("", max_length=500)
+    #: The id of the mirror whose operator decided it.
+    by: str = Field(max_length=64)
+    #: The records that it took out of this mirror.
+    numbers: tuple[Annotated[str, AfterValidator(parse_number)], ...] = ()
+    #: The paper whose citation record went with them.
+    paper: PaperId | None = None
+
+
+class Lifting(Announcement):
+    """The end of a withdrawal. It repeats the `target`, `at` and `by` of that withdrawal."""
+
+    lifted_at: str = Field(max_length=40)
+    #: The id of the mirror whose operator lifted it, if that is known.
+    lifted_by: str | None = Field(None, max_length=64)
+
+    def ends(self, withdrawal: Announcement) -> bool:
+        """A mirror's later withdrawal of a target replaces its earlier ones, so these end with it."""
+        is_same = (withdrawal.target, withdrawal.by) == (self.target, self.by)
+        return is_same and withdrawal.at <= self.at
+
+
+class WithdrawalList(_Model):
+    """Once read, `withdrawals` has them all."""
+
+    #: Feeds of release 0.1 list some papers here, and repeat each of their numbers under `withdrawals`.
     more_withdrawals: tuple[Announcement, ...] | None = None
     withdrawals: tuple[Announcement, ...]
     lifted: tuple[Lifting, ...] = ()
-
-    @classmethod
-    def to_publish(cls, withdrawals: Withdrawals) -> Self:
-        standing, lifted = withdrawals.announced()
-        listed, more = [], []
-        for item in standing:
-            if (arxiv := arxiv_in(item.target)) and is_unknown_to_first_release(arxiv.paper):
-                more.append(item)
-                listed += _stand_ins(item)
-            else:
-                listed.append(item)
-        return cls.model_construct(
-            withdrawals=tuple(listed), more_withdrawals=tuple(more) or None, lifted=lifted
-        )
 
     @field_validator("withdrawals")
     @classmethod
     def _join(cls, listed: tuple[Announcement, ...], read: ValidationInfo) -> tuple[Announcement, ...]:
         more = read.data.get("more_withdrawals") or ()
-        repeated = {*more, *(stand_in for item in more for stand_in in _stand_ins(item))}
-        return (*(item for item in listed if item not in repeated), *more)
-
-
-def _stand_ins(item: Announcement) -> list[Announcement]:
-    return [item.model_copy(update={"target": number, "numbers": (number,)}) for number in item.numbers]
-
-
-def is_unknown_to_first_release(name: str) -> bool:
-    archive, is_old_style, _ = name.partition("/")
-    return bool(is_old_style) and not _FIRST_RELEASE_ARCHIVE.fullmatch(archive)
+        repeated = {(target, item.at) for item in more for target in (item.target, *item.numbers)}
+        return (*(item for item in listed if (item.target, item.at) not in repeated), *more)
 
 
 ModelT = TypeVar("ModelT", bound=_Model)
@@ -191,14 +213,6 @@ def read_index(pack: PackRef, read: ReadKey) -> tuple[Entry, ...]:
     return entries
 
 
-def packs_after(head: Head, serial: int, read: ReadKey) -> list[PackRef]:
-    """The packs with anything newer than a serial, oldest first. Reads only the catalogue pages that it must."""
-    lists: list[Head | Page] = [head]
-    lists += (read_pinned(Page, page, read) for page in head.catalogue if page.last_serial > serial)
-    packs = (pack for listed in lists for pack in (*listed.packs, *(listed.more_packs or ())))
-    return sorted({pack for pack in packs if pack.last_serial > serial}, key=lambda pack: pack.first_serial)
-
-
 def pin(body: bytes, suffix: str = ".json") -> FileRef:
     sha256 = hashlib.sha256(body).hexdigest()
     return FileRef(path=f"feed/{sha256}{suffix}", sha256=sha256)
@@ -218,9 +232,14 @@ def build_pack(kind: Kind, contents: Sequence[tuple[Entry, bytes]]) -> tuple[Pac
         size=len(packed),
         unpacked_size=len(unpacked),
         index=pin(index),
-        more=is_unknown_to_first_release(contents[0][0].name) or None,
     )
     return reference, packed, index
+
+
+def entries_in(packed: bytes) -> Iterator[Entry]:
+    """As much as can be read of a pack that no head lists."""
+    with suppress(FeedError, zstandard.ZstdError):
+        yield from (entry for entry, _ in _unpack(packed))
 
 
 def read_pack(pack: PackRef, packed: bytes | None) -> list[tuple[Entry, bytes]]:

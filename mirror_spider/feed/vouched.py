@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from mirror_spider.feed import format as feed
 from mirror_spider.feed.format import FeedError, Head, PackRef, ReadKey
+from mirror_spider.feed.reader import FeedReader
 from mirror_spider.feed.signing import is_signed_by
 from mirror_spider.pith import Key, Kind
 from mirror_spider.store.layout import FEED_HEAD
@@ -26,7 +27,7 @@ class SignedFeed:
             head = self._read(FEED_HEAD)
             if head is None or not is_signed_by(head, self._keys):
                 raise FeedError("the head is not signed by any --upstream-key")
-            self._packs = feed.packs_after(feed.decode(Head, head), -1, self._read)
+            self._packs = FeedReader(feed.decode(Head, head), self._read).packs()
         digest = hashlib.sha256(body).digest()
         return any(digest in self._digests_of(pack) for pack in reversed(self._packs) if pack.kind == kind)
 

@@ -10,36 +10,30 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
+from mirror_spider.clock import ALLOWANCE, unless_in_future
 from mirror_spider.errors import UsageError
 from mirror_spider.feed import format as feed
 from mirror_spider.feed.catalogue import divide
 from mirror_spider.feed.compaction import LivePack, fullness, plan_compaction
-from mirror_spider.feed.format import Entry, FeedError, FileRef, Head, PackRef
-from mirror_spider.feed.last_head import LastHead
+from mirror_spider.feed.format import Entry, FeedError, FileRef, Head, PackRef, WithdrawalList
+from mirror_spider.feed.reader import FeedReader, read_head
 from mirror_spider.feed.signing import FeedKey, sign
+from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import StoredDocument
 from mirror_spider.limits import LIMITS, Limits
-from mirror_spider.mirror.descriptor import refuse_newer_format
-from mirror_spider.mirror.withdrawals import Withdrawals
-from mirror_spider.pith import Kind, Rejected, parse_json
+from mirror_spider.pith import Kind
 from mirror_spider.store.base import Store, Write
 from mirror_spider.store.layout import BUNDLES, FEED_FILES, FEED_HEAD, classify, key_for
 
 log = logging.getLogger(__name__)
 
 
-def read_own_head(store: Store) -> Head | None:
-    """The head of the feed in a store, if it has one. Raises `FeedError` if it is damaged."""
-    body = store.read(FEED_HEAD)
-    if body is None:
-        return None
-    with suppress(Rejected):
-        refuse_newer_format(parse_json(body), feed.FORMAT, f"The feed in {store.address}")
-    return feed.decode(Head, body)
+#: A reader that was last here more heads ago than this reads the indexes again.
+_HEADS_NAMED = 500
 
 
 class FeedWriter:
@@ -55,7 +49,6 @@ class FeedWriter:
         self._ledger = ledger
         self._limits = limits
         self._clock = clock
-        self._last = LastHead(ledger)
         self._key: FeedKey = None
         self._head = Head(
             format=feed.FORMAT,
@@ -64,6 +57,7 @@ class FeedWriter:
             serial=0,
             time=self._now(),
             packs=(),
+            previous=(),
         )
         self._head_is_stored = False
         self._packs_changed = False
@@ -77,14 +71,42 @@ class FeedWriter:
         """Writes nothing. Raises if the feed has a newer format, or would lose its signature unasked."""
         self._key = key
         try:
-            stored = read_own_head(self._store)
+            stored = read_head(self._store)
         except FeedError:
             stored = None
-        if key is None and self._last.was_signed(stored):
+        if key is None and self._was_signed(stored):
             raise UsageError(
                 "This mirror's feed is signed, and its followers may refuse a head that is not.",
                 "Give --feed-key FILE, or `--feed-key none` to stop signing.",
             )
+
+    def _remember(self, head: Head) -> None:
+        written = meta.OwnHead(
+            _digest(head), head.session, head.serial, head.time.timestamp(), bool(head.signature)
+        )
+        self._ledger.set(meta.FEED, written)
+
+    def _is_last_written(self, stored: Head) -> bool:
+        last = self._ledger.get(meta.FEED)
+        return last is not None and last.digest == _digest(stored)
+
+    def _has_gone_back_to(self, stored: Head) -> bool:
+        """If so, serials that followers have seen would be used again."""
+        last = self._ledger.get(meta.FEED)
+        if last is None:
+            return False
+        if last.session == stored.session:
+            return last.serial > stored.serial
+        return last.time > stored.time.timestamp()
+
+    def _was_signed(self, stored: Head | None) -> bool:
+        if stored and stored.signature:
+            return True
+        last = self._ledger.get(meta.FEED)
+        if last is None or not last.signed:
+            return False
+        # Another machine may since have been told to stop signing. A head without liftings cannot have been signed.
+        return stored is None or not stored.records_liftings or stored.time.timestamp() <= last.time
 
     def _now(self) -> datetime:
         return datetime.fromtimestamp(self._clock(), UTC)
@@ -92,32 +114,56 @@ class FeedWriter:
     def open(self, should_stop: Callable[[], bool], *, thorough: bool) -> bool:
         """Bring the ledger into line with the stored head. False if stopped early; the next run goes on."""
         try:
-            head = read_own_head(self._store)
+            head = read_head(self._store)
             head = head if head and head.mirror_id == self._head.mirror_id else None
-            if head and not thorough and self._last.matches(head):
+            if head and not thorough and self._is_last_written(head):
                 self._head, self._head_is_stored, self._serial = head, True, head.serial
                 return True
-            packs = feed.packs_after(head, -1, self._store.read) if head else []
+            packs = FeedReader(head, self._store.read).packs() if head else []
         except FeedError as error:
             log.warning("The feed's head or catalogue is damaged (%s). Starting a new feed.", error)
             head, packs = None, []
         if head:
             self._head, self._serial = head, head.serial
-            if self._last.is_later_than(head):
+            if head.current_as_of and self._ledger.get(meta.CURRENT_AS_OF) is None:
+                self._ledger.set(meta.CURRENT_AS_OF, head.as_of)
+            if self._has_gone_back_to(head):
                 # Dated now, or followers would take it for the replay of an old session.
-                self._head = head.model_copy(update={"session": uuid.uuid4().hex, "time": self._now()})
-        if not self._adopt(packs, should_stop):
+                self._head = head.model_copy(
+                    update={"session": uuid.uuid4().hex, "time": self._now(), "previous": ()}
+                )
+        # Packs of one kind must not overlap in their serials, as those of `more_packs` do. Theirs are packed again.
+        if not self._adopt([pack for pack in packs if not pack.more], should_stop):
             return False
-        # What a killed run wrote but never listed is cleared away like any other dropped file.
-        listed = {file.key for pack in self.packs() for file in (pack.reference, pack.reference.index)}
-        listed |= {reference.key for reference in _side_files(self._head)}
-        strays = (
-            item.key for item in self._store.scan(FEED_FILES) if item.key not in listed and classify(item.key)
-        )
-        self._ledger.packs.retire([key.removeprefix(BUNDLES) for key in strays], self._clock())
-        self._ledger.packs.unretire(key.removeprefix(BUNDLES) for key in listed)
         self._packs_changed = True
         return True
+
+    def check_files(self) -> bool:
+        """Compare the feed's folder with the head. True if it has a pack that neither the head nor the ledger knows.
+
+        Such a pack, which a killed run or a backup has left, is cleared away like any other dropped file. The documents
+        of a pack that is missing are packed again.
+        """
+        present = {
+            item.key.removeprefix(BUNDLES) for item in self._store.scan(FEED_FILES) if classify(item.key)
+        }
+        listed = {reference.path for reference in _side_files(self._head)}
+        with self._ledger.transaction():
+            if not listed <= present:
+                self._head_is_stored, self._packs_changed = False, True
+            for pack in self.packs():
+                paths = {pack.reference.path, pack.reference.index.path}
+                if paths <= present:
+                    listed |= paths
+                else:
+                    log.warning(
+                        "%s or its index is missing. Its documents will be packed again.", pack.reference.key
+                    )
+                    self._remove(pack)
+            strays = present.difference(listed, self._ledger.packs.retired_before(float("inf")))
+            self._ledger.packs.retire(strays, self._clock())
+            self._ledger.packs.unretire(listed)
+        return any(path.endswith(".zst") for path in strays)
 
     def _adopt(self, packs: Sequence[PackRef], should_stop: Callable[[], bool]) -> bool:
         entered = {pack.reference: pack for pack in self.packs()}
@@ -154,7 +200,7 @@ class FeedWriter:
         nearly_full = max(self._spooled.values(), default=0) >= 0.9 * self._limits.pack_documents
         return nearly_full or self._spooled_bytes >= 2 * self._limits.pack_bytes
 
-    def publish(self, withdrawals: Withdrawals, *, renew: bool, should_stop: Callable[[], bool]) -> None:
+    def publish(self, withdrawals: WithdrawalList, *, renew: bool, should_stop: Callable[[], bool]) -> None:
         """Pack what is owed, compact, and write the head if anything changed or `renew` is set."""
         with self._changing(withdrawals, renew=renew):
             self._pack_owed(should_stop)
@@ -166,8 +212,8 @@ class FeedWriter:
         self._delete_retired(self._clock() - self._limits.feed_grace)
 
     def _compact(self, should_stop: Callable[[], bool]) -> None:
-        for series in sorted({pack.reference.series for pack in self.packs()}):
-            packs = [pack for pack in self.packs() if pack.reference.series == series]
+        for kind in Kind:
+            packs = [pack for pack in self.packs() if pack.reference.kind == kind]
             for group in plan_compaction(packs, self._limits):
                 self._rewrite(group)
                 if should_stop():  # only now, or runs that always end by --max-time would never compact
@@ -177,16 +223,11 @@ class FeedWriter:
         # Bundles go first, so that a follower never meets a record before its bundle.
         for kind in Kind:
             for contents in self._owed(kind):
-                for more in (False, True):
-                    part = [
-                        pair for pair in contents if feed.is_unknown_to_first_release(pair[0].name) == more
-                    ]
-                    if part:
-                        self._write_pack(kind, part)
+                self._write_pack(kind, contents)
                 if should_stop() and not self._spool:
                     return
 
-    def purge(self, documents: Collection[tuple[Kind, str]], withdrawals: Withdrawals) -> list[str]:
+    def purge(self, documents: Collection[tuple[Kind, str]], withdrawals: WithdrawalList) -> list[str]:
         """Take every copy of some documents out of the feed, with no grace period. Gives the deleted keys."""
         with self._changing(withdrawals, renew=False):
             affected = {
@@ -197,7 +238,7 @@ class FeedWriter:
         # Nothing says which of the dropped packs hold these documents, so they all go.
         return self._delete_retired(float("inf"))
 
-    def discard(self, keys: Collection[str], withdrawals: Withdrawals) -> None:
+    def discard(self, keys: Collection[str], withdrawals: WithdrawalList) -> None:
         """Write damaged files of the feed afresh. A damaged pack's documents are packed again from the store."""
         with self._changing(withdrawals, renew=False, rewrite=True):
             for pack in self.packs():
@@ -205,7 +246,7 @@ class FeedWriter:
                     self._remove(pack)
 
     @contextmanager
-    def _changing(self, withdrawals: Withdrawals, *, renew: bool, rewrite: bool = False) -> Iterator[None]:
+    def _changing(self, withdrawals: WithdrawalList, *, renew: bool, rewrite: bool = False) -> Iterator[None]:
         """Packs are written inside, and the head last."""
         with self._ledger.transaction():
             yield
@@ -214,24 +255,36 @@ class FeedWriter:
             changes: dict[str, object] = {"withdrawals": self._announce(withdrawals, stored)}
             if self._packs_changed or rewrite:
                 changes |= self._list_packs(stored)
-            if renew or self._serial > old.serial:
+            if renew or self._serial > old.serial or old.time.timestamp() > self._clock() + ALLOWANCE:
                 changes["time"] = self._now()
+            as_of = unless_in_future(self._ledger.get(meta.CURRENT_AS_OF))
+            changes["current_as_of"] = None if as_of is None else datetime.fromtimestamp(as_of, UTC)
             if changes["withdrawals"] != old.withdrawals:
                 # Or a cached head from before a withdrawal would look like one that lifts it.
                 self._serial += 1
             changes |= {"serial": self._serial, "records_liftings": True}
-            head = sign(old.model_copy(update=changes), self._key)
+            head = old.model_copy(update=changes)
+            head = sign(head.model_copy(update={"previous": self._heads_before(head)}), self._key)
             if head != old or not self._head_is_stored:
                 self._store.put(FEED_HEAD, head.encode())
                 self._ledger.packs.retire([file.path for file in _side_files(old)], self._clock())
                 self._ledger.packs.unretire([file.path for file in _side_files(head)])
-                self._last.remember(head)
+                self._remember(head)
         self._head, self._head_is_stored, self._packs_changed = head, True, False
 
-    def _announce(self, withdrawals: Withdrawals, stored: Collection[FileRef]) -> FileRef | None:
+    def _heads_before(self, new: Head) -> tuple[str, ...]:
+        old = self._head
+        previous = (feed.EARLIER_HEADS_UNKNOWN,) if old.previous is None else old.previous
+        if new.fingerprint == old.fingerprint:
+            return previous
+        if len(previous) >= _HEADS_NAMED:
+            previous = (*previous[: _HEADS_NAMED - 2], feed.EARLIER_HEADS_UNKNOWN)
+        return (old.fingerprint, *previous)
+
+    def _announce(self, withdrawals: WithdrawalList, stored: Collection[FileRef]) -> FileRef | None:
         if not (withdrawals.withdrawals or withdrawals.lifted):
             return None
-        body = feed.WithdrawalList.to_publish(withdrawals).encode()
+        body = withdrawals.encode()
         reference = feed.pin(body)
         if reference not in stored:
             self._store.put(reference.key, body)
@@ -240,7 +293,7 @@ class FeedWriter:
     def _list_packs(self, stored: Collection[FileRef]) -> dict[str, object]:
         newest, pages = divide((pack.reference for pack in self.packs()), self._head.catalogue, self._limits)
         self._store.put_many([Write(page.key, body) for page, body in pages.items() if page not in stored])
-        return {"packs": newest.packs, "more_packs": newest.more_packs, "catalogue": tuple(pages)}
+        return {"packs": newest, "more_packs": None, "catalogue": tuple(pages)}
 
     def _owed(self, kind: Kind) -> Iterator[list[tuple[Entry, bytes]]]:
         """The documents that the feed lacks, a pack at a time."""
@@ -308,12 +361,16 @@ class FeedWriter:
         self._packs_changed = True
 
     def _delete_retired(self, before: float) -> list[str]:
-        paths = self._ledger.packs.retired_before(before)
+        paths = self._ledger.packs.retired_before(before, or_after=self._clock() + ALLOWANCE)
         keys = [feed.key_of(path) for path in paths]
         if keys:
             self._store.delete_many(keys)
             self._ledger.packs.unretire(paths)
         return keys
+
+
+def _digest(head: Head) -> str:
+    return hashlib.sha256(head.encode()).hexdigest()
 
 
 def _side_files(head: Head) -> list[FileRef]:

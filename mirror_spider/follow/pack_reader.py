@@ -1,34 +1,35 @@
-"""Taking an upstream's packs into this mirror."""
+"""Taking an upstream's packs into this mirror. A feed offers a document only once, so what does not come is wanted."""
 
-import hashlib
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from mirror_spider.crawl.counting import count_document, record_of
 from mirror_spider.crawl.jobs import Outcome
-from mirror_spider.feed.bookmark import Bookmark
-from mirror_spider.feed.format import Entry, PackRef
-from mirror_spider.follow.pending import Pending
+from mirror_spider.feed.format import Entry, FeedError, PackRef
+from mirror_spider.feed.reader import FeedReader
+from mirror_spider.follow.bookmark import Bookmark
 from mirror_spider.follow.take_pack import PackResult, TakePack
 from mirror_spider.follow.upstream import Unavailable, Upstream
-from mirror_spider.ledger.rows import JobState
+from mirror_spider.ledger.database import scratch_database
+from mirror_spider.ledger.rows import StoredDocument
+from mirror_spider.ledger.wanted import FeedListing, Want
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.open_mirror import Action
+from mirror_spider.mirror.decide import Action
+from mirror_spider.mirror.ignored import Ignored
+from mirror_spider.mirror.takedown import learn_papers
+from mirror_spider.mirror.write import Written
 from mirror_spider.net.findings import Problem, untrusted_key_alarm
 from mirror_spider.pith import Kind, Reason
-from mirror_spider.run.withdrawals import learn_papers, note_passed_over
 from mirror_spider.run.writing import Run
-from mirror_spider.store.layout import key_for
+from mirror_spider.store.layout import DocRef, documents_of_record
 from mirror_spider.text import counted
 from mirror_spider.workers.dispatch import Workers
 
 
 class PackReader:
-    def __init__(
-        self, run: Run, workers: Workers, upstream: Upstream, bookmark: Bookmark, pending: Pending
-    ) -> None:
+    def __init__(self, run: Run, workers: Workers, upstream: Upstream, bookmark: Bookmark) -> None:
         #: Set once the upstream turns out to sign with a key that this mirror does not know.
         self.untrusted = False
         #: Whether any pack was asked for, and whether the place in any has moved on.
@@ -39,18 +40,36 @@ class PackReader:
         self._workers = workers
         self._upstream = upstream
         self._bookmark = bookmark
-        self._pending = pending
+        self._ignored = Ignored.of(run.config.ignore)
         self._scope = run.mirror.descriptor.scope
-        self._has_losses = run.ledger.wanted.count() > 0
+        self._has_losses = run.ledger.wanted.count_losses_asked_for() > 0
         self._first_copy = not (run.ledger.tally("documents") or self._has_losses)
         self._documents_read = 0
         self._last_request = 0.0
 
-    def take(self, packs: Sequence[PackRef]) -> list[PackRef]:
+    def skip_what_is_held(self, feed: FeedReader, packs: Sequence[PackRef]) -> None:
+        """Of the packs that were probably read before, mark as read those whose current entries are all held."""
+        if not self._bookmark.probably_read:
+            return
+        with closing(scratch_database("CREATE TABLE seen (kind, name, PRIMARY KEY (kind, name))")) as seen:
+            for pack in reversed(packs):
+                if pack.first_serial > self._bookmark.probably_read or not self._bookmark.needs(pack):
+                    continue
+                entries = self._upstream.index(feed, pack)
+                if entries is None:
+                    continue
+                insert = "INSERT OR IGNORE INTO seen VALUES (?, ?)"
+                current = [
+                    entry for entry in entries if seen.execute(insert, (pack.kind, entry.name)).rowcount
+                ]
+                if all(self._is_held(pack, entry) for entry in current):
+                    self._mark_read(pack)
+
+    def take(self, feed: FeedReader, packs: Sequence[PackRef]) -> list[PackRef]:
         """Gives those that are damaged."""
         waiting, damaged, retried = list(reversed(packs)), [], set()
         total = self._documents_read + sum(pack.documents for pack in packs)
-        while faults := self._take_until_a_fault(waiting, total):
+        while faults := self._take_until_a_fault(feed, waiting, total):
             was_down = self._upstream.was_down()
             for pack, fault, is_damaged in faults:
                 # An outage may also have ended just before the head was asked for.
@@ -63,11 +82,13 @@ class PackReader:
                     self._fail(pack, fault.detail)
         return damaged
 
-    def _take_until_a_fault(self, waiting: list[PackRef], total: int) -> list[tuple[PackRef, Problem, bool]]:
+    def _take_until_a_fault(
+        self, feed: FeedReader, waiting: list[PackRef], total: int
+    ) -> list[tuple[PackRef, Problem, bool]]:
         run = self._run
         faults: list[tuple[PackRef, Problem, bool]] = []
         for results in self._workers.dispatch(
-            lambda room: [] if faults else self._tasks(waiting, room),
+            lambda room: [] if faults else self._tasks(feed, waiting, room),
             spread=self._workers.is_spread and len(waiting) > 1,
             per_process=2,
         ):
@@ -85,80 +106,63 @@ class PackReader:
             raise Unavailable
         return faults
 
-    def _tasks(self, waiting: list[PackRef], room: int) -> list[TakePack]:
+    def _tasks(self, feed: FeedReader, waiting: list[PackRef], room: int) -> list[TakePack]:
         tasks: list[TakePack] = []
         # The packs in flight have to be heard of, so a lost upstream only ends the supply.
         with suppress(Unavailable):
             while waiting and len(tasks) < room and self._upstream.is_reachable and not self.untrusted:
-                tasks.append(self._task(waiting.pop()))
+                tasks.append(self._task(feed, waiting.pop()))
                 self.has_asked = True
         return tasks
 
-    def _task(self, pack: PackRef) -> TakePack:
-        run, position = self._run, self._bookmark.position
-        if self._workers.is_spread and run.config.rate:
-            # Each process paces only itself, so the packs are handed out no faster than one may ask.
-            time.sleep(max(0, self._last_request + 1 / run.config.rate - time.monotonic()))
-            self._last_request = time.monotonic()
-        task = TakePack(pack, position.place_in(pack), self._pending.ignored, probably_new=self._first_copy)
-        selective = self._scope.is_partial or (
-            pack.kind != Kind.BUNDLE
-            and (self._pending.ignored or JobState.PENDING in run.ledger.tally("jobs"))
-        )
-        # A copy may be older than one that the store has lost, which only the ledger still knows.
-        may_be_older = self._has_losses or not (position.serial or self._first_copy)
-        if not (selective or may_be_older) or (pack.kind == Kind.BUNDLE and self._first_copy):
+    def _task(self, feed: FeedReader, pack: PackRef) -> TakePack:
+        run = self._run
+        self._keep_the_pace()
+        task = TakePack(pack, self._bookmark.place_in(pack), self._ignored, probably_new=self._first_copy)
+        is_bundles = pack.kind == Kind.BUNDLE
+        if is_bundles and self._first_copy:
             return task
-        entries = self._upstream.entries(pack)
+        # A record whose bundle is out of scope, ignored or rejected gets none of its other documents either.
+        lacks_bundles = bool(self._ignored or run.ledger.wanted.count_listed())
+        is_selective = self._scope.is_partial or (lacks_bundles and not is_bundles)
+        # A copy may be older than one that the store has lost, which only the ledger still knows.
+        is_reading_again = not (self._bookmark.cursor.serial or self._first_copy)
+        if not (is_selective or is_reading_again or self._has_losses):
+            return task
+        entries = self._entries(feed, pack)
         if entries is None:
             return task  # the worker will find the same, and report it
-        known = {
-            entry.name: found
-            for entry in entries
-            if (found := run.ledger.holdings.known(pack.kind, entry.name))
-        }
-        if pack.kind == Kind.BUNDLE or not selective:
-            return replace(task, known=known, probably_new=True)
-        # A record whose bundle is out of scope or was rejected gets none of its other documents either.
-        wanted = frozenset(entry.name for entry in entries if record_of(run, pack.kind, entry.name))
-        return replace(task, known=known, probably_new=True, wanted=wanted)
-
-    def _is_lost(self, kind: Kind, name: str) -> bool:
-        """Rather than merely under a key that this run does not trust."""
-        known, body = (
-            self._run.ledger.holdings.known(kind, name),
-            self._run.mirror.store.read(key_for(kind, name)),
+        found = ((entry.name, run.ledger.holdings.known(pack.kind, entry.name)) for entry in entries)
+        task = replace(task, known={name: known for name, known in found if known}, probably_new=True)
+        if is_bundles or not is_selective:
+            return task
+        return replace(
+            task, wanted=frozenset(entry.name for entry in entries if record_of(run, pack.kind, entry.name))
         )
-        return known is not None and known.digest != hashlib.sha256(body or b"").digest()
+
+    def _keep_the_pace(self) -> None:
+        """Each process paces only itself, so the packs are handed out no faster than one may ask."""
+        rate = self._run.config.rate
+        if self._workers.is_spread and rate:
+            time.sleep(max(0, self._last_request + 1 / rate - time.monotonic()))
+            self._last_request = time.monotonic()
+
+    def _entries(self, feed: FeedReader, pack: PackRef) -> Sequence[Entry] | None:
+        """From the index, or else from the pack itself."""
+        entries = self._upstream.index(feed, pack)
+        if entries is None:
+            with suppress(FeedError):
+                return [entry for entry, _ in feed.contents(pack)]
+        return entries
 
     def _settle(self, pack: PackRef, result: PackResult) -> None:
-        run, now = self._run, time.time()
-        for name, action, holding in result.taken:
-            if holding:
-                run.mirror.record(
-                    holding, contested=self._workers.is_spread and run.report.outcome_of(name) is not None
-                )
-            elif (
-                action == Action.STALE
-                and not run.ledger.wanted.has(pack.kind, name)
-                and self._is_lost(pack.kind, name)
-            ):
-                run.mirror.note_lost(pack.kind, name)
-            if holding and pack.kind == Kind.BUNDLE:
-                run.ledger.refresh.mark_checked(name, now, self._upstream.base)
-            elif action == Action.UPDATED and (number := record_of(run, pack.kind, name)):
-                run.ledger.holdings.set_source(
-                    number, self._upstream.base
-                )  # so that a source's answer outranks it
-            # A refused citation record belongs to a record that its bundle has counted.
-            if holding or pack.kind != Kind.CITATION_RECORD:
-                count_document(run, pack.kind, name, action)
-        refused = [name for name, action, _ in result.taken if action == Action.WITHDRAWN]
-        note_passed_over(run.ledger, () if pack.kind == Kind.CITATION_RECORD else refused)
+        run = self._run
+        may_be_wanted = not run.ledger.wanted.is_empty()
+        for entry, written in result.taken:
+            self._record(pack.kind, entry, written, may_be_wanted)
         learn_papers(run.mirror, result.withdrawn_papers)
         self._documents_read += pack.documents
         self.edited += result.edited
-
         untrusted = [problem for _, problem in result.rejected if problem.reason == Reason.UNTRUSTED_KEY]
         if untrusted:
             run.report.alarm(untrusted_key_alarm(self._upstream.base, untrusted[0].detail))
@@ -167,44 +171,92 @@ class PackReader:
             self.untrusted = True  # the pack is read again once the key is trusted
             run.report.counts[Outcome.FAILED] += len(result.rejected)
             return
-        for name, problem in result.rejected:
-            self._pending.leave(pack.kind, name, problem)
+        for entry, problem in result.rejected:
+            self._want(pack.kind, entry, problem, Outcome.FAILED)
         for entry in result.ignored:
-            self._pending.pass_over(pack.kind, entry)
+            self._want(pack.kind, entry, None, Outcome.IGNORED)
         if result.read_up_to is not None:
-            self.has_advanced = True
-            self._mark_read(pack, result.entries, result.read_up_to)
+            self._mark_read(pack, result.read_up_to)
 
-    def make_up_for(self, pack: PackRef, *, damaged: bool = True) -> None:
-        """Leave the records of a pack's index to be fetched singly."""
-        entries = self._upstream.index(pack)
+    def _record(self, kind: Kind, entry: Entry, written: Written, may_be_wanted: bool) -> None:
+        run, ref = self._run, DocRef(kind, entry.name)
+        if written.holding:
+            if may_be_wanted and kind == Kind.BUNDLE and written.action == Action.STORED:
+                self._want_the_rest_of(written.holding)
+            is_contested = self._workers.is_spread and run.report.outcome_of(entry.name) is not None
+            run.mirror.record(written.holding, contested=is_contested)
+            if may_be_wanted:
+                run.ledger.wanted.forget_unless_lost(ref)
+            if kind == Kind.BUNDLE:
+                run.ledger.refresh.mark_checked(entry.name, time.time(), self._upstream.base)
+            elif written.action == Action.UPDATED and (number := record_of(run, kind, entry.name)):
+                run.ledger.holdings.set_source(
+                    number, self._upstream.base
+                )  # a source's answer then outranks it
+        elif written.lost and not run.ledger.wanted.get(ref):
+            run.mirror.note_lost_midway(ref)
+        elif written.action == Action.WITHDRAWN and not kind.is_named_by_paper:
+            run.ledger.wanted.add_from_feed(ref, Want.DEFERRED, entry.arxiv, self._listing(entry, None))
+        # A refused citation record belongs to a record that its bundle has counted.
+        if written.holding or not kind.is_named_by_paper:
+            count_document(run, kind, entry.name, written.action)
+
+    def _want_the_rest_of(self, bundle: StoredDocument) -> None:
+        """While a bundle was wanted, the feed's other documents of its record were passed over."""
+        wanted = self._run.ledger.wanted
+        if wanted.get(DocRef(Kind.BUNDLE, bundle.name)) is None:
+            return
+        for ref in documents_of_record(bundle.name, bundle.arxiv, self._scope.kinds):
+            if not self._run.ledger.holdings.known(*ref):
+                wanted.add(ref, Want.DEFERRED)
+
+    def want_singly(self, feed: FeedReader, pack: PackRef, *, damaged: bool = True) -> None:
+        """Leave the documents of a pack's index to be fetched one by one."""
+        entries = self._upstream.index(feed, pack)
         if entries is None:
             self._fail(pack, "it cannot be had whole, and its index is damaged")
             return
-        reason, state = (
-            ("damaged_pack", "is damaged") if damaged else ("slow_pack", "takes longer than a run")
-        )
-        problem = Problem(pack.key, reason, f"the pack {pack.path} {state}")
-        task = TakePack(pack, self._bookmark.position.place_in(pack), self._pending.ignored)
+        if damaged:
+            problem = Problem(pack.key, "damaged_pack", f"the pack {pack.path} is damaged")
+        else:
+            problem = Problem(pack.key, "slow_pack", f"the pack {pack.path} takes longer than a run")
+        task = TakePack(pack, self._bookmark.place_in(pack), self._ignored)
         lacking = [entry for entry in entries if entry.serial > task.after and not self._is_held(pack, entry)]
-        self.has_advanced |= not lacking
+        had_advanced = self.has_advanced
         with self._run.ledger.transaction():
             for entry in lacking:
                 if task.ignores(entry):
-                    self._pending.pass_over(pack.kind, entry)
+                    self._want(pack.kind, entry, None, Outcome.IGNORED)
                 else:
-                    self._pending.leave(pack.kind, entry.name, problem, failed=damaged)
-                    self._pending.expect_update(pack.kind, entry.name)
-            self._mark_read(pack, entries, pack.last_serial)
+                    self._want(pack.kind, entry, problem, Outcome.FAILED if damaged else None)
+            self._mark_read(pack)
+        self.has_advanced = had_advanced or not lacking
+
+    def _want(self, kind: Kind, entry: Entry, problem: Problem | None, outcome: Outcome | None) -> None:
+        """With no `problem`, the document was ignored. One whose bundle is not held will come with that."""
+        run = self._run
+        number = entry.name if kind == Kind.BUNDLE else record_of(run, kind, entry.name)
+        if number is None:
+            return
+        why = Want.LISTED if problem else Want.DEFERRED
+        run.ledger.wanted.add_from_feed(
+            DocRef(kind, entry.name), why, entry.arxiv, self._listing(entry, problem)
+        )
+        if outcome:
+            run.report.count(number, outcome)
+
+    def _listing(self, entry: Entry, problem: Problem | None) -> FeedListing:
+        listing = FeedListing(self._upstream.base, bytes.fromhex(entry.sha256))
+        return replace(listing, reason=problem.reason, detail=problem.detail) if problem else listing
 
     def _is_held(self, pack: PackRef, entry: Entry) -> bool:
         known = self._run.ledger.holdings.known(pack.kind, entry.name)
         return known is not None and known.digest.hex() == entry.sha256
 
-    def _mark_read(self, pack: PackRef, entries: Sequence[Entry], up_to: int) -> None:
-        if recent := self._bookmark.memory.recent:
-            recent.add(pack, entries, LIMITS.remembered_entries)
-        self._bookmark.move_to(self._bookmark.position.having_read(pack, up_to))
+    def _mark_read(self, pack: PackRef, up_to: int | None = None) -> None:
+        self.has_advanced = True
+        self._bookmark.mark_read(pack, up_to)
+        self._bookmark.save(self._run.ledger, self._upstream.base)
 
     def _fail(self, pack: PackRef, why: str) -> None:
         self._run.report.failures.append(

@@ -1,21 +1,20 @@
 """A follower's task: download one pack of the upstream, and verify and write the documents that are wanted."""
 
 import asyncio
-import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mirror_spider.feed.format import Entry, FeedError, PackRef, read_pack
 from mirror_spider.items import DocumentItem, Expectation
-from mirror_spider.ledger.rows import Fingerprint, StoredDocument
+from mirror_spider.ledger.rows import Fingerprint
 from mirror_spider.limits import LIMITS, MIB
+from mirror_spider.mirror.decide import Action, signs_of_editing
 from mirror_spider.mirror.ignored import Ignored
-from mirror_spider.mirror.open_mirror import OLDER, WRITTEN, Action
+from mirror_spider.mirror.write import OLDER, WRITTEN, Written
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, Stopping
 from mirror_spider.net.findings import Problem
 from mirror_spider.pith import Document, Kind, Reason, Rejected
 from mirror_spider.pith.fields import arxiv_or_none
-from mirror_spider.pith.record import TITLE_MISMATCH
 from mirror_spider.pith.verification import claims_of
 from mirror_spider.store.layout import key_for
 from mirror_spider.workers.task import Task
@@ -37,15 +36,13 @@ _WILL_NOT_ARRIVE = (
 @dataclass
 class PackResult:
     pack: PackRef
-    taken: list[tuple[str, Action, StoredDocument | None]] = field(default_factory=list)
-    rejected: list[tuple[str, Problem]] = field(default_factory=list)
+    taken: list[tuple[Entry, Written]] = field(default_factory=list)
+    rejected: list[tuple[Entry, Problem]] = field(default_factory=list)
     #: Why the pack could not be used at all.
     fault: Problem | None = None
     #: The pack is missing or wrong, or will not arrive, so that asking for it again will not help.
     damaged: bool = False
-    #: All of the pack's entries, if it could be unpacked.
-    entries: list[Entry] = field(default_factory=list)
-    #: The serial up to which they have been dealt with. None if none has.
+    #: The serial up to which its entries have been dealt with. None if none has.
     read_up_to: int | None = None
     #: How many of the rejected are signed with a key that no trust file names.
     unknown_keys: int = 0
@@ -97,10 +94,7 @@ class TakePack(Task[PackResult]):
                 self.pack, fault=fault, damaged=error.reason in _WILL_NOT_ARRIVE and not error.host_wide
             )
 
-        result.entries = [entry for entry, _ in contents]
-        result.ignored = [
-            entry for entry in result.entries if entry.serial > self.after and self.ignores(entry)
-        ]
+        result.ignored = [entry for entry, _ in contents if entry.serial > self.after and self.ignores(entry)]
         wanted = [(entry, body) for entry, body in contents if self.wants(entry)]
         # Two chunks at a time: one is verified while the other is written.
         running: list[asyncio.Future[list[bool]]] = []
@@ -136,7 +130,7 @@ class TakePack(Task[PackResult]):
             worker.hosts.findings.count(upstream, "bad_copies")
             detail = f"in the pack {self.pack.path}: {rejection.detail}"
             result.rejected.append(
-                (entry.name, worker.hosts.findings.problem(url, rejection.reason, detail, body))
+                (entry, worker.hosts.findings.problem(url, rejection.reason, detail, body))
             )
             if rejection.reason == Reason.UNTRUSTED_KEY and not worker.mirror.keys.get(
                 claims_of(body).key_id
@@ -144,23 +138,28 @@ class TakePack(Task[PackResult]):
                 result.unknown_keys += 1
         else:
             published.report(worker.hosts.findings, upstream, url, body)
-            result.taken.append((entry.name, published.action, published.holding))
+            result.taken.append((entry, replace(published, displaced=None)))
             assert item.document
             if published.action == Action.WITHDRAWN and kind == Kind.BUNDLE and item.document.arxiv:
                 result.withdrawn_papers[entry.name] = item.document.arxiv.paper
-            if published.action in _COMPARED and (signs := _signs_of_editing(item.document)):
+            if published.action in _COMPARED and (signs := _describe_editing(item.document)):
                 worker.hosts.findings.problem(url, "edited", signs, body)
                 result.edited.append(entry.name)
         return True
 
 
-def _signs_of_editing(document: Document) -> str:
-    if document.kind == Kind.BUNDLE:
+def _describe_editing(document: Document) -> str:
+    if document.kind.has_signed_date:
         return ""
-    signs = [TITLE_MISMATCH] if TITLE_MISMATCH in document.notes else []
-    if document.stamp.timestamp() > time.time() + LIMITS.unsigned_date_ahead:
-        signs.append(f"its unsigned date, {document.stamp.isoformat(timespec='seconds')}, is in the future")
-    return "; ".join(signs)
+    signs = signs_of_editing(document, bundle=None)
+    described = []
+    if signs.contradicts_hashes:
+        described.append("its title or abstract does not match the signed hash")
+    if signs.is_dated_ahead:
+        described.append(
+            f"its unsigned date, {document.stamp.isoformat(timespec='seconds')}, is in the future"
+        )
+    return "; ".join(described)
 
 
 def _chunks(contents: Sequence[tuple[Entry, bytes]]) -> Iterator[Sequence[tuple[Entry, bytes]]]:

@@ -1,18 +1,18 @@
 """Reading the small files of an upstream's feed, from the coordinator."""
 
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from mirror_spider.clock import is_in_future
 from mirror_spider.config import Config
-from mirror_spider.crawl.outages import Outages
 from mirror_spider.errors import UsageError
-from mirror_spider.feed import format as feed
-from mirror_spider.feed.format import Entry, FeedError, Head, PackRef
+from mirror_spider.feed.format import FORMAT, Entry, FeedError, Head, PackRef, decode
+from mirror_spider.feed.reader import FeedReader
 from mirror_spider.feed.signing import is_signed_by
 from mirror_spider.limits import LIMITS
 from mirror_spider.net.fetch import FetchError
 from mirror_spider.net.findings import REFUSALS, Alarm, Findings
+from mirror_spider.outage import Down, OutagePolicy
 from mirror_spider.pith import Rejected, parse_json
 from mirror_spider.pith.fields import dig
 from mirror_spider.run.context import Context
@@ -58,7 +58,7 @@ class Upstream:
         context: Context,
         workers: Workers,
         add_findings: Callable[[Findings], None],
-        outages: Outages | None = None,
+        outages: OutagePolicy | None = None,
     ) -> None:
         self.base = workers.spec.sources[0]
         self.is_reachable = True
@@ -70,13 +70,13 @@ class Upstream:
         self._has_answered = False
         self._outages_survived = 0
 
-    def head(self, *, fresh: bool = False) -> Head:
+    def feed(self, *, fresh: bool = False) -> FeedReader:
         head = self._read_head(fresh)
         # Remembered, such a head would make every honest one look old.
-        if head.time.timestamp() <= time.time() + LIMITS.head_ahead_seconds:
-            return head
+        if not is_in_future(head.time.timestamp()):
+            return FeedReader(head, self.read)
         if not fresh:
-            return self.head(fresh=True)
+            return self.feed(fresh=True)
         raise self._failure(
             f"The upstream's head is dated {head.time.isoformat(timespec='seconds')}, which is in the future, so"
             " nothing was taken. Check this machine's clock, and then ask the upstream's operator."
@@ -95,12 +95,12 @@ class Upstream:
             )
         with suppress(Rejected):
             version = dig(parse_json(body), "format")
-            if isinstance(version, int) and version > feed.FORMAT:
+            if isinstance(version, int) and version > FORMAT:
                 raise self._alarm(
                     "newer_feed", f"The feed of {self.base} has format {version}. Upgrade mirror-spider."
                 )
         try:
-            if (head := feed.decode(Head, body)).time.timestamp() < 0:
+            if (head := decode(Head, body)).time.timestamp() < 0:
                 raise FeedError("its time is before 1970")
             return head
         except FeedError as error:
@@ -108,7 +108,8 @@ class Upstream:
             message = f"The feed's head at {self.base} is in a form we cannot read. It is in the quarantine."
             raise self._alarm("unreadable_feed", message) from None
 
-    def read(self, key: str, limit: int = LIMITS.feed_file_bytes) -> bytes | None:
+    def read(self, key: str) -> bytes | None:
+        limit = LIMITS.pack_download_bytes if key.endswith(".zst") else LIMITS.feed_file_bytes
         while True:
             try:
                 body = self._fetch(key, limit, LIMITS.pack_seconds)
@@ -119,23 +120,12 @@ class Upstream:
                 if body is not None or not self.was_down():
                     return body
 
-    def index(self, pack: PackRef) -> Sequence[Entry] | None:
+    def index(self, feed: FeedReader, pack: PackRef) -> Sequence[Entry] | None:
         """None if it is damaged, which is reported."""
         try:
-            return feed.read_index(pack, self.read)
+            return feed.index(pack)
         except FeedError as error:
             self._report(pack.index.key, "damaged_pack", str(error))
-            return None
-
-    def entries(self, pack: PackRef) -> Sequence[Entry] | None:
-        """From the index, or else from the pack itself."""
-        if entries := self.index(pack):
-            return entries
-        try:
-            return [
-                entry for entry, _ in feed.read_pack(pack, self.read(pack.key, LIMITS.pack_download_bytes))
-            ]
-        except FeedError:
             return None
 
     def _report(self, key: str, reason: str, detail: str, evidence: bytes | None = None) -> None:
@@ -151,28 +141,34 @@ class Upstream:
 
     def _fetch_head(self, fresh: bool) -> bytes:
         """The head is known to exist once it has been read, so from then on its absence is an outage too."""
-        has_waited = False
-        while True:
-            fault = None
-            try:
-                body = self._fetch(FEED_HEAD, LIMITS.reply_bytes, self._context.config.timeout, fresh)
-                if body is not None:
-                    break
-            except FetchError as error:
-                fault = error.detail
-            detail = fault or f"{FEED_HEAD} is gone"
-            if self._has_answered and self._outages and self._outages.wait(self.base, detail):
-                has_waited = fresh = True
-            elif fault or self._has_answered:
-                raise self._failure(f"The upstream's feed cannot be read: {detail}.")
-            else:
-                raise self._alarm(
-                    "no_feed", f"{self.base} has no {FEED_HEAD}. Check that it is the root of a mirror."
-                )
-        if has_waited and self._outages:
-            self._outages.end(self.base)
-            self._outages_survived += 1
+        try:
+            body = self._try_head(fresh)
+        except Down as failure:
+            body = self._wait_for_head(failure)
         self._has_answered = True
+        return body
+
+    def _try_head(self, fresh: bool) -> bytes:
+        try:
+            body = self._fetch(FEED_HEAD, LIMITS.reply_bytes, self._context.config.timeout, fresh)
+        except FetchError as error:
+            raise Down(error.detail) from None
+        if body is not None:
+            return body
+        if self._has_answered:
+            raise Down(f"{FEED_HEAD} is gone")
+        raise self._alarm(
+            "no_feed", f"{self.base} has no {FEED_HEAD}. Check that it is the root of a mirror."
+        )
+
+    def _wait_for_head(self, failure: Down) -> bytes:
+        try:
+            if not (self._has_answered and self._outages):
+                raise failure
+            body = self._outages.wait_out(self.base, failure, lambda: self._try_head(fresh=True))
+        except Down as last:
+            raise self._failure(f"The upstream's feed cannot be read: {last.cause}.") from None
+        self._outages_survived += 1
         return body
 
     def _fetch(self, key: str, limit: int, timeout: float, fresh: bool = False) -> bytes | None:

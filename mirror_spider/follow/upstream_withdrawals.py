@@ -1,171 +1,170 @@
-"""What a follower does about its upstream's withdrawals. They are unsigned, so it deletes only when told it may."""
+"""Merging an upstream's withdrawals into this mirror's log.
+
+1. A withdrawal is applied unless this mirror knows its lifting. That includes one of this mirror's own, which a restore
+   from a backup has made it forget.
+2. A lifting is applied, unless it would end a withdrawal that this mirror's operator made and has not lifted.
+3. A withdrawal that only vanishes from the upstream's list stays.
+4. The list is not signed by Pith. So after the first run, more than `--max-withdrawals` at once need a person.
+"""
 
 import hashlib
 from collections.abc import Callable, Sequence
 
-from mirror_spider.feed import format as feed
-from mirror_spider.feed.format import Head, WithdrawalList
+from mirror_spider.feed.format import Announcement, Head, Lifting, WithdrawalList
+from mirror_spider.feed.reader import FeedReader
 from mirror_spider.follow.upstream import Upstream
 from mirror_spider.ledger import meta
-from mirror_spider.ledger.meta import Key
-from mirror_spider.ledger.rows import JobState
+from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.withdrawals import Announcement, LocalWithdrawal, Withdrawals
+from mirror_spider.mirror.takedown import apply_withdrawals
+from mirror_spider.mirror.withdrawals import Withdrawal, WithdrawalLog, lifting_for
 from mirror_spider.net.findings import Alarm
+from mirror_spider.pith import Kind
+from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.run.details import UpstreamWithdrawal
-from mirror_spider.run.liftings import lift
-from mirror_spider.run.withdrawals import extents, withdraw
 from mirror_spider.run.writing import Run
+from mirror_spider.store.layout import DocRef
 from mirror_spider.text import counted, printable
+
+_NAMED_IN_A_NOTE = 5
+#: An upstream's list as it was last read, so that an unchanged one costs no request.
+_LAST_LIST = meta.Key[str]("upstream_withdrawals", str, '""')
 
 _Tell = Callable[[str], None]
 
-_NAMED_IN_A_NOTE = 5
-_ANNOUNCED = Key[dict[str, str]]("withdrawals of", dict[str, str], "{}")
 
-
-def heed_withdrawals(run: Run, upstream: Upstream, head: Head, *, went_back: bool = False) -> None:
-    """Raises `FeedError` if the list that the head names cannot be used.
-
-    `went_back`: something suggests that the upstream was restored, and so may have forgotten a withdrawal.
-    """
-    seen = run.ledger.get(_ANNOUNCED.of(upstream.base)).get("sha256")
+def apply_upstream_withdrawals(run: Run, upstream: Upstream, head: Head) -> None:
+    """Raises `FeedError` if the list that the head names cannot be used."""
+    listed, has_changed = _read_list(run, upstream, head)
     # Cron hears of what needs a decision once for each change of the list, and not every night.
-    tell = run.report.warn if seen != (head.withdrawals and head.withdrawals.sha256) else run.report.note
-    listed = _announced(run, upstream, head)
-    for number in {number for item in listed.withdrawals for number in (item.target, *item.numbers)}:
-        if (standing := run.ledger.queue.standing(number)) and standing[0] == JobState.PENDING:
-            run.ledger.queue.finish(number)  # the upstream will never have it
-    _heed_absences(run, head, listed, went_back, tell)
-    _heed_announcements(run, upstream, head, listed.withdrawals, tell)
+    tell = run.report.warn if has_changed else run.report.note
+    before = run.mirror.withdrawals
+    log = before.adding(lifted=_liftings_to_apply(run, listed, tell))
+    log = log.adding(_withdrawals_to_apply(run, upstream, log, listed, tell))
+    if log.decisions() != before.decisions():
+        run.mirror.save_withdrawals(log)
+        apply_withdrawals(run.mirror)
+    _stop_waiting_for(run, listed)
+    _warn_of_a_restored_upstream(run, head, listed, tell)
 
 
-def _heed_absences(run: Run, head: Head, listed: WithdrawalList, went_back: bool, tell: _Tell) -> None:
-    """Of what this upstream once withdrew and no longer lists, only what it has lifted comes back."""
-    recorder, current = run.mirror, run.mirror.withdrawals
-    others = {position.get("mirror_id") for position in run.ledger.get(meta.UPSTREAMS).values()} - {
-        head.mirror_id
-    }
-    announced = {item.target: item.at for item in listed.withdrawals}
-    # A withdrawal that a later one has followed goes with that one's lifting.
-    lifted_up_to = {item.target: item.at for item in sorted(listed.lifted, key=lambda item: item.at)}
+def _read_list(run: Run, upstream: Upstream, head: Head) -> tuple[WithdrawalList, bool]:
+    key = _LAST_LIST.of(upstream.base)
+    kept = run.ledger.get(key).encode()
+    if head.withdrawals is None:
+        if kept:
+            run.ledger.set(key, "")
+        return WithdrawalList(withdrawals=()), bool(kept)
+    has_changed = hashlib.sha256(kept).hexdigest() != head.withdrawals.sha256
+    if has_changed:
+        kept = head.withdrawals.check(upstream.read(head.withdrawals.key))
+        run.ledger.set(key, kept.decode(errors="replace"))
+    return FeedReader(head, lambda _: kept).withdrawals(), has_changed
 
-    def is_lifted(entry: LocalWithdrawal) -> bool:
-        return entry.target in lifted_up_to and lifted_up_to[entry.target] >= entry.at
 
-    entries: list[LocalWithdrawal] = []
-    lifted: list[LocalWithdrawal] = []
-    vanished: list[LocalWithdrawal] = []
-    for entry in current.withdrawals:
-        is_theirs = entry.via is not None and entry.via not in others
-        if is_theirs and entry.target in announced:
-            entry = entry.model_copy(update={"orphaned": False, "at": max(entry.at, announced[entry.target])})
-        elif is_theirs:
-            entry = entry.model_copy(
-                update={"orphaned": entry.orphaned or went_back or entry.via != head.mirror_id}
-            )
-            # The first release records no liftings, so there absence has to do, while nothing speaks against it.
-            by_absence = not head.records_liftings and not entry.orphaned
-            (lifted if is_lifted(entry) or by_absence else vanished).append(entry)
-        entries.append(entry)
-    if tuple(entries) != current.withdrawals:
-        recorder.set_withdrawals(Withdrawals(withdrawals=tuple(entries), lifted=current.lifted))
-    if lifted and run.config.apply_withdrawals:
-        lift(recorder, lifted, is_own=False)
-        run.report.note(
-            f"The upstream has lifted {counted(len(lifted), 'withdrawal')}, and so has this mirror."
-        )
-    staying = [
-        entry
-        for entry in recorder.withdrawals.withdrawals
-        if entry.via and entry.target not in announced and is_lifted(entry)
-    ]
-    if staying:
-        why = (
-            "it came from another upstream"
-            if run.config.apply_withdrawals
-            else "there is no --apply-withdrawals"
-        )
+def _liftings_to_apply(run: Run, listed: WithdrawalList, tell: _Tell) -> list[Lifting]:
+    own_id = run.mirror.descriptor.mirror_id
+    theirs = WithdrawalLog(lifted=listed.lifted)
+    liftings = []
+    for entry in run.mirror.withdrawals.withdrawals:
+        lifting = theirs.lifting_of(entry)
+        if lifting and (entry.by != own_id or lifting.lifted_by == own_id):
+            ended = entry.model_copy(update={"at": lifting.at})
+            liftings.append(lifting_for(ended, lifting.lifted_by, lifting.lifted_at))
+    if not liftings:
+        return []
+    if not run.config.apply_withdrawals:
         tell(
-            f"The upstream has lifted {_named(staying, 'withdrawal')}. It stays here, since {why}. `restore` lifts it."
+            f"The upstream has lifted {_named(liftings, 'withdrawal')}. It stays here because of"
+            " --no-apply-withdrawals. To lift it here too, run `restore`."
         )
+        return []
+    run.report.note(
+        f"The upstream has lifted {counted(len(liftings), 'withdrawal')}, and so has this mirror."
+    )
+    return liftings
+
+
+def _withdrawals_to_apply(
+    run: Run, upstream: Upstream, log: WithdrawalLog, listed: WithdrawalList, tell: _Tell
+) -> list[Withdrawal]:
+    config, report = run.config, run.report
+    standing = [item for item in listed.withdrawals if not log.lifting_of(item)]
+    known = set(log.targets)
+    new = list({item.target: item for item in standing if item.target not in known}.values())
+    held = [item for item in new if _is_held(run, item.target)]
+    is_first_run = not (run.ledger.get(meta.UPSTREAMS) or run.ledger.tally("documents"))
+    is_applied = config.apply_withdrawals and (is_first_run or len(new) <= config.max_withdrawals)
+    shown = new if config.apply_withdrawals else held
+    if shown:
+        report.details.withdrawals = [
+            UpstreamWithdrawal(item.target, printable(item.reason), is_applied)
+            for item in shown[: LIMITS.reported_problems]
+        ]
+        summary = (
+            f"The upstream has withdrawn {_named(shown, 'record')}, of which this mirror holds {len(held):,}."
+        )
+        if is_applied:
+            copies = f" Private copies are in {run.state.private.address}." if held else ""
+            report.note(f"{summary} They are withdrawn here too.{copies}")
+        elif config.apply_withdrawals:
+            advice = (
+                "That is more than --max-withdrawals, so none was applied."
+                f" To apply them, run again with `--max-withdrawals {len(new)}`."
+            )
+            report.alarm(Alarm(upstream.base, "too_many_withdrawals", f"{summary} {advice}"))
+        else:
+            tell(f"{summary} Nothing was deleted, because of --no-apply-withdrawals.")
+    if not is_applied:
+        return []
+    # `numbers` and `paper` say what it took out of the upstream. What it covers here is worked out here.
+    return [Withdrawal.from_feed(item).model_copy(update={"numbers": (), "paper": None}) for item in standing]
+
+
+def _is_held(run: Run, target: str) -> bool:
+    arxiv = arxiv_in(target)
+    holdings = run.ledger.holdings
+    return bool(holdings.versions_of(arxiv)) if arxiv else holdings.mentions(target)
+
+
+def _stop_waiting_for(run: Run, listed: WithdrawalList) -> None:
+    """The upstream will not serve what it has withdrawn, whether or not that is applied here."""
+    theirs = WithdrawalLog(withdrawals=tuple(map(Withdrawal.from_feed, listed.withdrawals)))
+    for document in list(run.ledger.wanted.listed()):
+        if theirs.cover(document.ref.name, arxiv_or_none(document.arxiv)):
+            for kind in Kind:
+                run.ledger.wanted.forget_unless_lost(DocRef(kind, document.ref.name))
+
+
+def _warn_of_a_restored_upstream(run: Run, head: Head, listed: WithdrawalList, tell: _Tell) -> None:
+    """Only the upstream's own decisions are judged. Its copy of another mirror's may just lag behind."""
+    log = run.mirror.withdrawals
+    theirs = WithdrawalLog(lifted=listed.lifted)
+    targets = {item.target for item in listed.withdrawals}
+    vanished = [
+        entry
+        for entry in log.withdrawals
+        if entry.by == head.mirror_id and entry.target not in targets and not theirs.lifting_of(entry)
+    ]
     if vanished:
         tell(
             f"The upstream no longer lists {_named(vanished, 'withdrawal')}, but has recorded no lifting:"
             " it may have been restored from a backup. The withdrawal stays here."
-            " Tell its operator, or `restore` lifts it."
+            " Tell its operator, or run `restore` to lift it."
         )
-
-
-def _heed_announcements(
-    run: Run, upstream: Upstream, head: Head, announced: Sequence[Announcement], tell: _Tell
-) -> None:
-    mirror, config, report = run.mirror, run.config, run.report
-    settled, own_id = (
-        {entry.target for entry in mirror.withdrawals.withdrawals},
-        mirror.descriptor.mirror_id,
-    )
-    over = {(lifting.target, lifting.at) for lifting in mirror.withdrawals.lifted}
-    # This mirror's operator overrules what the upstream had decided by then.
-    overruled_until = {
-        lifting.target: lifting.lifted_at for lifting in mirror.withdrawals.lifted if lifting.is_own
-    }
-    new: list[Announcement] = []
-    disputed: list[Announcement] = []
-    for item in announced:
-        if item.target in settled or (
-            item.target in overruled_until and item.at <= overruled_until[item.target]
-        ):
-            continue
-        is_over = (item.target, item.at) in over
-        # Our own decisions come back to us from a mirror that follows this one.
-        if not is_over and (item.by != own_id or head.mirror_id == own_id):
-            new.append(item)
-        elif (not is_over or item.by == head.mirror_id) and run.ledger.holdings.numbers(item.target):
-            disputed.append(item)
-    if disputed:
+    revived = []
+    for item in listed.withdrawals:
+        lifting = log.lifting_of(item)
+        if lifting and lifting.lifted_by == head.mirror_id:
+            revived.append(item)
+    if revived:
         tell(
-            f"The upstream lists {_named(disputed, 'withdrawal')} that this mirror has lifted or forgotten: one of the"
-            " two may have been restored from a backup. What it names is still served here, until you `withdraw` it."
+            f"The upstream lists {_named(revived, 'withdrawal')} that it had lifted before: it may have been restored"
+            " from a backup. The lifting holds here until either mirror's operator withdraws the record anew."
         )
-    held = [item for item in new if run.ledger.holdings.numbers(item.target, lost_too=True)]
-    shown = new if config.apply_withdrawals else held
-    if not shown:
-        return
-    apply = config.apply_withdrawals and len(new) <= config.max_withdrawals
-    report.details.withdrawals = [
-        UpstreamWithdrawal(item.target, printable(item.reason), apply)
-        for item in shown[: LIMITS.reported_problems]
-    ]
-    summary = (
-        f"The upstream has withdrawn {_named(shown, 'record')}, of which this mirror holds {len(held):,}."
-    )
-    if apply:
-        withdraw(run.mirror, extents(new, run.ledger, via=head.mirror_id), keep_copy=True)
-        copies = f"; private copies are in {run.state.private.address}" if held else ""
-        report.note(f"{summary} They are withdrawn here too{copies}.")
-    elif config.apply_withdrawals:
-        advice = f"That is more than --max-withdrawals, so none was applied. If it is right, give {len(new)}."
-        report.alarm(Alarm(upstream.base, "too_many_withdrawals", f"{summary} {advice}"))
-    else:
-        tell(f"{summary} Nothing was deleted: --apply-withdrawals would do that.")
 
 
 def _named(entries: Sequence[Announcement], noun: str) -> str:
     named = ", ".join(entry.target for entry in entries[:_NAMED_IN_A_NOTE])
-    return f"{counted(len(entries), noun)} ({named}{', …' * (len(entries) > _NAMED_IN_A_NOTE)})"
-
-
-def _announced(run: Run, upstream: Upstream, head: Head) -> WithdrawalList:
-    """The list is kept in the ledger, so that an unchanged one costs no request."""
-    key = _ANNOUNCED.of(upstream.base)
-    kept = run.ledger.get(key)
-    if head.withdrawals is None:
-        if kept:
-            run.ledger.set(key, {})
-        return WithdrawalList(withdrawals=())
-    # What the first release kept has no liftings in it, and a damaged copy no longer has the list's hash.
-    if hashlib.sha256(body := kept.get("list", "").encode()).hexdigest() != head.withdrawals.sha256:
-        body = head.withdrawals.check(upstream.read(head.withdrawals.key))
-        run.ledger.set(key, {"sha256": head.withdrawals.sha256, "list": body.decode(errors="replace")})
-    return feed.decode(WithdrawalList, body)
+    more = ", …" if len(entries) > _NAMED_IN_A_NOTE else ""
+    return f"{counted(len(entries), noun)} ({named}{more})"

@@ -11,8 +11,9 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from mirror_spider.clock import is_in_future
+from mirror_spider.clock import is_in_future, unless_in_future
 from mirror_spider.errors import UsageError
+from mirror_spider.ledger import meta
 from mirror_spider.ledger.holdings import Holdings
 from mirror_spider.ledger.lookup import LookupTable
 from mirror_spider.ledger.meta import CorruptValue, Key, RunSummary, decode
@@ -20,7 +21,7 @@ from mirror_spider.ledger.packs import PackTable
 from mirror_spider.ledger.papers import Papers
 from mirror_spider.ledger.queue import Queue
 from mirror_spider.ledger.refresh import Refresh
-from mirror_spider.ledger.rows import HostHealth
+from mirror_spider.ledger.rows import ARXIV_PREFIX, HostHealth, JobState
 from mirror_spider.ledger.wanted import Wanted
 from mirror_spider.limits import LIMITS
 
@@ -149,7 +150,27 @@ class Ledger:
         totals = Counter(
             dict(self._db.execute("SELECT key, n FROM tallies WHERE name = ? AND n > 0", (name,)))
         )
-        return dict(totals - Counter(self.wanted.lost()) if name == "documents" else totals)
+        return dict(totals - Counter(self.wanted.count_lost()) if name == "documents" else totals)
+
+    def standing(self, target: str) -> tuple[JobState, str, str] | None:
+        """Why a target is not held, or not whole: its state, and the reason and detail of its last try."""
+        for document in self.wanted.listed(name=target.removeprefix(ARXIV_PREFIX)):
+            return JobState.PENDING, document.listed.reason, document.listed.detail
+        return self.queue.standing(target)
+
+    def in_state(self, state: JobState, count: int = -1) -> Iterator[tuple[str, str, str, int, float]]:
+        """As `Queue.in_state`. What is pending is not in the queue, but among the wanted documents."""
+        if state != JobState.PENDING:
+            return self.queue.in_state(state, count)
+        now = time.time()
+        pending = self.wanted.listed(count)
+        return ((each.target, each.listed.reason, each.listed.detail, each.attempts, now) for each in pending)
+
+    def current_as_of(self) -> float | None:
+        """The time that every age check goes by. None if it is not known."""
+        last_good = unless_in_future(self.get(meta.LAST_GOOD_RUN))
+        as_of = unless_in_future(self.get(meta.CURRENT_AS_OF))
+        return min(last_good, as_of) if last_good and as_of else None
 
     def check_values(self) -> None:
         """Raise for damage in the values that a run might not read, but `status` would."""

@@ -29,7 +29,12 @@ class Holdings:
                 known.key_id,
             ),
         )
-        self._db.execute("DELETE FROM wanted WHERE name = ? AND kind = ?", (holding.name, holding.kind))
+        self._db.execute(
+            """DELETE FROM wanted WHERE name = ?1 AND kind = ?2
+               AND (why = 'lost' OR coalesce(listed = ?3, why = 'deferred')
+                    OR (why = 'listed' AND outdated IS NOT ?3))""",
+            (holding.name, holding.kind, known.digest),
+        )
         if holding.kind == Kind.BUNDLE:
             paper, version = (holding.arxiv.paper, holding.arxiv.version) if holding.arxiv else (None, None)
             self._db.execute(
@@ -50,7 +55,9 @@ class Holdings:
 
     def forget(self, kind: Kind, name: str) -> None:
         self._db.execute("DELETE FROM documents WHERE name = ? AND kind = ?", (name, kind))
-        self._db.execute("DELETE FROM wanted WHERE name = ? AND kind = ?", (name, kind))
+        # A feed offers a copy only once, so that is asked for if the document is ever let back in.
+        self._db.execute("DELETE FROM wanted WHERE name = ? AND kind = ? AND listed IS NULL", (name, kind))
+        self._db.execute("UPDATE wanted SET why = 'deferred' WHERE name = ? AND kind = ?", (name, kind))
         self._db.execute("DELETE FROM history WHERE name = ?", (name,))
         self._db.execute("DELETE FROM unbundled WHERE number = ?", (name,))
         if kind == Kind.BUNDLE:
@@ -87,7 +94,7 @@ class Holdings:
         """The store's version of each document in a range of names. None for one that is lost."""
         return dict(
             self._db.execute(
-                """SELECT name, iif(lost, NULL, version) FROM documents LEFT JOIN wanted USING (name, kind)
+                """SELECT name, iif(why = 'lost', NULL, version) FROM documents LEFT JOIN wanted USING (name, kind)
                    WHERE name > ? AND name <= ? AND kind = ?""",
                 (after, up_to, kind),
             )
@@ -98,11 +105,11 @@ class Holdings:
         self._db.execute(
             "UPDATE documents SET version = ? WHERE name = ? AND kind = ?", (version, name, kind)
         )
-        self._db.execute("DELETE FROM wanted WHERE name = ? AND kind = ? AND lost", (name, kind))
+        self._db.execute("DELETE FROM wanted WHERE name = ? AND kind = ? AND why = 'lost'", (name, kind))
 
     def numbers(self, target: str, *, lost_too: bool = False) -> list[str]:
         """The held records that a target means, latest version first."""
-        held = "(? OR NOT EXISTS (SELECT 1 FROM wanted WHERE name = number AND kind = 'bundle' AND lost))"
+        held = "(? OR NOT EXISTS (SELECT 1 FROM wanted WHERE name = number AND kind = 'bundle' AND why = 'lost'))"
         if arxiv := arxiv_in(target):
             rows = self._db.execute(
                 f"""SELECT number FROM records WHERE paper = ? AND coalesce(paper_version = ?, ? IS NULL) AND {held}
@@ -116,8 +123,24 @@ class Holdings:
         return [number for (number,) in rows]
 
     def starting_with(self, prefix: str) -> list[str]:
-        rows = self._db.execute("SELECT number FROM records WHERE number GLOB ? LIMIT 2", (f"{prefix}*",))
-        return [number for (number,) in rows]
+        query = """SELECT number FROM records WHERE number GLOB ?1
+                   UNION SELECT number FROM unbundled WHERE number GLOB ?1 LIMIT 2"""
+        return [number for (number,) in self._db.execute(query, (f"{prefix}*",))]
+
+    def versions_of(self, arxiv: ArxivId) -> list[str]:
+        """The numbers of a paper that have any document on record, with or without their bundle."""
+        rows = self._db.execute(
+            """SELECT number, paper_version FROM records WHERE paper = ?1
+               UNION SELECT number, paper_version FROM unbundled WHERE paper = ?1 ORDER BY 2 DESC""",
+            (arxiv.paper,),
+        )
+        return [number for number, version in rows if arxiv.version in (None, version)]
+
+    def paper_of(self, number: str) -> str | None:
+        query = """SELECT coalesce((SELECT paper FROM records WHERE number = ?1),
+                                   (SELECT paper FROM unbundled WHERE number = ?1))"""
+        paper: str | None = self._db.execute(query, (number,)).fetchone()[0]
+        return paper
 
     def record(self, target: str) -> HeldRecord | None:
         """Also of a record that the store has lost, since its dates still hold older copies back."""
@@ -135,7 +158,7 @@ class Holdings:
             "SELECT kind, digest, stamp, key_id FROM documents WHERE name IN (?, ?)", (number, paper)
         )
         saved = self._db.execute("SELECT value FROM meta WHERE key = ?", (UPSTREAMS.name,)).fetchone()
-        upstreams = decode(UPSTREAMS.kind, saved[0]) if saved else {}
+        upstreams = decode(UPSTREAMS.kind, saved[0]) if saved else []
         return HeldRecord(
             number,
             ArxivId(paper, version) if paper else None,

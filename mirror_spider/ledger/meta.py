@@ -64,13 +64,20 @@ class LastWriter:
 
 
 @dataclass
-class Scan:
-    """How far the comparison of ledger and store has come."""
+class ListingPosition:
+    """How far the listing of one part of the store has been compared with the ledger."""
 
     after: str = ""
-    invalid: int = 0
-    #: The last name of each kind that the listing has shown.
+    #: The last name of each role that the listing has shown.
     seen: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Scan:
+    """How far a comparison of the whole store with the ledger has come."""
+
+    positions: dict[str, ListingPosition] = field(default_factory=dict)
+    invalid: int = 0
     #: The ledger was lost, so that it vouches for nothing that it has.
     rebuilding: bool = False
 
@@ -101,14 +108,20 @@ class OwnHead:
     digest: str
     session: str
     serial: int
+    time: float = 0
+    signed: bool = False
 
 
 #: Time, number, action, title and arXiv id.
 Change = tuple[float, str, str, str, str | None]
 
 MIRROR_ID = Key[str | None]("mirror_id", str | None)
+#: The store's address in the last run. By this and the id, a store that has moved finds its state.
+STORE = Key[str | None]("store", str | None)
 LAST_RUN = Key[LastWriter | None]("last_run", LastWriter | None)
 LAST_GOOD_RUN = Key[float | None]("last_good_run", float | None)
+#: As LAST_GOOD_RUN, but for a follower no later than its upstream's. Read it with `current_as_of`.
+CURRENT_AS_OF = Key[float | None]("current_as_of", float | None)
 SCAN = Key[Scan | None]("scan", Scan | None)
 INVALID_IN_SCAN = Key[int]("invalid_in_scan", int, "0")
 #: The trusted keys of the last run, to tell when they change.
@@ -124,10 +137,8 @@ MANIFESTS = Key[dict[str, list[str]]]("manifests", dict[str, list[str]], "{}")
 #: For each route that a source has had: 0 if it worked when last asked, or since when it has given nothing.
 ROUTES = Key[dict[str, float]]("routes", dict[str, float], "{}")
 LAST_RESORTS = Key[tuple[str, ...]]("last_resorts", tuple[str, ...], "[]")
-#: The position in each upstream's feed, which `feed.position` reads.
-UPSTREAMS = Key[dict[str, Any]]("upstreams", dict[str, dict[str, Any]], "{}")
-#: Records that a feed offered while they were withdrawn here.
-PASSED_OVER = Key[list[str]]("passed_over", list[str], "[]")
+#: The address of each upstream that has been followed.
+UPSTREAMS = Key[list[str]]("upstreams", list[str], "[]")
 #: Where the ledger of the mirror lies in whose emptied store this one was begun.
 EMPTIED = Key[str | None]("emptied", str | None)
 WALKED = Key[int]("walked", int, "0")

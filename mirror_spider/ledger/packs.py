@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from mirror_spider.pith import Kind
+from mirror_spider.store.layout import DocRef
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,5 +90,14 @@ class PackTable:
     def unretire(self, paths: Iterable[str]) -> None:
         self._db.executemany("DELETE FROM retired WHERE path = ?", ((path,) for path in paths))
 
-    def retired_before(self, time: float) -> list[str]:
-        return [path for (path,) in self._db.execute("SELECT path FROM retired WHERE at < ?", (time,))]
+    def retired_before(self, time: float, or_after: float = float("inf")) -> list[str]:
+        rows = self._db.execute("SELECT path FROM retired WHERE at < ? OR at > ?", (time, or_after))
+        return [path for (path,) in rows]
+
+    def disputed(self) -> list[tuple[int, DocRef]]:
+        """By pack, the feed's current entries whose document the store lacks or has with other bytes."""
+        rows = self._db.execute(
+            """SELECT pack, kind, name FROM entries LEFT JOIN documents USING (name, kind)
+               LEFT JOIN wanted USING (name, kind) WHERE live AND (in_feed IS NOT 1 OR why = 'lost') ORDER BY pack"""
+        )
+        return [(pack, DocRef(Kind(kind), name)) for pack, kind, name in rows]

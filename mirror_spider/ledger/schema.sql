@@ -164,11 +164,19 @@ CREATE TRIGGER refresh_record_removed AFTER DELETE ON records BEGIN
     DELETE FROM backoff WHERE number = old.number;
     DELETE FROM gone WHERE number = old.number;
 END;
--- Documents to fetch again. Where the store has lost one, its row in `documents` stays as the witness.
+-- Documents that the mirror should hold and does not. If the store has lost one, its row in `documents` stays.
 CREATE TABLE wanted (
     name TEXT NOT NULL,
     kind TEXT NOT NULL,
-    lost INTEGER NOT NULL,  -- 0 after a lifted withdrawal
-    given_up INTEGER NOT NULL DEFAULT 0,  -- no source has it, and a run has said so
+    why TEXT NOT NULL,
+    arxiv TEXT,
+    upstream TEXT,      -- the one whose feed lists it
+    listed BLOB,        -- SHA-256 of the copy in that feed
+    outdated BLOB,      -- SHA-256 of the held copy, which does not satisfy it
+    reason TEXT NOT NULL DEFAULT '',
+    detail TEXT NOT NULL DEFAULT '',
+    attempts INTEGER NOT NULL DEFAULT 0,
+    asked_at REAL DEFAULT 0,  -- the start of the last run that asked for it; NULL once it is given up
     PRIMARY KEY (name, kind)
 ) WITHOUT ROWID;
+CREATE INDEX wanted_by_time ON wanted (asked_at, name);

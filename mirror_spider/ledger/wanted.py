@@ -1,71 +1,144 @@
-"""Documents that the mirror should hold and does not: lost from the store, or to come back after a withdrawal."""
+"""The documents that the mirror should hold and does not. Each run asks for each of them once.
+
+The queue has the papers that somebody asked for. This table has single documents that the mirror owes to its own
+records or to an upstream's feed. A row goes when its document is stored.
+"""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
 
+from mirror_spider.ledger.rows import arxiv_target
 from mirror_spider.pith import Kind
+from mirror_spider.store.layout import DocRef
+
+
+class Want(StrEnum):
+    #: The ledger or the feed has it on record, and the store lacks it.
+    LOST = "lost"
+    #: An upstream's feed lists it, and its pack did not bring it.
+    LISTED = "listed"
+    #: It was withdrawn or ignored when it could be had. It is asked for once that has ended.
+    DEFERRED = "deferred"
+
+
+@dataclass(frozen=True, slots=True)
+class FeedListing:
+    """What an upstream's feed says of a document, and why it did not come."""
+
+    upstream: str | None = None
+    sha256: bytes | None = None
+    reason: str = ""
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class WantedDocument:
+    ref: DocRef
+    why: Want
+    arxiv: str | None
+    listed: FeedListing
+    #: Another copy of it is held.
+    is_update: bool
+    #: The runs in which it has failed.
+    attempts: int
+
+    @property
+    def target(self) -> str:
+        return arxiv_target(self.ref.name) if self.ref.kind.is_named_by_paper else self.ref.name
+
+
+_COLUMNS = "kind, name, why, arxiv, upstream, listed, reason, detail, outdated NOTNULL, attempts"
+
+
+def _document(row: Any) -> WantedDocument:
+    kind, name, why, arxiv, *listed, is_update, attempts = row
+    return WantedDocument(
+        DocRef(Kind(kind), name), Want(why), arxiv, FeedListing(*listed), bool(is_update), attempts
+    )
 
 
 class Wanted:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def add(self, documents: Iterable[tuple[Kind, str]], *, lost: bool) -> None:
+    def add(self, ref: DocRef, why: Want) -> None:
+        """A loss replaces any other reason. Otherwise the first reason stays."""
+        self._db.execute(
+            """INSERT INTO wanted (kind, name, why) VALUES (?, ?, ?) ON CONFLICT (name, kind)
+               DO UPDATE SET why = excluded.why WHERE excluded.why = 'lost'""",
+            (*ref, why),
+        )
+
+    def add_from_feed(self, ref: DocRef, why: Want, arxiv: str | None, listed: FeedListing) -> None:
+        """A copy that is held now does not satisfy it."""
+        self._db.execute(
+            """INSERT INTO wanted (kind, name, why, arxiv, upstream, listed, reason, detail, outdated)
+               VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, (SELECT digest FROM documents WHERE kind = ?1 AND name = ?2))
+               ON CONFLICT (name, kind) DO UPDATE SET why = iif(why = 'lost', why, ?3), arxiv = ?4, upstream = ?5,
+               listed = ?6, reason = ?7, detail = ?8, outdated = excluded.outdated, asked_at = 0""",
+            (*ref, why, arxiv, listed.upstream, listed.sha256, listed.reason, listed.detail),
+        )
+
+    def is_empty(self) -> bool:
+        return self._db.execute("SELECT 1 FROM wanted").fetchone() is None
+
+    def get(self, ref: DocRef) -> WantedDocument | None:
+        row = self._db.execute(f"SELECT {_COLUMNS} FROM wanted WHERE kind = ? AND name = ?", ref).fetchone()
+        return _document(row) if row else None
+
+    def take(self, run_started: float, count: int) -> list[WantedDocument]:
+        """Some that this run has not asked for yet, those that have waited longest first."""
+        query = f"SELECT {_COLUMNS} FROM wanted WHERE asked_at != ? ORDER BY asked_at, name LIMIT ?"
+        documents = list(map(_document, self._db.execute(query, (run_started, count))))
         self._db.executemany(
-            """INSERT INTO wanted (kind, name, lost) VALUES (?, ?, ?)
-               ON CONFLICT (name, kind) DO UPDATE SET lost = max(lost, excluded.lost)""",
-            ((kind, name, lost) for kind, name in documents),
+            "UPDATE wanted SET asked_at = ? WHERE kind = ? AND name = ?",
+            ((run_started, *document.ref) for document in documents),
         )
+        return documents
 
-    def has(self, kind: Kind, name: str) -> bool:
-        return bool(
-            self._db.execute("SELECT 1 FROM wanted WHERE name = ? AND kind = ?", (name, kind)).fetchone()
-        )
+    def listed(self, count: int = -1, *, name: str | None = None) -> Iterator[WantedDocument]:
+        """For each name, one of the documents that an upstream's feed lists and that have not come."""
+        condition = "?1 IS NULL" if name is None else "name = ?1"
+        query = f"SELECT {_COLUMNS} FROM wanted WHERE why = 'listed' AND {condition} GROUP BY name LIMIT ?2"
+        return map(_document, self._db.execute(query, (name, count)))
 
-    def count(self) -> int:
-        """Of those that are still asked for."""
-        return int(self._db.execute("SELECT count(*) FROM wanted WHERE NOT given_up").fetchone()[0])
+    def count_listed(self) -> dict[str, int]:
+        """Their names, by the reason for which they did not come."""
+        query = "SELECT reason, count(DISTINCT name) FROM wanted WHERE why = 'listed' GROUP BY 1"
+        return dict(self._db.execute(query))
 
-    def lost(self) -> dict[str, int]:
+    def count_lost(self) -> dict[str, int]:
         """By kind, those that the ledger knows and the store lacks."""
-        return dict(
-            self._db.execute(
-                "SELECT kind, count(*) FROM wanted CROSS JOIN documents USING (name, kind) WHERE lost GROUP BY kind"
-            )
+        query = """SELECT kind, count(*) FROM wanted CROSS JOIN documents USING (name, kind)
+                   WHERE why = 'lost' GROUP BY kind"""
+        return dict(self._db.execute(query))
+
+    def count_losses_asked_for(self) -> int:
+        query = "SELECT count(*) FROM wanted WHERE why = 'lost' AND asked_at NOTNULL"
+        return int(self._db.execute(query).fetchone()[0])
+
+    def note_failure(self, ref: DocRef) -> None:
+        self._db.execute("UPDATE wanted SET attempts = attempts + 1 WHERE kind = ? AND name = ?", ref)
+
+    def defer(self, ref: DocRef) -> None:
+        self._db.execute(
+            "UPDATE wanted SET why = 'deferred' WHERE kind = ? AND name = ? AND why = 'listed'", ref
         )
 
-    def after(self, name: str, count: int) -> list[tuple[Kind, str]]:
-        """Those of the next `count` names that are still asked for."""
-        rows = self._db.execute(
-            """SELECT kind, name FROM wanted WHERE NOT given_up AND name IN (
-                   SELECT DISTINCT name FROM wanted WHERE name > ? AND NOT given_up ORDER BY name LIMIT ?
-               ) ORDER BY name, kind""",
-            (name, count),
-        )
-        return [(Kind(kind), name) for kind, name in rows]
+    def forget_unless_lost(self, ref: DocRef) -> None:
+        self._db.execute("DELETE FROM wanted WHERE kind = ? AND name = ? AND why != 'lost'", ref)
 
-    def give_up(self, kind: Kind, name: str) -> bool:
-        """Stop asking. True if the document was lost, rather than merely wanted back."""
-        where = "WHERE name = ? AND kind = ?"
-        self._db.execute(f"DELETE FROM wanted {where} AND NOT lost", (name, kind))
-        return bool(self._db.execute(f"UPDATE wanted SET given_up = 1 {where}", (name, kind)).rowcount)
+    def give_up(self, ref: DocRef) -> None:
+        """Stop asking for it. A loss stays on record."""
+        self.forget_unless_lost(ref)
+        self._db.execute("UPDATE wanted SET asked_at = NULL WHERE kind = ? AND name = ?", ref)
 
     def ask_again(self) -> None:
-        self._db.execute("UPDATE wanted SET given_up = 0")
+        self._db.execute("UPDATE wanted SET asked_at = 0 WHERE asked_at IS NULL")
 
-    def disputed_with_feed(self) -> list[tuple[int, Kind, str]]:
-        """By pack, the feed's current entries whose document the store lacks or has with other bytes."""
-        rows = self._db.execute(
-            """SELECT pack, kind, name FROM entries AS entry LEFT JOIN documents USING (name, kind)
-               WHERE live AND (in_feed IS NOT 1 OR EXISTS (
-                   SELECT 1 FROM wanted WHERE wanted.name = entry.name AND wanted.kind = entry.kind AND lost
-               )) ORDER BY pack"""
-        )
-        return [(pack, Kind(kind), name) for pack, kind, name in rows]
-
-    def some_published(self, starts: Iterable[str]) -> set[str]:
-        """For each start, the first number from there on whose bundle the store should have."""
-        query = """SELECT name FROM entries INDEXED BY entries_by_name WHERE name >= ? AND name < '['
-                   AND kind = 'bundle' AND live AND name NOT IN (SELECT name FROM wanted WHERE kind = 'bundle')
-                   ORDER BY name LIMIT 1"""
-        return {name for start in starts for (name,) in self._db.execute(query, (start,))}
+    def forget_listed_by(self, upstream: str) -> None:
+        query = "DELETE FROM wanted WHERE why = 'listed' AND coalesce(upstream = ?, 1)"
+        self._db.execute(query, (upstream,))

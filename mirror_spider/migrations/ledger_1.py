@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from mirror_spider.ledger.database import create_tables
+from mirror_spider.migrations.ledger_1_values import migrate_values
 from mirror_spider.pith import Kind
 from mirror_spider.pith.fields import arxiv_or_none, dig
 from mirror_spider.pith.strict_json import parse_json
@@ -28,7 +29,6 @@ _UNCHANGED = (
     "dois",
     "backoff",
     "gone",
-    "wanted",
 )
 
 
@@ -45,6 +45,8 @@ def migrate_ledger(old: Path, new: Path, store: Store) -> None:
         _copy(db, "unsigned_history", "history")
         _copy_jobs(db)
         _add_position_of_new(db)
+        _copy_wanted(db)
+        migrate_values(db, store)
         # A DOI was stored with the separator that followed it in arXiv's metadata.
         db.execute("UPDATE OR REPLACE main.dois SET doi = rtrim(doi, ';,') WHERE doi GLOB '*[;,]'")
         _add_papers_of_old_archives(db, store)
@@ -74,8 +76,20 @@ def _copy_jobs(db: sqlite3.Connection) -> None:
                   state = 'failed',
                   iif(state = 'failed', at - min(300 << min(attempts, 20), 604800), at),
                   iif(state = 'missing', ?1 + (?1 - at), at)
-           FROM old.jobs""",
+           FROM old.jobs WHERE state != 'pending'""",
         (time.time(),),
+    )
+
+
+def _copy_wanted(db: sqlite3.Connection) -> None:
+    if has_table(db, "wanted"):
+        db.execute(
+            """INSERT INTO main.wanted (name, kind, why, asked_at)
+               SELECT name, kind, iif(lost, 'lost', 'deferred'), iif(given_up, NULL, 0) FROM old.wanted"""
+        )
+    db.execute(
+        """INSERT OR IGNORE INTO main.wanted (name, kind, why, reason, detail, attempts)
+           SELECT target, 'bundle', 'listed', reason, detail, attempts FROM old.jobs WHERE state = 'pending'"""
     )
 
 
@@ -101,7 +115,7 @@ def _add_papers_of_old_archives(db: sqlite3.Connection, store: Store) -> None:
         db.execute("UPDATE main.records SET paper = ?, paper_version = ? WHERE number = ?", (*source, number))
         if not keeps_bundles_only:
             db.execute(
-                "INSERT OR IGNORE INTO main.wanted (name, kind, lost) VALUES (?, 'citation_record', 0)",
+                "INSERT OR IGNORE INTO main.wanted (name, kind, why) VALUES (?, 'citation_record', 'deferred')",
                 source[:1],
             )
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, mo
 
 from mirror_spider.arxiv.sets import implied_by, matches, split_patterns
 from mirror_spider.config import Config
-from mirror_spider.errors import StoreError, UsageError
+from mirror_spider.errors import StoreError, UsageError, refuse_newer_format
 from mirror_spider.ledger.meta import Key
 from mirror_spider.pith import Document, Kind, Rejected, parse_json
 from mirror_spider.store.base import Store
@@ -48,7 +48,7 @@ class Scope(BaseModel):
         """Judged on the signed canonical record. A citation record has none, and goes with its paper."""
         if document.kind not in self.kinds:
             return False
-        if document.kind == Kind.CITATION_RECORD:
+        if document.kind.is_named_by_paper:
             return True
         if self.since and not (document.submitted and document.submitted.date().isoformat() >= self.since):
             return False
@@ -66,6 +66,8 @@ class Descriptor(BaseModel):
     mirror_id: str
     layout: Literal["full", "well-known"]
     scope: Scope = Scope()
+    #: It grows with each change, so that a file from a backup can be told from the present one.
+    revision: int = 0
 
     @field_validator("scope")
     @classmethod
@@ -74,6 +76,10 @@ class Descriptor(BaseModel):
 
     def encode(self) -> bytes:
         return self.model_dump_json(indent=2, exclude={"scope": {"implied"}}).encode() + b"\n"
+
+
+#: The descriptor of the last run.
+DESCRIPTOR_IN_LEDGER = Key[Descriptor | None]("descriptor", Descriptor | None)
 
 
 def read_descriptor(store: Store) -> Descriptor | None:
@@ -87,28 +93,8 @@ def read_descriptor(store: Store) -> Descriptor | None:
     except (Rejected, ValidationError):
         raise StoreError(
             f"{DESCRIPTOR} in {store.address} is damaged.",
-            "Restore it from a backup. Or delete it and run sync with the mirror's --layout and scope:"
-            " the documents are kept.",
+            "Delete it, and run the usual command. That writes it again from the ledger.",
         ) from None
-
-
-def require_descriptor(store: Store) -> Descriptor:
-    descriptor = read_descriptor(store)
-    if descriptor is None:
-        raise UsageError(
-            f"There is no mirror in {store.address}.",
-            "Check --to, or create one with `sync SEED`, `backfill` or `follow`.",
-        )
-    return descriptor
-
-
-def refuse_newer_format(content: Any, known: int, what: str) -> None:
-    found = content.get("format") if isinstance(content, dict) else None
-    if isinstance(found, int) and found > known:
-        raise UsageError(
-            f"{what} has format {found}, and this release knows only {known}.",
-            "Upgrade mirror-spider. Nothing was changed.",
-        )
 
 
 def apply_options(existing: Descriptor | None, config: Config) -> Descriptor:
@@ -126,4 +112,7 @@ def apply_options(existing: Descriptor | None, config: Config) -> Descriptor:
         categories=() if "*" in globs else globs or old.categories,
         since=None if config.since == "all" else config.since or old.since,
     )
-    return descriptor.model_copy(update={"scope": scope.with_implied()})
+    scope = scope.with_implied()
+    if scope == descriptor.scope:
+        return descriptor
+    return descriptor.model_copy(update={"scope": scope, "revision": descriptor.revision + 1})

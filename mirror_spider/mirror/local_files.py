@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mirror_spider.limits import LIMITS
-from mirror_spider.store.layout import DESCRIPTOR, HISTORY_KINDS, Role, classify
-
-_CLUTTER = (".git", ".DS_Store", "Thumbs.db", "desktop.ini", "__MACOSX")
+from mirror_spider.store.layout import DESCRIPTOR, HISTORY_KINDS, Role, classify, is_clutter
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ def _walk(folder: Path, prefix: str | None, roles: Collection[Role]) -> Iterator
         prefix = ""
     for name in names:
         path = folder / name
-        if name in _CLUTTER or name.startswith("._"):
+        if name == ".git" or is_clutter(name):
             continue
         if path.is_dir():
             if not path.is_symlink():

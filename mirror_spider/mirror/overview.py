@@ -7,6 +7,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from mirror_spider.clock import unless_in_future
 from mirror_spider.config import Config
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
@@ -67,6 +68,9 @@ class Overview:
     refresh: RefreshStatus | None
     last_good_run: str | None
     last_good_run_age: float | None
+    #: The last good run. For a follower, it is no later than the last good crawl of the primary.
+    current_as_of: str | None
+    current_as_of_age: float | None
     feed_serial: int
     conditional_writes: bool
     rebuilding: bool
@@ -98,7 +102,8 @@ def describe_mirror(
     documents = ledger.tally("documents")
     jobs = ledger.tally("jobs")
     held = documents.get(Kind.BUNDLE, 0)
-    last_good = ledger.get(meta.LAST_GOOD_RUN)
+    last_good = unless_in_future(ledger.get(meta.LAST_GOOD_RUN))
+    as_of = ledger.current_as_of()
     head = ledger.get(meta.FEED)
     return Overview(
         mirror_id=descriptor.mirror_id,
@@ -109,13 +114,15 @@ def describe_mirror(
         documents={str(kind): documents.get(kind, 0) for kind in Kind},
         bytes=sum(ledger.tally("bytes").values()),
         queued=jobs.get(JobState.QUEUED, 0) + jobs.get(JobState.ACTIVE, 0),
-        failing=jobs.get(JobState.FAILED, 0) + jobs.get(JobState.PENDING, 0),
-        lost=sum(ledger.wanted.lost().values()),
+        failing=jobs.get(JobState.FAILED, 0) + sum(ledger.wanted.count_listed().values()),
+        lost=sum(ledger.wanted.count_lost().values()),
         missing=jobs.get(JobState.MISSING, 0),
         out_of_scope=jobs.get(JobState.OUT_OF_SCOPE, 0),
         refresh=_refresh(descriptor.scope, ledger, pace or usual_pace(ledger, config), held),
         last_good_run=timestamp(last_good) if last_good else None,
         last_good_run_age=time.time() - last_good if last_good else None,
+        current_as_of=timestamp(as_of) if as_of else None,
+        current_as_of_age=time.time() - as_of if as_of else None,
         feed_serial=head.serial if head else 0,
         conditional_writes=ledger.get(meta.CONDITIONAL_WRITES),
         rebuilding=ledger.get(meta.SCAN) is not None,

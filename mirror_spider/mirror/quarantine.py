@@ -2,12 +2,28 @@
 
 import hashlib
 import json
+import re
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from mirror_spider.limits import LIMITS
+from mirror_spider.mirror.copies import claimed_name
+from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.net.findings import Problem
 from mirror_spider.text import timestamp
+
+_NAME_IN_URL = re.compile(r"pith/([A-Z2-7]{26})\b|paper/(.+)/[^/]+\.json$")
+
+
+def is_of_withdrawn(url: str, body: bytes, withdrawals: WithdrawalLog) -> bool:
+    """Rejected bytes have no verified name. So this goes by their address, and by what they say of themselves."""
+    if not withdrawals.withdrawals:
+        return False
+    in_url = _NAME_IN_URL.search(url)
+    if in_url and withdrawals.cover(in_url[1] or in_url[2], None):
+        return True
+    return withdrawals.cover(*claimed_name(body))
 
 
 class Quarantine:
@@ -38,6 +54,18 @@ class Quarantine:
         (self.folder / f"{name}.body").write_bytes(problem.evidence)
         (self.folder / f"{name}.json").write_bytes(note)
         sizes[name] = needed
+
+    def purge(self, withdrawals: WithdrawalLog) -> None:
+        """Delete the copies of what is withdrawn."""
+        for body in self.folder.glob("*.body"):
+            note = body.with_suffix(".json")
+            url = ""
+            with suppress(OSError, ValueError, KeyError):
+                url = json.loads(note.read_bytes())["url"]
+            if is_of_withdrawn(url, body.read_bytes(), withdrawals):
+                body.unlink()
+                note.unlink(missing_ok=True)
+        self._sizes = None
 
     def _load(self) -> dict[str, int]:
         if self._sizes is None:

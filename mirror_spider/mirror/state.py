@@ -1,8 +1,15 @@
-"""A mirror's private state: the ledger, the quarantine, and copies of what was withdrawn."""
+"""A mirror's private state: the ledger, the quarantine, the log of withdrawals, and copies of what was withdrawn.
+
+1. Only its owner may read it. Each run that writes makes it so.
+2. Without `--state`, each store has a folder that is named after its address. So two copies of one store never share
+   a ledger, and a run on an empty mount point finds the ledger of the store that should be there.
+3. A store that has moved takes its folder along. It has moved if its mirror is no longer at the old address.
+"""
 
 import hashlib
 import os
 import re
+import shutil
 import sqlite3
 import tempfile
 import uuid
@@ -17,37 +24,79 @@ from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger, OldFormat, is_corruption, read_identity
 from mirror_spider.migrations.ledger_1 import migrate_ledger
-from mirror_spider.mirror.descriptor import Descriptor
+from mirror_spider.migrations.withdrawals_1 import withdrawals_in_ledger
+from mirror_spider.mirror.descriptor import read_descriptor
 from mirror_spider.store.base import Store
 from mirror_spider.store.connect import normal_address, open_store
 from mirror_spider.store.folder import FolderStore
 from mirror_spider.store.lock import Lock, file_lock
 from mirror_spider.store.names import S3_SCHEME
 
+PRIVATE_COPIES = "withdrawn/"
 _LEDGER = "ledger.sqlite"
 _ASIDE = "ledger.old.sqlite"
+_WITHDRAWALS = "withdrawals.json"
+#: The mirror's id, and the log as JSON.
+_WITHDRAWALS_FORM = meta.Key[tuple[str, str]](_WITHDRAWALS, tuple[str, str], has_checksum=True)
+#: The names that a run gives to what it puts in the folder.
+_OWN_NAMES = re.compile(
+    r"(ledger\..*|catalog-.*|audit-.*\.json|withdrawals\.json|resolver-reply\.body|lock|holder)"
+    r"|quarantine|withdrawn|\.mirror-spider"
+)
 
 
 class StateFolder:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, *, to_write: bool = False) -> None:
+        """For a store that has moved, a reader uses the folder where it lies, and a writer renames it."""
         store = normal_address(config.to)
         given = normal_address(config.state) if config.state else None
         self._remote = bool(given and given.startswith(S3_SCHEME))
+        self._is_default = given is None or self._remote
         #: With `--state s3://`, this holds only a working copy.
-        self.folder = Path(given) if given and not self._remote else _default_folder(store, given, config)
+        self.folder = _default_folder(store, given, config) if self._is_default else Path(str(given))
         for place in filter(None, (given, str(self.folder))):
             if f"{place}/".startswith(f"{store.rstrip('/')}/"):
                 raise UsageError(
                     f"The state {place} lies inside the store, where it would be served to everyone.",
                     "Give --state a place outside --to.",
                 )
+        earlier = None if given else _folder_before_a_move(self.folder, config)
+        if earlier and to_write:
+            _take_along(earlier, self.folder)
+        elif earlier:
+            self.folder = earlier
         self.private = (
             open_store(given, endpoint_url=config.endpoint_url) if given else FolderStore(self.folder)
         )
         self.ledger_path = self.folder / _LEDGER
+        self.quarantine = self.folder / "quarantine"
+
+    @property
+    def _is_readable(self) -> bool:
+        """Another user's is not."""
+        return self._remote or os.access(self.folder, os.R_OK | os.X_OK)
 
     def lock(self) -> Lock:
-        return file_lock(self.folder / "lock", f"the state folder {self.folder}")
+        lock = file_lock(self.folder / "lock", f"the state folder {self.folder}")
+        self.make_private()
+        return lock
+
+    def make_private(self) -> None:
+        """A folder that has other files too, as `--state /tmp` would, keeps its own mode."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        names = os.listdir(self.folder)
+        if self._is_default or all(map(_OWN_NAMES.fullmatch, names)):
+            with suppress(PermissionError):  # a volume's root may belong to another user
+                self.folder.chmod(0o700)
+                return
+        with suppress(OSError):  # a full disk must not stop a withdrawal
+            for name in (self.quarantine.name, PRIVATE_COPIES):
+                (self.folder / name).mkdir(exist_ok=True)
+            self.ledger_path.touch(0o600)  # SQLite gives its other files the same mode
+        for name in filter(_OWN_NAMES.fullmatch, os.listdir(self.folder)):
+            path = self.folder / name
+            with suppress(FileNotFoundError, PermissionError):
+                path.chmod(0o700 if path.is_dir() else 0o600)
 
     def holder(self) -> str:
         """A name for this folder that no other has, on any machine. Call it with the folder locked."""
@@ -56,59 +105,70 @@ class StateFolder:
             path.write_text(uuid.uuid4().hex)
         return path.read_bytes().hex()[:64]
 
+    def read_withdrawals(self, store: Store) -> tuple[str, str]:
+        """A mirror's id, and its log as JSON. Both are empty if there is no sound copy."""
+        body = self.private.read(_WITHDRAWALS) if self._is_readable else b""
+        if body is None:
+            return withdrawals_in_ledger(self.ledger_path, store)
+        try:
+            return _WITHDRAWALS_FORM.read(body.decode(errors="replace"))
+        except meta.CorruptValue:
+            return "", ""
+
+    def save_withdrawals(self, mirror_id: str, log: str) -> None:
+        self.private.put(_WITHDRAWALS, _WITHDRAWALS_FORM.write((mirror_id, log)).encode())
+
     def fetch_ledger(self) -> None:
-        if self._remote and self.private.download(_LEDGER, fetched := self.folder / "ledger.fetched"):
-            self._remove(self.ledger_path)
-            fetched.replace(self.ledger_path)
+        fetched = self.folder / "ledger.fetched"
+        if self._remote and self.private.download(_LEDGER, fetched):
+            _move_ledger(fetched, self.ledger_path)
 
     def open_ledger(self, store: Store) -> Ledger:
         """For the run that holds the lock."""
         try:
             return Ledger(self.ledger_path)
         except OldFormat:
+            self.save_withdrawals(*self.read_withdrawals(store))
             migrated = self.folder / "ledger.migrated"
+            _remove_ledger(migrated)
             migrate_ledger(self.ledger_path, migrated, store)
             # Unlike a rename, this is one transaction, which also replaces the old write-ahead log.
             with closing(Ledger(migrated)) as new, closing(sqlite3.connect(self.ledger_path)) as old:
                 new.copy_into(old)
-            self._remove(migrated)
+            _remove_ledger(migrated)
             return Ledger(self.ledger_path)
 
     def save_ledger(self, ledger: Ledger) -> None:
         if self._remote:
-            ledger.copy_to(copy := self.folder / "ledger.outgoing")
+            copy = self.folder / "ledger.outgoing"
+            ledger.copy_to(copy)
             self.private.upload(_LEDGER, copy)
             copy.unlink()
 
     def set_ledger_aside(self) -> Path:
-        return self._move(self.ledger_path, self.folder / _ASIDE)
+        return _move_ledger(self.ledger_path, self.folder / _ASIDE)
 
     def swap_ledger(self, mirror_id: str) -> tuple[Path, bool]:
         """Set the ledger aside. If the one that was set aside before is this mirror's, it comes back: then True."""
-        aside, waiting = self.folder / _ASIDE, self.folder / "ledger.returning"
+        aside = self.folder / _ASIDE
+        returning = self.folder / "ledger.returning"
         is_its_own = read_identity(aside).mirror_id == mirror_id
         if is_its_own:
-            self._move(aside, waiting)
+            _move_ledger(aside, returning)
         self.set_ledger_aside()
         if is_its_own:
-            self._move(waiting, self.ledger_path)
+            _move_ledger(returning, self.ledger_path)
         return aside, is_its_own
 
     @contextmanager
-    def reading(self, store: Store, descriptor: Descriptor | None) -> Iterator[Ledger | None]:
-        """The ledger of this mirror, for commands that take no lock. None if there is none that can be used."""
+    def reading(self, store: Store) -> Iterator[Ledger | None]:
+        """The ledger, whichever mirror's it is, for commands that take no lock. None if there is none to use."""
         with ExitStack() as stack:
-            path = self.ledger_path
-            if self._remote:
-                path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / _LEDGER
-                self.private.download(_LEDGER, path)
             try:
-                ledger = _open_to_read(path, store, stack) if path.exists() else None
+                ledger = self._open_to_read(store, stack) if self._is_readable else None
                 if ledger:
                     stack.callback(ledger.close)
                     ledger.check_values()
-                is_its_own = ledger and descriptor and ledger.get(meta.MIRROR_ID) == descriptor.mirror_id
-                ledger = ledger if is_its_own else None
             except sqlite3.DatabaseError as error:
                 if not is_corruption(error):
                     raise
@@ -123,38 +183,96 @@ class StateFolder:
                     f"Delete {_LEDGER} there. The next run rebuilds it from the store.",
                 ) from None
 
-    def _move(self, ledger: Path, to: Path) -> Path:
-        self._remove(to)
-        for suffix in ("", "-wal", "-shm"):
-            with suppress(FileNotFoundError):
-                os.replace(f"{ledger}{suffix}", f"{to}{suffix}")
-        return to
+    def _open_to_read(self, store: Store, stack: ExitStack) -> Ledger | None:
+        def scratch_path() -> Path:
+            return Path(stack.enter_context(tempfile.TemporaryDirectory())) / _LEDGER
 
-    @staticmethod
-    def _remove(ledger: Path) -> None:
-        for suffix in ("", "-wal", "-shm"):
-            Path(f"{ledger}{suffix}").unlink(missing_ok=True)
+        path = self.ledger_path
+        if self._remote:
+            path = scratch_path()
+            self.private.download(_LEDGER, path)
+        if not os.access(path, os.R_OK):
+            return None
+        if not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
+            # SQLite must write beside a database even to read its write-ahead log.
+            path = scratch_path()
+            for suffix in ("", "-wal"):
+                with suppress(FileNotFoundError):
+                    shutil.copyfile(f"{self.ledger_path}{suffix}", f"{path}{suffix}")
+        try:
+            return Ledger(path, read_only=True)
+        except OldFormat:
+            migrated = scratch_path()
+            migrate_ledger(path, migrated, store)
+            return Ledger(migrated, read_only=True)
 
 
-def _open_to_read(path: Path, store: Store, stack: ExitStack) -> Ledger:
-    try:
-        return Ledger(path, read_only=True)
-    except OldFormat:
-        migrated = Path(stack.enter_context(tempfile.TemporaryDirectory())) / _LEDGER
-        migrate_ledger(path, migrated, store)
-        return Ledger(migrated, read_only=True)
+def _move_ledger(ledger: Path, to: Path) -> Path:
+    _remove_ledger(to)
+    for suffix in ("", "-wal", "-shm"):
+        with suppress(FileNotFoundError):
+            os.replace(f"{ledger}{suffix}", f"{to}{suffix}")
+    return to
+
+
+def _remove_ledger(ledger: Path) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        Path(f"{ledger}{suffix}").unlink(missing_ok=True)
 
 
 def _default_folder(store: str, remote_state: str | None, config: Config) -> Path:
-    """One folder for each store. Two providers may have buckets of one name, so the endpoint counts too."""
-    endpoint = (
-        config.endpoint_url or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    )
-    identity = [
-        store,
-        (endpoint or "").rstrip("/") if store.startswith(S3_SCHEME) else "",
-        remote_state or "",
-    ]
-    digest = hashlib.sha256(os.fsencode("\n".join(identity))).hexdigest()[:12]
+    """Two providers may have buckets of one name, so the endpoint counts too."""
+    endpoint = ""
+    if store.startswith(S3_SCHEME):
+        endpoint = (
+            config.endpoint_url
+            or os.environ.get("AWS_ENDPOINT_URL_S3")
+            or os.environ.get("AWS_ENDPOINT_URL")
+            or ""
+        )
+    identity = "\n".join([store, endpoint.rstrip("/"), remote_state or ""])
+    digest = hashlib.sha256(os.fsencode(identity)).hexdigest()[:12]
     label = re.sub(r"[^A-Za-z0-9._-]", "_", store.rpartition("/")[2])[:40]
     return user_state_path("mirror-spider") / f"{label}-{digest}"
+
+
+def _folder_before_a_move(default: Path, config: Config) -> Path | None:
+    """The default folder that this mirror had at an address where it no longer is."""
+    others = [path.parent for path in default.parent.glob(f"*/{_LEDGER}") if path.parent != default]
+    mirror_id = _mirror_in(config.to, config) if others else None
+    own = read_identity(default / _LEDGER)
+    if mirror_id is None or (own.mirror_id == mirror_id and own.store):
+        return None
+    for folder in sorted(others, key=lambda folder: folder.stat().st_mtime, reverse=True):
+        found, address = read_identity(folder / _LEDGER)
+        # A bucket at another endpoint has a folder of another name, and cannot be asked.
+        if (
+            found == mirror_id
+            and address
+            and folder.name.startswith(_default_folder(address, None, config).name)
+        ):
+            with suppress(MirrorError):
+                if _mirror_in(address, config) != mirror_id:
+                    return folder
+    return None
+
+
+def _mirror_in(address: str, config: Config) -> str | None:
+    descriptor = read_descriptor(open_store(address, endpoint_url=config.endpoint_url))
+    return descriptor.mirror_id if descriptor else None
+
+
+def _take_along(earlier: Path, default: Path) -> None:
+    """The old address keeps the mirror's id and withdrawals, so that a run on an empty store there is noticed."""
+    lock = file_lock(earlier / "lock", f"the state folder {earlier}")
+    try:
+        if default.exists():
+            default.rename(f"{default}-{uuid.uuid4().hex[:8]}")  # its own mirror may yet come looking for it
+        earlier.rename(default)
+        earlier.mkdir(0o700)
+        with suppress(FileNotFoundError):
+            shutil.copyfile(default / _WITHDRAWALS, earlier / _WITHDRAWALS)
+        with closing(Ledger(earlier / _LEDGER)) as ledger:
+            ledger.set(meta.MIRROR_ID, read_identity(default / _LEDGER).mirror_id)
+    finally:
+        lock.release()

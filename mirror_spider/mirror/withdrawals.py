@@ -1,151 +1,239 @@
-"""The list of what a mirror must not hold. Store, ledger and feed each keep it, so that it outlives any two."""
+"""The log of what a mirror must not hold. Readers, writers and workers all ask it.
 
+1. The log only grows: a withdrawal holds until a lifting ends it. So two copies are merged by taking their union.
+2. The store, the state folder and the feed each keep a copy. `load` merges them, so the log outlives any two.
+3. A withdrawal by arXiv id covers every version. One by number covers that version, and it covers the paper's
+   citation record only while no other version is held.
+
+`mirror.takedown` makes the mirror match the log.
+"""
+
+import json
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Annotated
+from typing import NamedTuple
+from urllib.parse import quote, unquote
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from mirror_spider.errors import StoreError
-from mirror_spider.ledger.database import Ledger
-from mirror_spider.ledger.meta import LAST_RUN, Key
+from mirror_spider.feed.format import Announcement, FeedError, Lifting, PaperId, WithdrawalList
+from mirror_spider.feed.reader import FeedReader
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
-from mirror_spider.mirror.last_writer import read_last_writer
-from mirror_spider.pith import ArxivId, parse_arxiv, parse_number
+from mirror_spider.migrations.withdrawals_1 import migrate_withdrawals
+from mirror_spider.mirror.state import StateFolder
+from mirror_spider.pith import ArxivId
+from mirror_spider.pith.fields import parse_time
 from mirror_spider.store.base import Store
-from mirror_spider.store.layout import WITHDRAWALS
+from mirror_spider.store.layout import PRIVATE, WITHDRAWAL_MARK, WITHDRAWALS
 
 
-def _target(text: str) -> str:
-    arxiv = arxiv_in(text)
-    return arxiv_target(arxiv) if arxiv else parse_number(text)
+class Withdrawal(Announcement):
+    """A withdrawal, with the facts that the feed does not publish."""
 
-
-class Withdrawal(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    #: A Pith Number's ID, or `arxiv:` and a paper, which covers every version.
-    target: Annotated[str, AfterValidator(_target)]
-    at: str = Field(max_length=40)
-    reason: str = Field("", max_length=500)
-    #: The id of the mirror whose operator decided it.
-    by: str = Field(max_length=64)
-
-
-class Announcement(Withdrawal):
-    """A withdrawal as the feed gives it."""
-
-    #: The records that it took out of this mirror.
-    numbers: tuple[Annotated[str, AfterValidator(parse_number)], ...] = ()
-    #: The paper whose citation record went with them.
-    paper: Annotated[str, AfterValidator(lambda text: parse_arxiv(text).paper)] | None = None
-
-
-class Lifting(Announcement):
-    """The end of the withdrawal with this target and time, as the feed gives it. Nothing else ends one."""
-
-    lifted_at: str = Field(max_length=40)
-
-
-class LocalWithdrawal(Announcement):
-    #: The id of the upstream that it was taken from.
-    via: str | None = None
-    #: False until everything is gone from the store. The next run finishes what a killed one began.
-    complete: bool = False
+    #: The paper that it concerns, once that is known. Unlike `paper`, this covers nothing.
+    of_paper: PaperId | None = None
     keep_copy: bool = False
-    #: It vanished from an upstream that went back in time, so that its absence there proves nothing.
-    orphaned: bool = False
+    #: Whether a state folder has a private copy of what it took out.
+    has_copy: bool = False
+
+    @classmethod
+    def from_feed(cls, announced: Announcement) -> "Withdrawal":
+        return cls(**dict(announced), of_paper=announced.paper, keep_copy=True)
+
+    def merged_with(self, other: "Withdrawal") -> "Withdrawal":
+        """Both are one mirror's withdrawals of one target. The later decision stands, and covers what both did."""
+        later = other if other.at > self.at else self
+        return later.model_copy(
+            update={
+                "numbers": tuple(dict.fromkeys(self.numbers + other.numbers)),
+                "paper": self.paper or other.paper,
+                "of_paper": self.of_paper or other.of_paper,
+                "has_copy": self.has_copy or other.has_copy,
+            }
+        )
 
 
-class LocalLifting(Lifting):
-    #: Whether this mirror's operator decided it, rather than an upstream.
-    is_own: bool = True
-    #: False until the private copies are back.
-    complete: bool = False
-
-
-class Withdrawals(BaseModel):
+class WithdrawalLog(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    withdrawals: tuple[LocalWithdrawal, ...] = ()
-    lifted: tuple[LocalLifting, ...] = ()
+    #: Those that stand. A target has one for each mirror whose operator has withdrawn it.
+    withdrawals: tuple[Withdrawal, ...] = ()
+    lifted: tuple[Lifting, ...] = ()
+
+    @classmethod
+    def load(cls, store: Store, state: StateFolder, mirror_id: str) -> "WithdrawalLog":
+        return read_copies(store, state, mirror_id).merged
 
     @cached_property
-    def _targets(self) -> frozenset[str]:
-        return frozenset(target for entry in self.withdrawals for target in (entry.target, *entry.numbers))
+    def targets(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(entry.target for entry in self.withdrawals))
 
     @cached_property
-    def _papers(self) -> frozenset[str | None]:
-        return frozenset(entry.paper for entry in self.withdrawals)
+    def _names(self) -> frozenset[str]:
+        names = set(self.targets)
+        for entry in self.withdrawals:
+            names.update(entry.numbers)
+            if entry.paper:
+                names.add(entry.paper)
+        return frozenset(names)
+
+    @cached_property
+    def _liftings(self) -> dict[str, list[Lifting]]:
+        by_target: dict[str, list[Lifting]] = {}
+        for lifting in self.lifted:
+            by_target.setdefault(lifting.target, []).append(lifting)
+        return by_target
 
     def cover(self, name: str, arxiv: ArxivId | None) -> bool:
         """Whether a document of this name, about this paper, is withdrawn."""
-        if name in self._targets or name in self._papers:
+        if name in self._names:
             return True
-        return arxiv is not None and not self._targets.isdisjoint(
-            (arxiv_target(arxiv.paper), arxiv_target(arxiv))
-        )
+        if arxiv is None:
+            return False
+        return arxiv_target(arxiv.paper) in self._names or arxiv_target(arxiv) in self._names
 
     def cover_target(self, target: str) -> bool:
         return self.cover(target, arxiv_in(target))
 
-    def announced(self) -> tuple[tuple[Announcement, ...], tuple[Lifting, ...]]:
-        """Both lists, without what is private."""
-        return (
-            tuple(Announcement.model_validate(entry.model_dump()) for entry in self.withdrawals),
-            tuple(Lifting.model_validate(entry.model_dump()) for entry in self.lifted),
-        )
+    def lifting_of(self, withdrawal: Announcement) -> Lifting | None:
+        for lifting in self._liftings.get(withdrawal.target, ()):
+            if lifting.ends(withdrawal):
+                return lifting
+        return None
 
-    def joined_with(self, other: "Withdrawals") -> "Withdrawals":
-        """What either knows: a withdrawal holds unless one of them has its lifting. What only `other` knew is to do."""
-        lifted = {(entry.target, entry.at): entry for entry in self.lifted}
-        for lifting in other.lifted:
-            lifted.setdefault((lifting.target, lifting.at), lifting.model_copy(update={"complete": False}))
-        standing = {
-            entry.target: entry for entry in self.withdrawals if (entry.target, entry.at) not in lifted
-        }
-        for entry in other.withdrawals:
-            ours = standing.get(entry.target)
-            if (entry.target, entry.at) not in lifted and (ours is None or ours.at < entry.at):
-                standing[entry.target] = entry.model_copy(update={"complete": False})
-        return Withdrawals(withdrawals=tuple(standing.values()), lifted=tuple(lifted.values()))
+    def adding(
+        self, withdrawals: Iterable[Withdrawal] = (), lifted: Iterable[Lifting] = ()
+    ) -> "WithdrawalLog":
+        """The union of this log and further entries."""
+        liftings: dict[tuple[str, str, str], Lifting] = {}
+        for lifting in (*self.lifted, *lifted):
+            liftings.setdefault((lifting.target, lifting.by, lifting.at), lifting)
+        ended = WithdrawalLog(lifted=tuple(liftings.values()))
+        standing: dict[tuple[str, str], Withdrawal] = {}
+        for entry in (*self.withdrawals, *withdrawals):
+            if ended.lifting_of(entry):
+                continue
+            earlier = standing.get((entry.target, entry.by))
+            standing[entry.target, entry.by] = earlier.merged_with(entry) if earlier else entry
+        return WithdrawalLog(withdrawals=tuple(standing.values()), lifted=ended.lifted)
 
-    def keeping_copies(self) -> "Withdrawals":
-        """For those that another mirror's ledger brought, which may be here by mistake."""
-        entries = (
-            entry if entry.complete else entry.model_copy(update={"keep_copy": True})
-            for entry in self.withdrawals
-        )
-        return Withdrawals(withdrawals=tuple(entries), lifted=self.lifted)
+    def replacing(self, withdrawals: Iterable[Withdrawal]) -> "WithdrawalLog":
+        """The same log, with new facts about some of its withdrawals."""
+        standing = {(entry.target, entry.by): entry for entry in (*self.withdrawals, *withdrawals)}
+        return WithdrawalLog(withdrawals=tuple(standing.values()), lifted=self.lifted)
+
+    def withdrawing(
+        self, targets: Iterable[str], reason: str, mirror_id: str, *, keep_copy: bool
+    ) -> "WithdrawalLog":
+        """With decisions of this mirror's operator. Repeating one changes nothing, unless it has a new reason."""
+        own = {entry.target: entry for entry in self.withdrawals if entry.by == mirror_id}
+        repeated, new = [], []
+        for target in targets:
+            earlier = own.get(target)
+            if earlier and reason in ("", earlier.reason):
+                repeated.append(earlier.model_copy(update={"keep_copy": keep_copy}))
+            else:
+                at = self._time_for(target, earlier)
+                new.append(Withdrawal(target=target, at=at, reason=reason, by=mirror_id, keep_copy=keep_copy))
+        return self.replacing(repeated).adding(new)
+
+    def _time_for(self, target: str, standing: Withdrawal | None) -> str:
+        """Now. If the clock has gone back, a moment after the target's last entry, or an old lifting would end it."""
+        moment = datetime.fromtimestamp(time.time(), UTC)
+        for entry in (*filter(None, [standing]), *self._liftings.get(target, ())):
+            earlier = parse_time(entry.at)
+            if earlier and earlier.year < datetime.max.year:
+                moment = max(moment, earlier + timedelta(microseconds=1))
+        return _format_time(moment)
+
+    def announced(self) -> WithdrawalList:
+        """The log without what is private."""
+        public = tuple(Announcement.model_validate(entry.model_dump()) for entry in self.withdrawals)
+        return WithdrawalList(withdrawals=public, lifted=self.lifted)
+
+    def decisions(self) -> set[tuple[str, str, str, bool]]:
+        """What was decided, without what it took out of this mirror."""
+        entries = (*self.withdrawals, *self.lifted)
+        return {(entry.target, entry.by, entry.at, isinstance(entry, Lifting)) for entry in entries}
 
     def save(self, store: Store) -> None:
         store.put(WITHDRAWALS, self.model_dump_json(indent=2).encode())
 
 
-WITHDRAWALS_IN_LEDGER = Key[Withdrawals | None]("withdrawals", Withdrawals | None, has_checksum=True)
+def lifting_for(entry: Withdrawal, lifted_by: str | None, lifted_at: str | None = None) -> Lifting:
+    return Lifting(
+        target=entry.target,
+        at=entry.at,
+        by=entry.by,
+        reason="",
+        numbers=entry.numbers,
+        paper=entry.of_paper,
+        lifted_at=lifted_at or _format_time(datetime.fromtimestamp(time.time(), UTC)),
+        lifted_by=lifted_by,
+    )
 
 
-def remembered_withdrawals(store: Store, ledger: Ledger, listed: Withdrawals | None) -> Withdrawals | None:
-    """The ledger's copy. The first release keeps neither that nor liftings, so its own later list goes first."""
-    if (
-        listed
-        and listed.model_fields_set == {"withdrawals"}
-        and ledger.get(LAST_RUN) == read_last_writer(store)
-    ):
-        return None
-    return ledger.get(WITHDRAWALS_IN_LEDGER)
+def _format_time(moment: datetime) -> str:
+    """Finer than seconds, because a withdrawal is known by its time."""
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-class DamagedList(StoreError):
-    pass
+def mark_key(target: str) -> str:
+    """A file of this name, empty if need be, records a withdrawal where a full disk lets nothing else be written."""
+    return WITHDRAWAL_MARK + quote(target, safe="")
 
 
-def read_withdrawals(store: Store) -> Withdrawals:
-    stored = store.get(WITHDRAWALS)
+class LogCopies(NamedTuple):
+    merged: WithdrawalLog
+    #: None if the store's copy is damaged.
+    in_store: WithdrawalLog | None
+    #: The state folder's copy, whichever mirror it is of.
+    in_state: WithdrawalLog | None
+    state_owner: str
+    #: The keys of the marks that a full disk has left.
+    marks: list[str]
+
+
+def read_copies(store: Store, state: StateFolder, mirror_id: str) -> LogCopies:
+    """The state folder's copy is merged only if it is this mirror's."""
+    in_store = _parse(store.read(WITHDRAWALS) or b"{}", mirror_id)
+    owner, text = state.read_withdrawals(store)
+    in_state = _parse(text, owner) if text else None
+    copies = [in_store, in_state if owner == mirror_id else None, _announced(store)]
+    if copies == [None, None, None]:
+        # To go on without it would publish again what was withdrawn.
+        raise StoreError(
+            f"{WITHDRAWALS} in {store.address} is damaged, and there is no other copy of it.",
+            "Restore it from a backup. Or delete it, and withdraw those records again.",
+        )
+    merged = WithdrawalLog()
+    for copy in filter(None, copies):
+        merged = merged.adding(copy.withdrawals, copy.lifted)
+    marks = [item.key for item in store.scan(PRIVATE) if item.key.startswith(WITHDRAWAL_MARK)]
+    for key in marks:
+        target = unquote(key.removeprefix(WITHDRAWAL_MARK))
+        if target not in merged.targets:
+            reason = (store.read(key) or b"").decode(errors="replace")[:500]
+            merged = merged.withdrawing([target], reason, mirror_id, keep_copy=False)
+    return LogCopies(merged, in_store, in_state, owner, marks)
+
+
+def _parse(text: bytes | str, mirror_id: str) -> WithdrawalLog | None:
     try:
-        return Withdrawals.model_validate_json(stored.body) if stored else Withdrawals()
-    except ValidationError:
-        # Going on without it would publish again what was withdrawn.
-        raise DamagedList(
-            f"{WITHDRAWALS} in {store.address} is damaged.",
-            "Restore it from a backup. Or delete it, and withdraw again what the feed lists as withdrawn.",
-        ) from None
+        return WithdrawalLog.model_validate(migrate_withdrawals(json.loads(text), mirror_id))
+    except (ValueError, TypeError, AttributeError):
+        return None
+
+
+def _announced(store: Store) -> WithdrawalLog | None:
+    with suppress(FeedError):
+        feed = FeedReader.of_store(store)
+        if feed and feed.head.withdrawals:
+            listed = feed.withdrawals()
+            withdrawals = tuple(map(Withdrawal.from_feed, listed.withdrawals))
+            return WithdrawalLog(withdrawals=withdrawals, lifted=listed.lifted)
+    return None

@@ -3,8 +3,6 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from mirror_spider.audit.examine import Fault
-
 
 @dataclass(frozen=True)
 class CrawlEstimate:
@@ -45,6 +43,13 @@ class UpstreamWithdrawal:
     target: str
     reason: str
     applied: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    key: str
+    reason: str
+    detail: str
 
 
 @dataclass(frozen=True)

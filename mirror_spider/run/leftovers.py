@@ -22,7 +22,7 @@ def leftovers_in(ledger: Ledger, months: Iterable[str] | None = None) -> Iterato
     if not prefixes:
         return
     for state in _TRIED:
-        for target, reason, detail, _, _ in ledger.queue.in_state(state):
+        for target, reason, detail, _, _ in ledger.in_state(state):
             if target.startswith(prefixes):
                 yield target, comment_on(state, reason, detail)
 

@@ -14,6 +14,7 @@ from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
+from mirror_spider.clock import is_in_future
 from mirror_spider.mirror.overview import Overview
 from mirror_spider.run.details import Audited
 from mirror_spider.run.report import COUNTED, Report
@@ -125,7 +126,11 @@ class Metrics(Collector):
 
     def _earlier_good_run(self, status: Overview | None) -> float:
         """A run that could not even open the ledger still finds this in the file that it replaces."""
-        times = [sample.value for sample in self._earlier if sample.name == _LAST_GOOD]
+        times = [
+            sample.value
+            for sample in self._earlier
+            if sample.name == _LAST_GOOD and not is_in_future(sample.value)
+        ]
         if status and status.last_good_run and self._report.command != "audit":
             times.append(datetime.fromisoformat(status.last_good_run).timestamp())
         return max(times, default=0.0)
@@ -144,6 +149,10 @@ def _counts(prefix: str, run: str, report: Report) -> Iterator[_Sample]:
 
 
 def _mirror(status: Overview) -> Iterator[_Sample]:
+    as_of = datetime.fromisoformat(status.current_as_of).timestamp() if status.current_as_of else 0
+    yield _Sample(
+        "current_as_of_timestamp_seconds", "When the mirror was last known to be current; 0 if never.", as_of
+    )
     yield _Sample("records_held", "Records whose bundle is held.", status.held)
     yield _Sample("records_failing", "Records that failed and will be tried again.", status.failing)
     yield _Sample("records_queued", "Records that wait to be fetched.", status.queued)

@@ -7,9 +7,9 @@ from ipaddress import ip_address
 from typing import Any
 from urllib.parse import urlsplit
 
+from mirror_spider.clock import unless_in_future
 from mirror_spider.config import Config
 from mirror_spider.errors import Exit
-from mirror_spider.feed.bookmark import upstream_time
 from mirror_spider.ledger import meta
 from mirror_spider.mirror.locked_mirror import LockedMirror
 from mirror_spider.mirror.overview import describe_mirror, state_of
@@ -49,15 +49,15 @@ _PRIVATE_DOMAINS = (
 )
 
 
-def publish_site(recorder: LockedMirror, config: Config, this_run: dict[str, Any] | None) -> None:
+def publish_site(mirror: LockedMirror, config: Config, this_run: dict[str, Any] | None) -> None:
     """`this_run` is the summary of the run, which the ledger does not have yet."""
-    store, ledger = recorder.store, recorder.ledger
+    store, ledger = mirror.store, mirror.ledger
     if config.public_url:
         ledger.set(meta.PUBLIC_URL, site_of(config.public_url))
-        manifest = _manifest(site_of(config.public_url), recorder.descriptor.layout)
+        manifest = _manifest(site_of(config.public_url), mirror.descriptor.layout)
         store.put(MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n")
     publish_lookup(store, ledger)
-    facts = _facts(recorder, config, this_run)
+    facts = _facts(mirror, config, this_run)
     files = {
         RECORD_PAGE: render_record_page(facts.keys),
         CHANGES: render_changes(facts),
@@ -95,8 +95,8 @@ def _manifest(base: str, layout: str) -> dict[str, Any]:
     }
 
 
-def _facts(recorder: LockedMirror, config: Config, this_run: dict[str, Any] | None) -> PageFacts:
-    ledger, descriptor = recorder.ledger, recorder.descriptor
+def _facts(mirror: LockedMirror, config: Config, this_run: dict[str, Any] | None) -> PageFacts:
+    ledger, descriptor = mirror.ledger, mirror.descriptor
     status = describe_mirror(descriptor, ledger, config)
     oldest = ledger.refresh.least_recently_checked() if status.refresh else None
     public_url = ledger.get(meta.PUBLIC_URL)
@@ -112,8 +112,6 @@ def _facts(recorder: LockedMirror, config: Config, this_run: dict[str, Any] | No
     runs = [*reversed(ledger.recent_runs(_RUNS_SHOWN)), *([this_run] if this_run else [])]
     # A run that was told to stop says nothing about the mirror's health.
     runs = [run for run in runs if run["command"] in _CRAWLS and run["stopped_by"] != "signal"]
-    # A secondary that has been promoted no longer depends on its upstream.
-    follows = status.refresh is None or (runs and runs[-1]["command"] == "follow")
     return PageFacts(
         mirror_id=descriptor.mirror_id,
         generated_at=time.time(),
@@ -122,8 +120,8 @@ def _facts(recorder: LockedMirror, config: Config, this_run: dict[str, Any] | No
         scope=descriptor.scope,
         documents=status.documents,
         total_bytes=status.bytes,
-        last_good_run=ledger.get(meta.LAST_GOOD_RUN),
-        upstream_time=upstream_time(ledger) if follows else None,
+        last_good_run=unless_in_future(ledger.get(meta.LAST_GOOD_RUN)),
+        current_as_of=ledger.current_as_of(),
         oldest_check=oldest[1] if oldest else None,
         due=status.refresh.due if status.refresh else None,
         failing=status.failing,
@@ -132,7 +130,7 @@ def _facts(recorder: LockedMirror, config: Config, this_run: dict[str, Any] | No
         categories=ledger.tally("category"),
         changes=[
             Change(at, number, "added" if action == "stored" else action, title, arxiv)
-            for at, number, action, title, arxiv in reversed(recorder.changes)
+            for at, number, action, title, arxiv in reversed(mirror.changes)
             if ledger.holdings.numbers(number)
         ],
         runs=[
@@ -142,7 +140,7 @@ def _facts(recorder: LockedMirror, config: Config, this_run: dict[str, Any] | No
             for run in runs
         ],
         sources=sources,
-        keys=list(recorder.keys),
+        keys=list(mirror.keys),
         feed_serial=status.feed_serial,
     )
 

@@ -1,200 +1,205 @@
-"""Bringing store, ledger and feed into line, after a kill, a restore, a lost ledger or another machine's writes.
+"""Check that store, ledger and feed agree, and recover if they do not.
 
-None overwrites another in silence. What the store has is entered only if it succeeds what ledger and feed attest.
-Anything else counts as lost: it comes back from the mirror's own packs, or else `run.lost` fetches it.
+Each run compares a part of the store's listing with the ledger, and goes on where the last run stopped. After a kill,
+a restore, a lost ledger or another machine's run, or if that part shows a loss, it compares all of the store, and then
+the feed. Each difference goes to `LockedMirror.reconcile`. What that cannot mend becomes wanted, and is fetched again.
 """
 
-import base64
-import hashlib
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import groupby, islice
 
-from mirror_spider.feed.compaction import LivePack
-from mirror_spider.feed.format import FeedError, read_pack
+from mirror_spider.feed.format import FeedError, PackRef, read_pack
 from mirror_spider.ledger import meta
-from mirror_spider.ledger.database import Ledger
-from mirror_spider.limits import LIMITS
+from mirror_spider.ledger.meta import ListingPosition
+from mirror_spider.ledger.wanted import Want
+from mirror_spider.mirror.copies import verified_or_none
+from mirror_spider.mirror.decide import Flaw
 from mirror_spider.mirror.locked_mirror import LockedMirror
-from mirror_spider.mirror.open_mirror import Offer, OpenMirror, describe, held_or_none, history_key_of
-from mirror_spider.mirror.precedence import precedence
-from mirror_spider.net.findings import Findings
-from mirror_spider.pith import Document, Freshness, Kind
+from mirror_spider.mirror.write import Written
+from mirror_spider.pith import Document, Kind
 from mirror_spider.run.context import Context
-from mirror_spider.store.base import Listed, Stored
-from mirror_spider.store.layout import BUNDLES, HISTORY_KINDS, Role, classify, key_for, kind_in
+from mirror_spider.store.base import Listed
+from mirror_spider.store.layout import (
+    BUNDLES,
+    COPY_ROLES,
+    HISTORY,
+    DocRef,
+    Role,
+    classify,
+    document_of,
+    is_history,
+    key_for,
+    kind_in,
+)
 
-_PREFIXES = (BUNDLES, "history/", "paper/", "pith/")  # in the order of their keys
-#: Sorts after every name, and after every key.
+#: The parts of the store that hold documents. Each has a position of its own, so that a run sees the loss of any.
+_PARTS = (BUNDLES, HISTORY, "paper/", "pith/")
+#: Sorts after every name and every key.
 _END = "~"
 _READ_AT_ONCE = 200
+_OBJECTS_IN_A_RUN = 10_000
+_NEXT_CHECK = meta.Key[dict[str, ListingPosition]]("next_check", dict[str, ListingPosition], "{}")
 
 
-def passes_spot_check(mirror: OpenMirror, ledger: Ledger) -> bool:
-    """Whether a few records, spread evenly from a random start, are there. It shows a loss that left no other sign."""
-    first, step = int.from_bytes(os.urandom(5)), 2**40 // LIMITS.spot_checks
-    starts = [
-        base64.b32encode(((first + n * step) % 2**40).to_bytes(5)).decode() for n in range(LIMITS.spot_checks)
-    ]
-    numbers = ledger.wanted.some_published(["", *starts[1:]])
-    keys = [key_for(Kind.BUNDLE, number) for number in numbers]
-    # The rest of one of them shows the loss of a whole folder.
-    if held := numbers and ledger.holdings.record(max(numbers)):
-        names = {Kind.RECORD: held.number, Kind.CITATION_RECORD: held.arxiv.paper if held.arxiv else ""}
-        keys += [
-            key_for(kind, name)
-            for kind, name in names.items()
-            if kind in held.known and not ledger.wanted.has(kind, name)
-        ]
-        keys += [key_for(role, held.number) for role in _copy_roles(mirror)]
-    return all(mirror.store.get_many(keys)) and not _has_withdrawn_bundles(mirror)
+@dataclass
+class _Stretch:
+    """Some neighbouring objects of the listing."""
+
+    objects: list[Listed]
+    #: The documents in this range that the ledger does not know as they are listed, a few at a time.
+    differing: Iterator[list[DocRef]]
 
 
-def _has_withdrawn_bundles(mirror: OpenMirror) -> bool:
-    """As after a restore that copied only the files that were missing."""
-    numbers = [number for entry in mirror.withdrawals.withdrawals for number in entry.numbers]
-    latest = numbers[-LIMITS.spot_checks :]
-    return any(mirror.store.get_many([key_for(Kind.BUNDLE, number) for number in latest]))
+def _stretches(mirror: LockedMirror, part: str, position: ListingPosition) -> Iterator[_Stretch]:
+    """`position` moves on as they are given, and its `after` is `_END` once the last has been."""
+    roles = [Role(kind) for kind in Kind]
+    if mirror.descriptor.layout == "full":
+        roles += COPY_ROLES
+    roles = [role for role in roles if key_for(role, "").startswith(part)]
+    listing = mirror.store.scan(part, position.after)
+    while position.after != _END:
+        objects = list(islice(listing, _READ_AT_ONCE))
+        position.after = objects[-1].key if len(objects) == _READ_AT_ONCE else _END
+        versions: dict[Role, dict[str, str]] = {role: {} for role in roles}
+        for item in objects:
+            role, name = classify(item.key) or (Role.PRIVATE, "")
+            if role in versions:
+                versions[role][name] = item.version
+        differing: dict[DocRef, None] = {}
+        for role, listed in versions.items():
+            first = position.seen.get(role, "")
+            position.seen[role] = _END if position.after == _END else max([first, *listed])
+            known = mirror.ledger.holdings.versions(kind_in(role), first, position.seen[role])
+            if role in COPY_ROLES:
+                names = [name for name, version in known.items() if version and name not in listed]
+            else:
+                # What the listing lacks is read too, since not every provider lists in strict order.
+                names = [name for name in listed | known if listed.get(name, "") != known.get(name)]
+            differing.update(dict.fromkeys(DocRef(kind_in(role), name) for name in names))
+        yield _Stretch(objects, _batches(list(differing)))
 
 
-def _copy_roles(mirror: OpenMirror) -> tuple[Role, ...]:
-    return (Role.BUNDLE_COPY, Role.STATE) if mirror.descriptor.layout == "full" else ()
+def _batches(refs: list[DocRef]) -> Iterator[list[DocRef]]:
+    for start in range(0, len(refs), _READ_AT_ONCE):
+        yield refs[start : start + _READ_AT_ONCE]
 
 
 class Recovery:
-    def __init__(self, context: Context, recorder: LockedMirror, scan: meta.Scan) -> None:
-        #: Documents that came back from the packs.
+    def __init__(self, context: Context, mirror: LockedMirror) -> None:
+        #: Documents that came back from the mirror's own copies.
         self.mended = 0
-        self._recorder = recorder
-        self._ledger = recorder.ledger
-        self._mirror = recorder
-        # The first release kept no names, so a scan that it began starts again.
-        self._scan = scan if scan.seen else meta.Scan(rebuilding=scan.rebuilding)
         self._context = context
+        self._mirror = mirror
+        self._ledger = mirror.ledger
         self._listed = 0
+
+    def check_a_part(self) -> bool:
+        """Whether the next objects of the listing are as the ledger has them. A small mirror is checked whole."""
+        saved = self._ledger.get(_NEXT_CHECK)
+        positions = {part: saved.get(part, ListingPosition()) for part in _PARTS}
+        listings = [_stretches(self._mirror, part, position) for part, position in positions.items()]
+        while listings and self._listed < _OBJECTS_IN_A_RUN and not self._context.stop.is_past_half_time():
+            listing = listings.pop(0)
+            stretch = next(listing, None)
+            if stretch is None:
+                continue
+            listings.append(listing)
+            self._listed += len(stretch.objects)
+            if self._has_withdrawn(stretch) or not self._is_as_recorded(stretch):
+                return False
+        unfinished = {part: position for part, position in positions.items() if position.after != _END}
+        self._ledger.set(_NEXT_CHECK, unfinished)
+        return True
+
+    def _has_withdrawn(self, stretch: _Stretch) -> bool:
+        log = self._mirror.withdrawals
+        if not log.withdrawals:
+            return False
+        documents = filter(None, (document_of(item.key) for item in stretch.objects))
+        return any(log.cover(document.name, None) for document in documents)
+
+    def _is_as_recorded(self, stretch: _Stretch) -> bool:
+        """A document that no run has stored is left to `audit`, since anyone can make a valid citation record."""
+        for refs in stretch.differing:
+            held = [
+                ref for ref in refs if self._ledger.holdings.known(*ref) and not self._is_known_as_lost(ref)
+            ]
+            if any(result.lost for result in self._reconcile(held, at_rest=True)):
+                return False
+        return True
+
+    def _is_known_as_lost(self, ref: DocRef) -> bool:
+        wanted = self._ledger.wanted.get(ref)
+        return wanted is not None and wanted.why == Want.LOST
+
+    def compare_all(self, scan: meta.Scan) -> bool:
+        """False if the run was stopped first. The next run then goes on."""
+        if not self._compare_with_store(scan):
+            return False
+        if not self._mirror.feed.open(self._context.stop.requested, thorough=True):
+            return False
+        if not self._compare_with_feed(scan):
+            return False
+        self._ledger.set(meta.INVALID_IN_SCAN, scan.invalid)
+        return True
+
+    def _compare_with_store(self, scan: meta.Scan) -> bool:
+        for part in _PARTS:
+            position = scan.positions.setdefault(part, ListingPosition())
+            for stretch in _stretches(self._mirror, part, position):
+                with self._ledger.transaction():
+                    self._enter(stretch, scan)
+                    self._ledger.set(meta.SCAN, scan)
+                if position.after != _END and self._should_stop():
+                    return False
+        return True
+
+    def _enter(self, stretch: _Stretch, scan: meta.Scan) -> None:
+        self._listed += len(stretch.objects)
+        for item in stretch.objects:
+            document = document_of(item.key) if is_history(item.key) else None
+            if document:
+                self._ledger.holdings.note_history(document.name, item.key)
+        for refs in stretch.differing:
+            for result in self._reconcile(refs):
+                scan.invalid += result.lost == Flaw.DAMAGED or result.untrusted_version is not None
+
+    def _compare_with_feed(self, scan: meta.Scan) -> bool:
+        mirror = self._mirror
+        packs = {pack.id: pack.reference for pack in mirror.feed.packs()}
+        for pack, rows in groupby(self._ledger.packs.disputed(), lambda row: row[0]):
+            refs = [ref for _, ref in rows if not mirror.withdrawals.cover(ref.name, None)]
+            packed = packed_copies(mirror, packs[pack], refs)
+            results = self._reconcile(refs, packed, rebuilding=scan.rebuilding)
+            for ref, result in zip(refs, results, strict=True):
+                if result.lost == Flaw.MISSING:
+                    self._ledger.wanted.add(ref, Want.LOST)
+            if self._should_stop():
+                return False
+        return True
+
+    def _reconcile(
+        self, refs: Sequence[DocRef], packed: dict[DocRef, Document] | None = None, **options: bool
+    ) -> list[Written]:
+        results = self._mirror.reconcile(refs, packed, **options)
+        self.mended += sum(1 for result in results if result.holding and result.holding.body is not None)
+        return results
 
     def _should_stop(self) -> bool:
         self._context.progress.update("Reading the store", self._listed, None, "objects")
         return self._context.stop.requested()
 
-    def compare_with_store(self) -> bool:
-        """List the store, and read what the ledger does not know. False if stopped; the next run goes on."""
-        batch: list[Listed] = []
-        for prefix in _PREFIXES:
-            for item in self._mirror.store.scan(prefix, self._scan.after):
-                batch.append(item)
-                if len(batch) >= _READ_AT_ONCE:
-                    self._compare(batch, item.key)
-                    batch.clear()
-                    if self._should_stop():
-                        return False
-        self._compare(batch, _END)
-        return True
 
-    def _compare(self, batch: Sequence[Listed], up_to: str) -> None:
-        holdings, scan = self._ledger.holdings, self._scan
-        copies = _copy_roles(self._mirror)
-        listed: dict[Role, dict[str, str]] = {role: {} for role in (*map(Role, Kind), *copies)}
-        self._listed += len(batch)
-        with self._ledger.transaction():
-            for item in batch:
-                role, name = classify(item.key) or (Role.PRIVATE, "")
-                if role in HISTORY_KINDS:
-                    holdings.note_history(name, item.key)
-                elif role in listed:
-                    listed[role][name] = item.version
-            for role, versions in listed.items():
-                first = scan.seen.get(role, "")
-                scan.seen[role] = _END if up_to == _END else max([first, *versions])
-                known = holdings.versions(kind_in(role), first, scan.seen[role])
-                if role in copies:  # reading a bundle completes them
-                    unsure = (name for name, version in known.items() if version and name not in versions)
-                else:  # what the listing lacks is read too, since not every provider lists in strict order
-                    unsure = (name for name in versions | known if versions.get(name, "") != known.get(name))
-                while names := list(islice(unsure, _READ_AT_ONCE)):
-                    self._read(kind_in(role), names)
-            scan.after = up_to
-            self._ledger.set(meta.SCAN, scan)
-
-    def _read(self, kind: Kind, names: Sequence[str]) -> None:
-        mirror, holdings, valid = self._mirror, self._ledger.holdings, []
-        for name, stored in zip(
-            names, mirror.store.get_many([key_for(kind, name) for name in names]), strict=True
-        ):
-            document, known = held_or_none(stored, mirror.keys, kind, name), holdings.known(kind, name)
-            is_known = stored and known and known.digest == hashlib.sha256(stored.body).digest()
-            witness = mirror.in_force(known)
-            self._scan.invalid += stored is not None and document is None
-            if stored and document and (is_known or witness is None or mirror.succeeds(document, witness)):
-                valid.append((document, stored.version))
-            elif stored and is_known:
-                holdings.set_version(kind, name, stored.version)
-            elif known:
-                self._ledger.wanted.add([(kind, name)], lost=True)
-                if document and holdings.had_in_history(name, key := history_key_of(document)):
-                    mirror.store.put(key, document.raw)  # the restore took that back too
-        self._recorder.complete_and_enter(valid)
-
-    def compare_with_feed(self) -> bool:
-        """Once the ledger knows the stored feed: where the store differs from it, the later copy wins."""
-        packs = {row.id: LivePack.from_row(row).reference for row in self._ledger.packs.all()}
-        for pack, rows in groupby(self._ledger.wanted.disputed_with_feed(), lambda row: row[0]):
-            reference, bodies = packs[pack], {}
-            with suppress(FeedError):
-                contents = read_pack(reference, self._mirror.store.read(reference.key))
-                bodies = {entry.name: Stored(body, "") for entry, body in contents}
-            names = [name for _, _, name in rows if not self._mirror.withdrawals.cover(name, None)]
-            self._settle(reference.kind, names, bodies)
-            if self._should_stop():
-                return False
-        with self._ledger.transaction():
-            self._ledger.set(meta.INVALID_IN_SCAN, self._scan.invalid)
-            self._ledger.set(meta.SCAN, None)
-        return True
-
-    def _settle(self, kind: Kind, names: Sequence[str], packed: dict[str, Stored]) -> None:
-        mirror, requests, findings = self._mirror, [], Findings()
-        for name, stored in zip(
-            names, mirror.store.get_many([key_for(kind, name) for name in names]), strict=True
-        ):
-            published = held_or_none(packed.get(name), mirror.keys, kind, name)
-            if published is None:
-                self._ledger.wanted.add([] if stored else [(kind, name)], lost=True)
-            elif self._should_bring_back(published, stored):
-                requests.append(Offer(published, describe(published, "").known))
-        results = mirror.write(requests)
-        with self._ledger.transaction():
-            for request, result in zip(requests, results, strict=True):
-                key = key_for(kind, request.document.name)
-                if result.displaced is not None:
-                    findings.problem(
-                        key, "replaced_damaged", "it was not the copy on record", result.displaced
-                    )
-                if result.holding:
-                    self._recorder.enter(result.holding)
-                    self.mended += result.holding.body is not None
-            self._recorder.add_findings(findings)
-
-    def _should_bring_back(self, published: Document, stored: Stored | None) -> bool:
-        mirror, kind, name = self._mirror, published.kind, published.name
-        known, attested = (
-            mirror.in_force(self._ledger.holdings.known(kind, name)),
-            describe(published, "").known,
-        )
-        held = held_or_none(stored, mirror.keys, kind, name)
-        if held is None or known is None or known.digest != hashlib.sha256(held.raw).digest():
-            # Lost. If the feed went back with the store, its copy is no better than the store's.
-            return (
-                known is None
-                or known == attested
-                or known.stamp < attested.stamp
-                or mirror.succeeds(published, known)
-            )
-        if mirror.succeeds(held, attested):
-            return False
-        return (
-            self._scan.rebuilding
-            or precedence(published, held) == Freshness.NEWER
-            or published.stamp == held.stamp
-        )
+def packed_copies(mirror: LockedMirror, pack: PackRef, refs: Sequence[DocRef]) -> dict[DocRef, Document]:
+    """The valid copies of some documents in one of the mirror's own packs. A damaged pack has none."""
+    wanted = set(refs)
+    copies = {}
+    with suppress(FeedError):
+        for entry, body in read_pack(pack, mirror.store.read(pack.key)):
+            ref = DocRef(pack.kind, entry.name)
+            document = verified_or_none(body, mirror.keys, ref) if ref in wanted else None
+            if document:
+                copies[ref] = document
+    return copies

@@ -1,45 +1,117 @@
-"""The start of a run that writes: finding out whether store, ledger and feed still tell one story."""
+"""The start of a run that writes: open the mirror, and check that store, ledger and feed agree."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mirror_spider.arxiv.sets import can_match
 from mirror_spider.feed.format import FeedError
-from mirror_spider.feed.writer import read_own_head
+from mirror_spider.feed.reader import read_head
+from mirror_spider.feed.signing import load_feed_key
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.meta import LastWriter
 from mirror_spider.ledger.rows import Job, JobReason, JobState
-from mirror_spider.mirror.descriptor import SCOPE, Descriptor, Scope, apply_options
+from mirror_spider.mirror.descriptor import (
+    DESCRIPTOR_IN_LEDGER,
+    SCOPE,
+    Descriptor,
+    Scope,
+    apply_options,
+    read_descriptor,
+)
 from mirror_spider.mirror.last_writer import read_last_writer, save_last_writer
 from mirror_spider.mirror.locked_mirror import LockedMirror
-from mirror_spider.mirror.open_mirror import OpenMirror
+from mirror_spider.mirror.opening import find_descriptor
 from mirror_spider.mirror.state import StateFolder
-from mirror_spider.mirror.withdrawals import Withdrawals
+from mirror_spider.mirror.takedown import apply_withdrawals
+from mirror_spider.mirror.withdrawals import WithdrawalLog, read_copies
 from mirror_spider.net.findings import Alarm
-from mirror_spider.pith import Reason
+from mirror_spider.pith import Keyring, Reason
 from mirror_spider.run.context import Context
-from mirror_spider.run.liftings import finish_liftings
-from mirror_spider.run.recovery import Recovery, passes_spot_check
-from mirror_spider.run.withdrawals import decide, extents, finish_withdrawals, withdraw
-from mirror_spider.run.witnesses import marked_targets
+from mirror_spider.run.recovery import Recovery
 from mirror_spider.store.base import Store
+from mirror_spider.store.layout import DESCRIPTOR
 from mirror_spider.text import counted
 
 log = logging.getLogger(__name__)
 
 
-def describe_store(context: Context, store: Store, existing: Descriptor | None) -> Descriptor:
-    """A store that has lost only its descriptor is still the mirror that its feed names."""
-    descriptor = apply_options(existing, context.config)
-    with suppress(FeedError):
-        if existing is None and (head := read_own_head(store)):
-            return descriptor.model_copy(update={"mirror_id": head.mirror_id})
-    return descriptor
+@contextmanager
+def open_locked(
+    context: Context, store: Store, keys: Keyring, state: StateFolder
+) -> Iterator[tuple[LockedMirror, bool]]:
+    """Gives the mirror, and whether this run has created it. The caller holds the lock."""
+    ledger = state.open_ledger(store)
+    try:
+        ledger.check_values()
+        existing = find_descriptor(store, ledger, context.config)
+        descriptor = apply_options(existing, context.config)
+        # The withdrawals are made safe in the store before the state folder is given to another mirror.
+        withdrawals, has_foreign = _gather_withdrawals(context, store, state, descriptor.mirror_id)
+        if ledger.get(meta.MIRROR_ID) not in (None, descriptor.mirror_id):
+            ledger.close()
+            aside = _replace_ledger(
+                context, state, descriptor, is_empty=existing is None, withdraws=has_foreign
+            )
+            ledger = state.open_ledger(store)
+            ledger.check_values()
+            if existing is None:
+                ledger.set(meta.EMPTIED, str(aside))
+        elif existing:
+            _warn_if_begun_on_an_empty_store(context, ledger)
+        ledger.set(meta.MIRROR_ID, descriptor.mirror_id)
+        ledger.set(meta.STORE, store.address)
+        mirror = LockedMirror(store, keys, descriptor, withdrawals, state, ledger)
+        mirror.feed.prepare(load_feed_key(context.config.feed_key))
+        _save_descriptor(context, store, descriptor, existing)
+        yield mirror, existing is None
+    finally:
+        ledger.close()
 
 
-def replace_ledger(
+def _save_descriptor(
+    context: Context, store: Store, descriptor: Descriptor, existing: Descriptor | None
+) -> None:
+    stored = read_descriptor(store)
+    if stored != existing:
+        context.report.note(f"{DESCRIPTOR} was lost or out of date, and has been written again.")
+    if stored != descriptor:
+        store.put(DESCRIPTOR, descriptor.encode())
+
+
+def _gather_withdrawals(
+    context: Context, store: Store, state: StateFolder, mirror_id: str
+) -> tuple[WithdrawalLog, bool]:
+    """Bring each copy of the log up to date. Also gives whether another mirror's state folder added to it."""
+    copies = read_copies(store, state, mirror_id)
+    withdrawals = copies.merged
+    if copies.in_state:
+        # If the folder is another mirror's, it may be here by mistake. So what it withdraws gets a private copy.
+        known = withdrawals.decisions()
+        foreign = [
+            entry.model_copy(update={"keep_copy": True, "has_copy": False})
+            for entry in copies.in_state.withdrawals
+            if (entry.target, entry.by, entry.at, False) not in known
+        ]
+        withdrawals = withdrawals.adding(foreign, copies.in_state.lifted)
+    store.prepare()
+    if withdrawals != copies.in_store:
+        withdrawals.save(store)
+    if withdrawals != copies.in_state or copies.state_owner != mirror_id:
+        state.save_withdrawals(mirror_id, withdrawals.model_dump_json())
+    if copies.marks:
+        store.delete_many(copies.marks)
+    elif copies.in_store is None or copies.in_store.decisions() != withdrawals.decisions():
+        context.report.warn(
+            "The store's list of withdrawals was missing, damaged or out of date. It was recovered from the state"
+            f" folder or the feed, and has {counted(len(withdrawals.targets), 'withdrawal')}."
+        )
+    return withdrawals, set(withdrawals.targets) != set(copies.merged.targets)
+
+
+def _replace_ledger(
     context: Context, state: StateFolder, descriptor: Descriptor, *, is_empty: bool, withdraws: bool
 ) -> Path:
     """The ledger belongs to another mirror. Its withdrawals must be in the store by now: `withdraws` if any was new."""
@@ -65,59 +137,73 @@ def replace_ledger(
     return aside
 
 
-def catch_up(context: Context, recorder: LockedMirror, token: str, *, is_new: bool) -> bool:
-    """Mark the store as being written by the run `token`, and recover. False if stopped before the work can begin."""
-    ledger, store, report = recorder.ledger, recorder.store, context.report
-    if not is_new and (aside := ledger.get(meta.EMPTIED)) and Path(aside).exists():
-        report.warn(
+def _warn_if_begun_on_an_empty_store(context: Context, ledger: Ledger) -> None:
+    aside = ledger.get(meta.EMPTIED)
+    if aside and Path(aside).exists():
+        context.report.warn(
             f"This mirror was begun where another had vanished. Mount its disk; or, if that was meant, delete {aside}."
         )
-    must_scan = not _is_in_step(recorder, ledger)
-    rebuilding = ledger.get(meta.LAST_RUN) is None and not is_new
-    with ledger.transaction():
-        must_scan |= _apply_changed_options(context, recorder)
-        if must_scan:
-            unfinished = ledger.get(meta.SCAN)
-            ledger.set(
-                meta.SCAN, meta.Scan(rebuilding=rebuilding or bool(unfinished and unfinished.rebuilding))
-            )
-        ledger.set(meta.LAST_RUN, LastWriter(token, finished=False))
-    save_last_writer(store, LastWriter(token, finished=False))
 
-    if scan := ledger.get(meta.SCAN):
-        if rebuilding:
-            report.note("There is no ledger for this mirror. Rebuilding it from the store.")
-        elif not is_new:
-            log.info("The last run did not end here. Comparing the ledger with the store.")
-        if not _recover(context, recorder, scan):
-            report.note("The ledger's rebuild is not finished. The next run goes on with it.")
-            return False
-    elif not recorder.feed.open(context.stop.requested, thorough=context.config.repair):
+
+def catch_up(context: Context, mirror: LockedMirror, token: str, *, is_new: bool) -> bool:
+    """Mark the store as being written by the run `token`, and recover. False if stopped before the work can begin."""
+    ledger = mirror.ledger
+    _begin_writing(context, mirror, token, is_new=is_new)
+    recovery = Recovery(context, mirror)
+    if ledger.get(meta.SCAN) is None and not recovery.check_a_part():
+        ledger.set(meta.SCAN, meta.Scan())
+    scan = ledger.get(meta.SCAN)
+    if scan is None:
+        is_ready = mirror.feed.open(context.stop.requested, thorough=context.config.repair)
+    else:
+        is_ready = recovery.compare_all(scan)
+    if not is_ready:
+        context.report.note("The ledger's rebuild is not finished. The next run goes on with it.")
         return False
-    if scan and (marks := marked_targets(store)):
-        _withdraw_marked(recorder, marks)
-    finish_withdrawals(recorder)
-    finish_liftings(recorder)
+    has_unknown_packs = mirror.feed.check_files()
+    apply_withdrawals(mirror, everything=has_unknown_packs or scan is not None)
+    ledger.set(meta.SCAN, None)
+    _report_recovery(context, ledger, recovery.mended, compared_all=scan is not None)
     return True
 
 
-def _is_in_step(mirror: OpenMirror, ledger: Ledger) -> bool:
+def _begin_writing(context: Context, mirror: LockedMirror, token: str, *, is_new: bool) -> None:
+    """Leaves a `meta.SCAN` in the ledger if the whole store has to be compared with it."""
+    ledger = mirror.ledger
+    is_in_step = _is_in_step(mirror)
+    is_rebuilding = ledger.get(meta.LAST_RUN) is None and not is_new
+    if is_rebuilding:
+        context.report.note("There is no ledger for this mirror. Rebuilding it from the store.")
+    elif not (is_new or is_in_step):
+        log.info("The last run did not end here. Comparing the ledger with the store.")
+    with ledger.transaction():
+        has_new_keys = _apply_changed_options(context, mirror)
+        if has_new_keys or not is_in_step:
+            unfinished = ledger.get(meta.SCAN) or meta.Scan()
+            ledger.set(meta.SCAN, meta.Scan(rebuilding=is_rebuilding or unfinished.rebuilding))
+        ledger.set(meta.LAST_RUN, LastWriter(token, finished=False))
+    save_last_writer(mirror.store, LastWriter(token, finished=False))
+
+
+def _is_in_step(mirror: LockedMirror) -> bool:
     """Whether the store is as this ledger's last run left it, or as far as an unfinished scan has found it."""
-    last, ours = read_last_writer(mirror.store), ledger.get(meta.LAST_RUN)
-    if ours is None or ours != last:
+    last_run = mirror.ledger.get(meta.LAST_RUN)
+    if last_run is None or last_run != read_last_writer(mirror.store):
         return False
-    if ledger.get(meta.SCAN):
+    if mirror.ledger.get(meta.SCAN):
         return True
-    head, published = None, ledger.get(meta.FEED)
+    head = None
     with suppress(FeedError):
-        head = read_own_head(mirror.store)
-    same_feed = head and published and (head.session, head.serial) == (published.session, published.serial)
-    return bool(ours.finished and same_feed and passes_spot_check(mirror, ledger))
+        head = read_head(mirror.store)
+    published = mirror.ledger.get(meta.FEED)
+    if not (last_run.finished and head and published):
+        return False
+    return (head.session, head.serial) == (published.session, published.serial)
 
 
-def _apply_changed_options(context: Context, recorder: LockedMirror) -> bool:
+def _apply_changed_options(context: Context, mirror: LockedMirror) -> bool:
     """True if documents that an earlier scan could not verify may verify now."""
-    ledger, mirror = recorder.ledger, recorder
+    ledger = mirror.ledger
     keys = sorted(f"{key.key_id} {key.fingerprint} {key.not_after} {key.revoked}" for key in mirror.keys)
     other_keys = ledger.get(meta.KEYS) not in (None, keys)
     if other_keys:
@@ -141,66 +227,39 @@ def _apply_changed_options(context: Context, recorder: LockedMirror) -> bool:
         ledger.forget_hosts()
     ledger.set(meta.KEYS, keys)
     ledger.set(SCOPE, scope)
+    ledger.set(DESCRIPTOR_IN_LEDGER, mirror.descriptor)
     ledger.set(meta.CONDITIONAL_WRITES, mirror.store.conditional)
     return other_keys and ledger.get(meta.INVALID_IN_SCAN) > 0
 
 
 def _warn_of_unasked_scope(context: Context, descriptor: Descriptor, earlier: Scope) -> None:
-    if apply_options(descriptor.model_copy(update={"scope": earlier}), context.config) != descriptor:
+    if (
+        apply_options(descriptor.model_copy(update={"scope": earlier}), context.config).scope
+        != descriptor.scope
+    ):
         categories = ",".join(earlier.categories) or "*"
         context.report.warn(
-            "The mirror's scope has changed without this run asking: mirror.json was lost or restored, or another"
-            f" machine changed it. To go back, give --only {earlier.only} --category '{categories}'"
+            "The mirror's scope has changed without this run asking: a run with another state folder"
+            f" has changed it. To go back, give --only {earlier.only} --category '{categories}'"
             f" --since {earlier.since or 'all'}."
         )
 
 
-def _recover(context: Context, recorder: LockedMirror, scan: meta.Scan) -> bool:
-    recovery = Recovery(context, recorder, scan)
-    if not (
-        recovery.compare_with_store()
-        and recorder.feed.open(context.stop.requested, thorough=True)
-        and recovery.compare_with_feed()
-    ):
-        return False
-    ledger, report = recorder.ledger, context.report
-    if recovery.mended:
+def _report_recovery(context: Context, ledger: Ledger, mended: int, *, compared_all: bool) -> None:
+    report = context.report
+    if mended:
         report.note(
-            f"The store lacked {counted(recovery.mended, 'document')} of its feed, or had older or altered copies."
-            " They came back from its packs."
+            f"The store lacked {counted(mended, 'document')} of its feed, or had older or altered copies."
+            " They came back from its packs or second copies."
         )
-    if lost := sum(ledger.wanted.lost().values()):
+    if not compared_all:
+        return
+    lost = sum(ledger.wanted.count_lost().values())
+    if lost:
         report.note(
             f"The store has lost {counted(lost, 'document')} that the ledger knows, or has older or altered copies:"
             " it may have been restored from a backup. They do not count as held until a crawl has fetched them again."
         )
-    if invalid := ledger.get(meta.INVALID_IN_SCAN):
+    invalid = ledger.get(meta.INVALID_IN_SCAN)
+    if invalid:
         report.note(f"{counted(invalid, 'stored document')} did not verify. Check --trust, and run audit.")
-    return True
-
-
-def _withdraw_marked(recorder: LockedMirror, marks: dict[str, str]) -> None:
-    mirror = recorder
-    settled = {entry.target for entry in mirror.withdrawals.withdrawals}
-    decisions = [
-        decide(
-            target,
-            (mirror.store.read(key) or b"").decode(errors="replace")[:500],
-            mirror.descriptor.mirror_id,
-        )
-        for key, target in marks.items()
-        if target not in settled
-    ]
-    withdraw(recorder, extents(decisions, recorder.ledger), keep_copy=False)
-    mirror.store.delete_many(list(marks))
-
-
-def save_recovered_withdrawals(
-    context: Context, store: Store, known: Withdrawals, listed: Withdrawals | None
-) -> None:
-    if known != listed:
-        known.save(store)
-        context.report.warn(
-            "The store's list of withdrawals was missing, damaged or out of date. It was recovered from the ledger or"
-            f" the feed, and has {counted(len(known.withdrawals), 'withdrawal')}."
-        )

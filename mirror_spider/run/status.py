@@ -1,5 +1,6 @@
 """The work of `status`. The field names are those of the JSON output."""
 
+from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -7,9 +8,9 @@ from typing import Any
 from mirror_spider.config import Config
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import JobState
+from mirror_spider.mirror.opening import reading
 from mirror_spider.mirror.overview import Overview, describe_mirror
 from mirror_spider.mirror.pace import pace_as_asked
-from mirror_spider.mirror.reading import reading
 from mirror_spider.run.details import Exported
 from mirror_spider.run.leftovers import export, leftovers_in
 from mirror_spider.text import timestamp
@@ -58,21 +59,23 @@ class MirrorStatus:
 
 
 def status(config: Config) -> MirrorStatus:
-    with reading(config) as (mirror, found):
-        ledger = found or Ledger(None)
+    with reading(config) as mirror:
+        ledger = mirror.ledger or Ledger(None)
         overview = describe_mirror(mirror.descriptor, ledger, config, pace_as_asked(ledger, config))
         exported = None
         if config.export:
             exported = Exported(config.export, export(config.export, leftovers_in(ledger)))
         return MirrorStatus(
             store=mirror.store.address,
-            has_ledger=found is not None,
+            has_ledger=mirror.ledger is not None,
             overview=overview,
-            failure_reasons=ledger.queue.failure_reasons(),
+            failure_reasons=dict(
+                Counter(ledger.queue.failure_reasons()) + Counter(ledger.wanted.count_listed())
+            ),
             failing_records=_failing_records(ledger),
             gone_records=_gone_records(ledger),
             runs=ledger.recent_runs(_RUNS_SHOWN),
-            withdrawn=[entry.target for entry in mirror.withdrawals.withdrawals],
+            withdrawn=list(mirror.withdrawals.targets),
             export=exported,
             too_old=_is_too_old(overview, config.max_age),
         )
@@ -81,14 +84,14 @@ def status(config: Config) -> MirrorStatus:
 def _is_too_old(overview: Overview, max_age: float | None) -> bool:
     if max_age is None:
         return False
-    return overview.last_good_run_age is None or overview.last_good_run_age > max_age
+    return overview.current_as_of_age is None or overview.current_as_of_age > max_age
 
 
 def _failing_records(ledger: Ledger) -> list[FailingRecord]:
     records = [
         FailingRecord(target, reason, detail, attempts, timestamp(next_try))
         for state in (JobState.FAILED, JobState.PENDING)
-        for target, reason, detail, attempts, next_try in ledger.queue.in_state(state, _RECORDS_SHOWN)
+        for target, reason, detail, attempts, next_try in ledger.in_state(state, _RECORDS_SHOWN)
     ]
     return records[:_RECORDS_SHOWN]
 

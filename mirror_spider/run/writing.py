@@ -3,40 +3,37 @@
 import sqlite3
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
+from mirror_spider.catalog.database import purge_catalogs
+from mirror_spider.clock import unless_in_future
 from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.errors import Exit, LockedError, MirrorError, StoreError
 from mirror_spider.feed.signing import load_feed_key
 from mirror_spider.ledger import meta
-from mirror_spider.ledger.database import Ledger, is_corruption
+from mirror_spider.ledger.database import is_corruption
 from mirror_spider.ledger.meta import LastWriter
-from mirror_spider.mirror.descriptor import (
-    Descriptor,
-    apply_options,
-    read_descriptor,
-    require_descriptor,
-)
+from mirror_spider.mirror.descriptor import apply_options
 from mirror_spider.mirror.last_writer import save_last_writer
 from mirror_spider.mirror.locked_mirror import LockedMirror
-from mirror_spider.mirror.open_mirror import OpenMirror
+from mirror_spider.mirror.opening import no_mirror_in, peek_descriptor
 from mirror_spider.mirror.overview import describe_mirror
+from mirror_spider.mirror.quarantine import is_of_withdrawn
 from mirror_spider.mirror.state import StateFolder
+from mirror_spider.mirror.takedown import apply_withdrawals
 from mirror_spider.mirror.trust import load_keys
-from mirror_spider.mirror.withdrawals import WITHDRAWALS_IN_LEDGER, Withdrawals
-from mirror_spider.net.findings import Findings
-from mirror_spider.pith import Keyring
+from mirror_spider.net.fetch import FetchReason
+from mirror_spider.net.findings import Findings, Problem
+from mirror_spider.outage import OutagePolicy
 from mirror_spider.run.context import Context
 from mirror_spider.run.locking import locked
 from mirror_spider.run.public_files import publish_site
-from mirror_spider.run.startup import catch_up, describe_store, replace_ledger, save_recovered_withdrawals
-from mirror_spider.run.withdrawals import erase_old_versions
-from mirror_spider.run.witnesses import known_withdrawals
-from mirror_spider.store.base import Store
+from mirror_spider.run.startup import catch_up, open_locked
+from mirror_spider.run.unfinished_work import UnfinishedWork
 from mirror_spider.store.connect import open_store
-from mirror_spider.store.layout import CHANGES, DESCRIPTOR, FRONT_PAGE, LOOKUP_ROOT, LOOKUP_SHARDS
+from mirror_spider.store.layout import CHANGES, FRONT_PAGE, LOOKUP_ROOT, LOOKUP_SHARDS
 from mirror_spider.store.lock import Lock
 from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.spec import worker_spec
@@ -48,18 +45,43 @@ CRAWLS = ("sync", "backfill", "follow")
 class Run(Context):
     """What the work of a command gets, once the mirror is locked and the ledger is up to date."""
 
-    def __init__(self, context: Context, mirror: LockedMirror, state: StateFolder, lock: Lock) -> None:
+    def __init__(self, context: Context, mirror: LockedMirror, lock: Lock) -> None:
         super().__init__(context.config, context.report, context.stop, context.progress, context.limits)
         self.mirror = mirror
         self.ledger = mirror.ledger
-        self.state = state
+        self.state = mirror.state
         self.lock = lock
+        patience = self.config.outage_seconds(self.report.command)
+        self.outages = OutagePolicy(patience, self.stop.requested, self.report.note, self.tick, self.limits)
+        #: If this crawl is good, the mirror is current as of no later than this. None if it shows nothing of the kind.
+        self.current_up_to: float | None = float("inf")
         #: False once something may have been written that the ledger has not heard of.
         self.accounted_for = True
         self._published_at = self._saved_at = time.monotonic()
 
     def add_findings(self, findings: Findings) -> None:
-        self.mirror.add_findings(findings)
+        self.report.add_findings(findings)
+        for problem in findings.problems:
+            self._keep_evidence(problem)
+        for origin, health in findings.health.items():
+            self.ledger.save_host(origin, health)
+        if findings.manifests:
+            self.ledger.set(meta.MANIFESTS, self.ledger.get(meta.MANIFESTS) | findings.manifests)
+
+    def _keep_evidence(self, problem: Problem) -> None:
+        if problem.evidence is None or is_of_withdrawn(
+            problem.url, problem.evidence, self.mirror.withdrawals
+        ):
+            return
+        self.mirror.quarantine.keep(problem)
+        self.report.details.quarantine = str(self.state.quarantine)
+        if problem.reason == FetchReason.UNREADABLE_RESOLVER:
+            self.state.private.put("resolver-reply.body", problem.evidence)  # the quarantine may drop it
+
+    def report_mending(self) -> None:
+        """Report what the mirror has found while it compared its own copies."""
+        findings, self.mirror.findings = self.mirror.findings, Findings()
+        self.add_findings(findings)
 
     @contextmanager
     def workers(self, spider: str, **naming: Any) -> Iterator[Workers]:
@@ -103,7 +125,9 @@ class Run(Context):
             self.save_ledger()
 
     def publish_feed(self, *, renew: bool) -> None:
-        self.mirror.feed.publish(self.mirror.withdrawals, renew=renew, should_stop=self.stop.requested)
+        self.mirror.feed.publish(
+            self.mirror.withdrawals.announced(), renew=renew, should_stop=self.stop.requested
+        )
         self._published_at = time.monotonic()
 
     def save_ledger(self) -> None:
@@ -113,120 +137,140 @@ class Run(Context):
         self._saved_at = time.monotonic()
 
 
-def write_to_mirror(context: Context, work: Callable[[Run], None], *, if_skipped: str | None = None) -> None:
-    """`if_skipped` is the failure to report if `--max-time` ends the run before the work can begin."""
+def write_to_mirror(
+    context: Context,
+    work: Callable[[Run], None],
+    *,
+    inputs: Sequence[str] | None = None,
+    if_skipped: str | None = None,
+) -> None:
+    """Lock the mirror, catch up with it, do the work, and publish the result.
+
+    A command that works off the queue gives `inputs`: the lists and seeds that it adds to the queue. `if_skipped` is
+    the failure to report if `--max-time` ends the run before the work can begin.
+    """
     config = context.config
     keys = load_keys(config.trust)
     load_feed_key(config.feed_key)
     store = open_store(config.to, endpoint_url=config.endpoint_url)
-    state = StateFolder(config)
-    read = read_descriptor if context.report.command in CRAWLS else require_descriptor
-    apply_options(read(store), config)  # wrong usage is found before even a lock file is made
+    state = StateFolder(config, to_write=True)
+    # Wrong usage is found before even a lock file is made.
+    existing = peek_descriptor(store, state, config)
+    if existing is None and context.report.command not in CRAWLS:
+        raise no_mirror_in(store)
+    apply_options(existing, config)
+
+    def attempt(lock: Lock) -> None:
+        with open_locked(context, store, keys, state) as (mirror, is_new):
+            run = Run(context, mirror, lock)
+            with _recording_a_failure(run):
+                token = uuid.uuid4().hex
+                is_ready = catch_up(run, mirror, token, is_new=is_new)
+                run.report_mending()
+                if is_ready:
+                    _work_and_publish(run, work, inputs, token)
+                else:
+                    run.note_stop()
+                    run.report.failures += filter(None, [if_skipped])
+                _record(run)
+
     with locked(context, store, state) as lock:
         if lock is None:
             return
         state.fetch_ledger()
         try:
-            _Session(context, store, keys, state, lock).run(read(store), work, if_skipped)
+            attempt(lock)
         except sqlite3.DatabaseError as error:
             if not is_corruption(error):
                 raise
             context.report.note(f"The ledger is corrupt ({error}). It is kept as {state.set_ledger_aside()}.")
             context.report.error = None
-            _Session(context, store, keys, state, lock).run(read(store), work, if_skipped)
+            attempt(lock)
 
 
-class _Session:
-    def __init__(self, context: Context, store: Store, keys: Keyring, state: StateFolder, lock: Lock) -> None:
-        self._context = context
-        self._report = context.report
-        self._store = store
-        self._keys = keys
-        self._state = state
-        self._lock = lock
-        self._token = uuid.uuid4().hex
+def _work_and_publish(
+    run: Run, work: Callable[[Run], None], inputs: Sequence[str] | None, token: str
+) -> None:
+    unfinished = None if inputs is None else UnfinishedWork(run, run.mirror, inputs)
+    try:
+        if unfinished:
+            unfinished.begin()
+        work(run)
+    except (StoreError, LockedError):
+        raise
+    except MirrorError as error:
+        # The pages must say that it failed, and lose what it withdrew before that.
+        run.report.error = error
+        run.mirror.store.guard.stop_waiting()
+        with suppress(MirrorError, OSError, sqlite3.Error):
+            _publish_site(run)
+        raise
+    apply_withdrawals(run.mirror)  # what the work has stored may change what a withdrawal covers
+    run.report_mending()
+    _report_losses(run)
+    run.note_stop()
+    run.ledger.queue.release_active()
+    if unfinished:
+        unfinished.end()
+    _publish_feed(run)
+    _publish_site(run)
+    if run.accounted_for:
+        save_last_writer(run.mirror.store, LastWriter(token, finished=True))
+        run.ledger.set(meta.LAST_RUN, LastWriter(token, finished=True))
 
-    def run(self, existing: Descriptor | None, work: Callable[[Run], None], if_skipped: str | None) -> None:
-        context, store = self._context, self._store
-        descriptor = describe_store(context, store, existing)
-        ledger, withdrawals = self._open_ledger(descriptor, is_new=existing is None)
-        try:
-            mirror = OpenMirror(store, self._keys, descriptor, withdrawals)
-            run = Run(
-                context, LockedMirror(mirror, ledger, self._state, self._report), self._state, self._lock
-            )
-            ready = False
-            try:
-                run.mirror.feed.prepare(load_feed_key(run.config.feed_key))
-                if descriptor != existing:
-                    store.put(DESCRIPTOR, descriptor.encode())
-                ready = catch_up(context, run.mirror, self._token, is_new=existing is None)
-                if ready:
-                    work(run)
-                elif if_skipped:
-                    self._report.failures.append(if_skipped)
-                self._finish(run, ready)
-            except MirrorError as error:
-                self._report.error = error
-                self._store.guard.stop_waiting()
-                if ready and not isinstance(error, StoreError | LockedError):
-                    # The pages must say that it failed, and lose what it withdrew before that.
-                    with suppress(MirrorError, OSError, sqlite3.Error):
-                        self._publish_site(run)
-                if error.exit_code != Exit.USAGE:
-                    with suppress(MirrorError, OSError, sqlite3.Error):
-                        self._record(run)
-                raise
-        finally:
-            ledger.close()
 
-    def _open_ledger(self, descriptor: Descriptor, *, is_new: bool) -> tuple[Ledger, Withdrawals]:
-        """The withdrawals are made safe in the store before a ledger that knows them can be set aside."""
-        aside = None
-        while True:
-            with ExitStack() as on_failure:
-                ledger = on_failure.enter_context(closing(self._state.open_ledger(self._store)))
-                ledger.check_values()
-                is_its_own = ledger.get(meta.MIRROR_ID) in (None, descriptor.mirror_id)
-                known, listed = known_withdrawals(self._store, ledger)
-                known = known if is_its_own else known.keeping_copies()
-                self._store.prepare()
-                save_recovered_withdrawals(self._context, self._store, known, listed)
-                if is_its_own:
-                    ledger.set(meta.MIRROR_ID, descriptor.mirror_id)
-                    if aside and is_new:
-                        ledger.set(meta.EMPTIED, str(aside))
-                    if (ledger.get(WITHDRAWALS_IN_LEDGER) or Withdrawals()) != known:
-                        ledger.set(WITHDRAWALS_IN_LEDGER, known)
-                    on_failure.pop_all()
-                    return ledger, known
-            aside = replace_ledger(
-                self._context, self._state, descriptor, is_empty=is_new, withdraws=known != listed
+def _report_losses(run: Run) -> None:
+    for ref in run.mirror.lost_midway:
+        if run.ledger.wanted.get(ref):
+            run.report.failures.append(
+                f"{ref.key} had gone from the store, and only an older copy was offered."
+                " The next run, or `audit --repair`, brings back the newer one."
             )
 
-    def _finish(self, run: Run, ready: bool) -> None:
-        self._context.note_stop()
-        good = ready and self._report.is_good and self._report.command in CRAWLS
-        run.ledger.queue.release_active()
-        if ready:
-            run.publish_feed(renew=good)
-        if good:
-            run.ledger.set(meta.LAST_GOOD_RUN, time.time())
-        if ready:
-            self._publish_site(run)
-        if ready and run.accounted_for:
-            save_last_writer(self._store, LastWriter(self._token, finished=True))
-            run.ledger.set(meta.LAST_RUN, LastWriter(self._token, finished=True))
-        self._record(run)
 
-    def _publish_site(self, run: Run) -> None:
-        this_run = None if self._report.exit_code == Exit.USAGE else self._report.summary()
-        publish_site(run.mirror, run.config, this_run)
-        if run.mirror.has_withdrawn:  # the pages named it
-            erase_old_versions(run.mirror, [FRONT_PAGE, CHANGES, LOOKUP_ROOT, LOOKUP_SHARDS])
+def _publish_feed(run: Run) -> None:
+    is_good_crawl = run.report.is_good and run.report.command in CRAWLS
+    with run.ledger.transaction():
+        if is_good_crawl:
+            now = time.time()
+            run.ledger.set(meta.LAST_GOOD_RUN, now)
+            if run.current_up_to is not None:
+                earlier = unless_in_future(run.ledger.get(meta.CURRENT_AS_OF)) or 0
+                run.ledger.set(meta.CURRENT_AS_OF, max(earlier, min(now, run.current_up_to)))
+        run.publish_feed(renew=is_good_crawl)
 
-    def _record(self, run: Run) -> None:
-        run.ledger.queue.release_active()
-        run.ledger.add_run(self._report.summary())
-        self._report.status = describe_mirror(run.mirror.descriptor, run.ledger, run.config)
-        run.save_ledger()
+
+def _publish_site(run: Run) -> None:
+    mirror = run.mirror
+    this_run = None if run.report.exit_code == Exit.USAGE else run.report.summary()
+    publish_site(mirror, run.config, this_run)
+    if not mirror.has_withdrawn:
+        return
+    purge_catalogs(run.state.folder, mirror)
+    mirror.erase_old_versions([FRONT_PAGE, CHANGES, LOOKUP_ROOT, LOOKUP_SHARDS])  # the pages named it
+    if mirror.not_erased:
+        run.report.warn(
+            "What was withdrawn is no longer served, but the bucket keeps old versions of it, such as"
+            f" {mirror.not_erased[0]}. Allow s3:ListBucketVersions and s3:DeleteObjectVersion, or wait until"
+            " Object Lock's retention ends, and withdraw it again."
+        )
+
+
+@contextmanager
+def _recording_a_failure(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except MirrorError as error:
+        run.report.error = error
+        run.mirror.store.guard.stop_waiting()
+        if error.exit_code != Exit.USAGE:
+            with suppress(MirrorError, OSError, sqlite3.Error):
+                _record(run)
+        raise
+
+
+def _record(run: Run) -> None:
+    run.ledger.queue.release_active()
+    run.ledger.add_run(run.report.summary())
+    run.report.status = describe_mirror(run.mirror.descriptor, run.ledger, run.config)
+    run.save_ledger()

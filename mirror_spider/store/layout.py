@@ -1,16 +1,18 @@
 """Which key holds what. This is a contract with everyone who serves or reads a mirror."""
 
 import re
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
-from mirror_spider.pith import Document, Kind
+from mirror_spider.pith import ArxivId, Document, Kind
 from mirror_spider.pith.ids import BadIdentifier, parse_arxiv
 
 BUNDLES = ".well-known/pith/"
 DESCRIPTOR = ".well-known/pith/mirror.json"
 FEED_HEAD = ".well-known/pith/feed.json"
 FEED_FILES = ".well-known/pith/feed/"
+HISTORY = "history/"
 MANIFEST = "pith-mirrors.json"
 FRONT_PAGE = "index.html"
 RECORD_PAGE = "record.html"
@@ -45,6 +47,10 @@ HISTORY_KINDS = {
     Role.RECORD_HISTORY: Kind.RECORD,
     Role.CITATION_HISTORY: Kind.CITATION_RECORD,
 }
+COPY_ROLES = (Role.BUNDLE_COPY, Role.STATE)
+#: What file managers leave in any folder that they show.
+_CLUTTER = (".DS_Store", "Thumbs.db", "desktop.ini", "__MACOSX")
+
 _TEMPLATES = {
     Role.BUNDLE: BUNDLES + "{}/bundle.json",
     Role.RECORD: "pith/{}.json",
@@ -87,6 +93,26 @@ class DocRef(NamedTuple):
     def key(self) -> str:
         return key_for(self.kind, self.name)
 
+    @property
+    def copy_keys(self) -> tuple[str, ...]:
+        """In the full layout, a bundle has a second copy and its state beside that."""
+        return tuple(key_for(role, self.name) for role in COPY_ROLES) if self.kind == Kind.BUNDLE else ()
+
+    @property
+    def history_prefix(self) -> str:
+        return history_prefix(self.name, self.kind)
+
+
+def documents_of_record(number: str, arxiv: ArxivId | None, kinds: Iterable[Kind] = Kind) -> list[DocRef]:
+    """The documents that one version of a paper may have."""
+    documents = []
+    for kind in kinds:
+        if not kind.is_named_by_paper:
+            documents.append(DocRef(kind, number))
+        elif arxiv:
+            documents.append(DocRef(kind, arxiv.paper))
+    return documents
+
 
 def history_prefix(name: str, kind: Kind = Kind.BUNDLE) -> str:
     """A number's replaced bundles and records share one."""
@@ -114,6 +140,22 @@ def classify(key: str) -> tuple[Role, str] | None:
     if key in (DESCRIPTOR, FEED_HEAD, MANIFEST, FRONT_PAGE, RECORD_PAGE, CHANGES, LOOKUP_ROOT):
         return Role.SITE_FILE, key
     return (Role.PRIVATE, key) if key.startswith(PRIVATE) else None
+
+
+def document_of(key: str) -> DocRef | None:
+    """The document that an object is, is a copy of, or is in the history of."""
+    found = classify(key)
+    if found is None or found[0] in (Role.FEED_FILE, Role.SITE_FILE, Role.PRIVATE):
+        return None
+    return DocRef(kind_in(found[0]), found[1])
+
+
+def is_history(key: str) -> bool:
+    return key.startswith(HISTORY)
+
+
+def is_clutter(key: str) -> bool:
+    return any(name in _CLUTTER or name.startswith("._") for name in key.split("/"))
 
 
 def is_published(key: str) -> bool:

@@ -22,13 +22,13 @@ from mirror_spider.lists.cells import Shape, shape_of
 from mirror_spider.lists.export_lines import TOLERATED
 from mirror_spider.lists.lists import Category, Month, OutOfScope, Row, Unreadable, read_rows
 from mirror_spider.lists.seeds import Seed, ShortNumber
+from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.net.fetch import FetchError
 from mirror_spider.net.findings import Findings
 from mirror_spider.run.context import Context
 from mirror_spider.run.details import ListCoverage, RowCounts
 from mirror_spider.run.leftovers import Leftover, comment_on, leftovers_in
 from mirror_spider.stop import Stopped
-from mirror_spider.sync.arguments import lengthen
 from mirror_spider.text import printable, redact
 from mirror_spider.urls import is_http, origin_of, site_of, split_credentials
 from mirror_spider.workers.dispatch import Workers
@@ -190,13 +190,13 @@ class ListTable:
             file.seek(0)
             yield file
 
-    def lengthen_short_numbers(self, ledger: Ledger) -> None:
+    def lengthen_short_numbers(self, mirror: OpenMirror) -> None:
         query = "SELECT target, place FROM listed WHERE target GLOB ?"
         for short, place in self._db.execute(query, (_SHORT + "*",)).fetchall():
             prefix = short.removeprefix(_SHORT)
             self._db.execute("DELETE FROM listed WHERE target = ?", (short,))
             try:
-                self._add(lengthen(prefix, ledger))
+                self._add(mirror.target_of(ShortNumber(prefix)))
             except UsageError as error:
                 self._unreadable(Unreadable(f"pith:{prefix}", place, str(error)))
 
@@ -252,7 +252,7 @@ class ListTable:
     def leftovers(self, ledger: Ledger) -> Iterator[Leftover]:
         """What was listed and is not held, or not whole, with the reason."""
         for (target,) in self._db.execute("SELECT target FROM listed ORDER BY rowid"):
-            if standing := ledger.queue.standing(target):
+            if standing := ledger.standing(target):
                 yield target, comment_on(*standing)
             elif self._context.config.dry_run and not ledger.holdings.numbers(target):
                 yield target, "not asked for yet"

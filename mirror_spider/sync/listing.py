@@ -20,7 +20,7 @@ from mirror_spider.ledger.meta import Key
 from mirror_spider.ledger.papers import Paper, Papers
 from mirror_spider.ledger.rows import Job, JobReason, arxiv_target
 from mirror_spider.limits import DAY
-from mirror_spider.mirror.reading import previewing
+from mirror_spider.mirror.opening import previewing
 from mirror_spider.outage import OutagePolicy
 from mirror_spider.run.context import Context
 from mirror_spider.run.writing import Run

@@ -56,8 +56,8 @@ class Plan:
         self._is_backfill = context.report.command == "backfill"
         self._files = seeds.paths
         self.lists = lists
-        self.seed_jobs = seeds.jobs(ledger, config.depth)
-        self.seed_kinds = seeds.kinds(ledger)
+        self.seed_jobs = seeds.jobs(mirror, config.depth)
+        self.seed_kinds = seeds.kinds(mirror)
         self.refresher = Refresher(context, ledger, mirror.descriptor.scope, lists)
         self.listed_months = list(lists.months) if lists else []
         self._months = {*self.listed_months, *(new_months(ledger) if config.new else ())}
@@ -78,7 +78,7 @@ class Plan:
             return
         config, report = self._context.config, self._context.report
         ignored = Ignored.of(config.ignore)
-        self.lists.lengthen_short_numbers(self._ledger)
+        self.lists.lengthen_short_numbers(self._mirror)
         for target, source in self.lists.entries():
             if self._mirror.withdrawals.cover_target(target):
                 report.counts[Outcome.WITHDRAWN] += 1

@@ -15,11 +15,9 @@ from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import Job, JobState
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.descriptor import read_descriptor
 from mirror_spider.mirror.ignored import Ignored
+from mirror_spider.mirror.opening import previewing, reading, require_descriptor
 from mirror_spider.mirror.overview import state_of
-from mirror_spider.mirror.reading import previewing
-from mirror_spider.mirror.state import StateFolder
 from mirror_spider.net.fetch import HOST_REFUSALS
 from mirror_spider.pith import Kind
 from mirror_spider.run.context import Context
@@ -48,7 +46,9 @@ def sync(context: Context, arguments: Sequence[str]) -> None:
         _dry_run(context, seeds, lists, listing)
         return
     work = partial(_sync, seeds=seeds, lists=lists, listing=listing)
-    write_to_mirror(context, work, if_skipped=_SEEDS_NOT_QUEUED if arguments else None)
+    # Seeds whose citations are followed leave work that a later run would not think of.
+    inputs = [*context.config.list, *(arguments if context.config.depth else ())]
+    write_to_mirror(context, work, inputs=inputs, if_skipped=_SEEDS_NOT_QUEUED if arguments else None)
 
 
 def _sync(run: Run, seeds: Seeds, lists: ListTable | None, listing: Listing) -> None:
@@ -85,7 +85,9 @@ def backfill(context: Context, locations: Sequence[str]) -> None:
     if context.config.dry_run:
         _dry_run(context, Seeds(), lists, listing)
         return
-    write_to_mirror(context, partial(_backfill, locations=locations, lists=lists, listing=listing))
+    write_to_mirror(
+        context, partial(_backfill, locations=locations, lists=lists, listing=listing), inputs=locations
+    )
 
 
 def _backfill(run: Run, locations: Sequence[str], lists: ListTable | None, listing: Listing) -> None:
@@ -142,16 +144,12 @@ def _check_usage_of_sync(context: Context, seeds: Seeds) -> None:
 def _require_mirror(context: Context, seeds: Seeds) -> None:
     """A refresh or a short number brings no documents to an empty store, so it must not create a mirror."""
     config = context.config
-    store = open_store(config.to, endpoint_url=config.endpoint_url)
-    descriptor = read_descriptor(store)
-    with StateFolder(config).reading(store, descriptor) as ledger:
-        if ledger or not descriptor:  # otherwise the run rebuilds the ledger, and looks them up then
-            seeds.kinds(ledger)  # raises for a short number that is not held
-    if descriptor is None:
-        raise UsageError(
-            f"There is no mirror in {store.address} to refresh.",
-            "Check --to, and that its disk is mounted. To begin a mirror, give a SEED, --list or --new.",
-        )
+    if not seeds.has_short_numbers:
+        require_descriptor(open_store(config.to, endpoint_url=config.endpoint_url), config)
+        return
+    with reading(config) as mirror:
+        if mirror.ledger:  # otherwise the run rebuilds the ledger, and looks them up then
+            seeds.kinds(mirror)  # raises for a short number that is not held
 
 
 def _read_lists(context: Context, locations: Sequence[str]) -> ListTable | None:

@@ -10,8 +10,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from mirror_spider.errors import MirrorError
-from mirror_spider.feed.format import FeedError, Head, PackRef, packs_after, read_index
-from mirror_spider.feed.writer import read_own_head
+from mirror_spider.feed.format import FeedError, PackRef
+from mirror_spider.feed.reader import Cursor, FeedReader
 from mirror_spider.ledger.database import scratch_database
 from mirror_spider.pith import ArxivId, Kind
 from mirror_spider.pith.fields import arxiv_or_none
@@ -40,9 +40,8 @@ class ArxivTable:
         self._closing = threading.Event()
         self._thread = ThreadPoolExecutor(1)
         self._db = self._thread.submit(lambda: scratch_database(_SCHEMA)).result()
-        self._session: str | None = None
-        self._serial = -1
-        #: Indexes entered past `_serial`, so that one damaged index does not have them all read again.
+        self._cursor = Cursor()
+        #: Indexes entered past the cursor, so that one damaged index does not have them all read again.
         self._entered: set[str] = set()
         self._as_of = float("-inf")
         self._fault = ""
@@ -70,11 +69,11 @@ class ArxivTable:
     def _refresh(self) -> None:
         self._as_of, self._fault = time.monotonic(), ""
         try:
-            head = read_own_head(self._store)
-            if head is None or head.session != self._session or head.serial < self._serial:
-                self._start_again(head)
-            if head and head.serial > self._serial:
-                self._catch_up(head)
+            feed = FeedReader.of_store(self._store)
+            if feed is None or feed.rewind_from(self._cursor):
+                self._start_again()
+            if feed and feed.cursor() != self._cursor:
+                self._catch_up(feed)
         except FeedError as error:
             self._fault = f"The feed is damaged ({error}). Run `audit --repair`."
         except MirrorError as error:
@@ -82,31 +81,32 @@ class ArxivTable:
         except sqlite3.Error as error:
             self._fault = f"The resolver's table cannot be written ({error}). Make room in TMPDIR."
 
-    def _start_again(self, head: Head | None) -> None:
+    def _start_again(self) -> None:
         with self._db:
             self._db.execute("DELETE FROM versions")
-        self._session, self._serial = head.session if head else None, -1
+        self._cursor = Cursor()
         self._entered.clear()
 
-    def _catch_up(self, head: Head) -> None:
+    def _catch_up(self, feed: FeedReader) -> None:
+        self._cursor = feed.cursor(self._cursor.serial)
         damage = None
-        for pack in packs_after(head, self._serial, self._store.read):
+        for pack in feed.packs(self._cursor.serial):
             if self._closing.is_set():
                 return
             if pack.kind == Kind.BUNDLE and pack.index.sha256 not in self._entered:
                 try:
-                    self._enter(pack)
+                    self._enter(feed, pack)
                 except FeedError as error:
                     damage = error  # the other packs are still worth having
         if damage:
             raise damage
-        self._serial = head.serial
+        self._cursor = feed.cursor()
         self._entered.clear()
 
-    def _enter(self, pack: PackRef) -> None:
+    def _enter(self, feed: FeedReader, pack: PackRef) -> None:
         rows = [
             (arxiv.paper, arxiv.version or 0, entry.name, entry.serial)
-            for entry in read_index(pack, self._store.read)
+            for entry in feed.index(pack)
             if (arxiv := arxiv_or_none(entry.arxiv))
         ]
         with self._db:

@@ -60,8 +60,7 @@ class PageFacts:
     documents: dict[str, int]
     total_bytes: int
     last_good_run: float | None
-    #: For a follower, its upstream's last good run.
-    upstream_time: float | None
+    current_as_of: float | None
     #: None for a follower, which does not check records one by one.
     oldest_check: float | None
     due: int | None
@@ -79,11 +78,11 @@ class PageFacts:
     feed_serial: int
 
     @property
-    def current_as_of(self) -> float | None:
-        """A follower is no fresher than what it follows."""
-        if self.last_good_run is None or self.upstream_time is None:
-            return self.last_good_run
-        return min(self.last_good_run, self.upstream_time)
+    def upstream_time(self) -> float | None:
+        """Set for a follower, which is no more current than what it follows."""
+        if self.current_as_of and self.last_good_run and self.current_as_of < self.last_good_run:
+            return self.current_as_of
+        return None
 
     @property
     def last_run_failed(self) -> bool:

@@ -16,7 +16,7 @@ from aiohttp.http import HttpProcessingError
 from mirror_spider.config import Config
 from mirror_spider.errors import UsageError
 from mirror_spider.limits import LIMITS, Limits
-from mirror_spider.mirror.descriptor import require_descriptor
+from mirror_spider.mirror.opening import require_descriptor
 from mirror_spider.store.base import Store
 from mirror_spider.text import printable
 from mirror_spider.web.clients import Clients
@@ -39,7 +39,7 @@ def run_server(store: Store, config: Config, on_ready: Callable[[str], None], li
 
     The process must end soon after.
     """
-    require_descriptor(store)
+    require_descriptor(store, config)
     clients = Clients(limits)
     with (
         _listen(config.host, config.port) as listener,

@@ -5,20 +5,23 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from urllib.parse import quote
 
-from mirror_spider.errors import MirrorError, StoreError, UsageError
-from mirror_spider.feed import format as feed
-from mirror_spider.feed.writer import read_own_head
+from mirror_spider.catalog.database import discard_catalogs
+from mirror_spider.errors import MirrorError, StoreError
+from mirror_spider.feed.format import Announcement, PackRef
+from mirror_spider.feed.reader import FeedReader
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
-from mirror_spider.mirror.open_mirror import held_or_none
+from mirror_spider.mirror.copies import verified_or_none
+from mirror_spider.mirror.open_mirror import lengthen
+from mirror_spider.mirror.quarantine import Quarantine
 from mirror_spider.mirror.state import StateFolder
+from mirror_spider.mirror.takedown import keep_private_copies, stored_objects
 from mirror_spider.mirror.trust import load_keys
-from mirror_spider.mirror.withdrawals import Announcement
-from mirror_spider.pith import Keyring, Kind, parse_arxiv
+from mirror_spider.mirror.withdrawals import Withdrawal, WithdrawalLog, mark_key
+from mirror_spider.pith import Keyring
+from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.run.context import Context
 from mirror_spider.run.locking import locked
-from mirror_spider.run.withdrawals import keep_private_copies, stored_objects
 from mirror_spider.run.writing import Run, write_to_mirror
 from mirror_spider.store.base import Store
 from mirror_spider.store.connect import open_store
@@ -30,9 +33,7 @@ from mirror_spider.store.layout import (
     LAST_WRITER,
     LOOKUP_ROOT,
     LOOKUP_SHARDS,
-    WITHDRAWAL_MARK,
-    Role,
-    classify,
+    document_of,
 )
 from mirror_spider.web.rendering import is_ours
 
@@ -59,7 +60,7 @@ def withdraw_on_a_full_disk(
     `deleted` takes the keys that go, before `work` is tried again.
     """
     config, report = context.config, context.report
-    store, state = open_store(config.to, endpoint_url=config.endpoint_url), StateFolder(config)
+    store, state = open_store(config.to, endpoint_url=config.endpoint_url), StateFolder(config, to_write=True)
     with locked(context, store, state) as lock:
         if lock is None:
             return
@@ -71,6 +72,10 @@ def withdraw_on_a_full_disk(
         # Without the last writer's note, the next run compares everything, and finds the marks.
         store.delete_many([LAST_WRITER, *objects, *feed_keys, *pages, *index])
         deleted += [*objects, *feed_keys]
+        Quarantine(state.quarantine).purge(
+            WithdrawalLog(withdrawals=tuple(map(Withdrawal.from_feed, entries)))
+        )
+        discard_catalogs(state.folder)  # they have its text, and there is no space to rewrite them
         is_marked = _mark(store, entries, config.reason) or is_marked or _mark(store, entries)
         try:
             keep_private_copies(state.private, {} if config.no_copy else objects)
@@ -94,11 +99,11 @@ def withdraw_on_a_full_disk(
 
 def _look_up(store: Store, keys: Keyring, names: Sequence[str]) -> tuple[list[Announcement], list[str]]:
     """What each name covers, and the files of the feed that may hold any of it."""
-    head = read_own_head(store)
-    packs = feed.packs_after(head, -1, store.read) if head else []
+    feed = FeedReader.of_store(store)
+    indexes = {pack: _papers_in(feed, pack) for pack in feed.packs()} if feed else {}
     numbers: dict[str, set[str]] = {name: set() for name in names}
     versions: defaultdict[str, set[str]] = defaultdict(set)
-    for number, paper in _papers(store, keys, packs).items():
+    for number, paper in _papers(store, keys, indexes).items():
         versions[paper].add(number)
         for name in names:
             if number.startswith(name) or name == arxiv_target(paper):
@@ -110,38 +115,34 @@ def _look_up(store: Store, keys: Keyring, names: Sequence[str]) -> tuple[list[An
     entries = [_announcement(name, found, last_versions) for name, found in numbers.items()]
     going = {name for entry in entries for name in (*entry.numbers, entry.paper)}
     # Packs that the head no longer lists have no index to ask, so they all go.
-    clean = {
-        pack.key
-        for pack in packs
-        if going.isdisjoint(entry.name for entry in feed.read_index(pack, store.read))
-    }
+    clean = {pack.key for pack, names in indexes.items() if going.isdisjoint(names)}
     return entries, [
         item.key for item in store.scan(FEED_FILES) if item.key.endswith(".zst") and item.key not in clean
     ]
 
 
-def _papers(store: Store, keys: Keyring, packs: Sequence[feed.PackRef]) -> dict[str, str]:
-    """The paper of each bundle. The run that filled the disk may have stored some that the feed lacks."""
-    papers = {
-        entry.name: parse_arxiv(entry.arxiv).paper if entry.arxiv else ""
-        for pack in packs
-        if pack.kind == Kind.BUNDLE
-        for entry in feed.read_index(pack, store.read)
-    }
-    for item in store.scan(BUNDLES):
-        role, number = classify(item.key) or ("", "")
-        if role == Role.BUNDLE and number not in papers:
-            bundle = held_or_none(store.get(item.key), keys, Kind.BUNDLE, number)
-            papers[number] = bundle.arxiv.paper if bundle and bundle.arxiv else ""
+def _papers_in(feed: FeedReader, pack: PackRef) -> dict[str, str]:
+    """The paper of each name in a pack; empty where the index does not give it."""
+    papers = ((entry.name, arxiv_or_none(entry.arxiv)) for entry in feed.index(pack))
+    return {name: arxiv.paper if arxiv else "" for name, arxiv in papers}
+
+
+def _papers(store: Store, keys: Keyring, indexes: dict[PackRef, dict[str, str]]) -> dict[str, str]:
+    """The paper of each number. The run that filled the disk may have stored some that the feed lacks."""
+    papers = {name: paper for index in indexes.values() for name, paper in index.items() if paper}
+    for prefix in (BUNDLES, "pith/"):
+        for item in store.scan(prefix):
+            ref = document_of(item.key)
+            if ref and ref.key == item.key and not ref.kind.is_named_by_paper and not papers.get(ref.name):
+                document = verified_or_none(store.read(item.key), keys, ref)
+                papers[ref.name] = document.arxiv.paper if document and document.arxiv else ""
     return papers
 
 
 def _announcement(name: str, numbers: set[str], last_versions: dict[str, str]) -> Announcement:
     if arxiv := arxiv_in(name):
         return Announcement(target=name, at="", reason="", by="", numbers=tuple(numbers), paper=arxiv.paper)
-    if len(numbers) != 1 and len(name) < 26:
-        raise UsageError(f"The short number {name} does not match one record.", "Give the full Pith Number.")
-    number = numbers.pop() if numbers else name
+    number = lengthen(name, numbers) if len(name) < 26 else name
     return Announcement(
         target=number, at="", reason="", by="", numbers=(number,), paper=last_versions.get(number)
     )
@@ -150,6 +151,6 @@ def _announcement(name: str, numbers: set[str], last_versions: dict[str, str]) -
 def _mark(store: Store, entries: Sequence[Announcement], reason: str = "") -> bool:
     with suppress(StoreError):
         for entry in entries:
-            store.put(WITHDRAWAL_MARK + quote(entry.target, safe=""), reason.encode())
+            store.put(mark_key(entry.target), reason.encode())
         return True
     return False

@@ -15,7 +15,7 @@ from mirror_spider.ledger.database import Ledger
 from mirror_spider.limits import LIMITS, Limits
 from mirror_spider.mirror.descriptor import Descriptor
 from mirror_spider.mirror.open_mirror import OpenMirror
-from mirror_spider.mirror.withdrawals import Withdrawals
+from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.net.pool import HttpOptions
 from mirror_spider.pith import Key, Keyring
 from mirror_spider.store.base import Store, StoreHandover
@@ -41,7 +41,7 @@ class Destination:
     handover: StoreHandover
     descriptor: Descriptor
     keys: Keyring
-    withdrawals: Withdrawals
+    withdrawals: WithdrawalLog
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from mirror_spider.feed.format import FeedError
 from mirror_spider.feed.vouched import SignedFeed
 from mirror_spider.items import DocumentItem
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.open_mirror import OpenMirror, Written
+from mirror_spider.mirror.open_mirror import OpenMirror
+from mirror_spider.mirror.write import Written
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, HttpReply, Stopping
 from mirror_spider.net.pool import HostPool
 from mirror_spider.pith import Kind, Reason, Rejected

@@ -12,8 +12,8 @@ import pytest
 import mirror_spider
 from mirror_spider.catalog import rows
 from mirror_spider.catalog.reader import open_catalog
-from mirror_spider.feed.writer import read_own_head
-from mirror_spider.mirror.withdrawals import LocalWithdrawal, Withdrawals
+from mirror_spider.feed.reader import read_head
+from mirror_spider.mirror.withdrawals import Withdrawal, WithdrawalLog
 from mirror_spider.pith import BadIdentifier, Rejected, verify
 from mirror_spider.run.writing import write_to_mirror
 from mirror_spider.simulator import forge
@@ -98,7 +98,7 @@ def test_a_colleague_reads_a_bucket_and_nothing_of_the_catalog_is_uploaded(
     assert len(remote.run("list").out.splitlines()) == 6
     remote.run("sync", "--offline", library.folder)
     state = open_store(remote.state, endpoint_url=bucket.endpoint)
-    assert [item.key for item in state.scan()] == ["ledger.sqlite"]
+    assert [item.key for item in state.scan()] == ["ledger.sqlite", "withdrawals.json"]
 
 
 def test_a_reader_with_nowhere_to_write_still_reads(library, monkeypatch, caplog):
@@ -110,7 +110,7 @@ def test_a_reader_with_nowhere_to_write_still_reads(library, monkeypatch, caplog
 
 @pytest.mark.parametrize("damage", ["head", "pack", "pack and index", "catalog"])
 def test_damage_costs_no_record(library, registry, damage):
-    pack = read_own_head(library.store).packs[0]
+    pack = read_head(library.store).packs[0]
     keys = {"head": [FEED_HEAD], "pack": [pack.key], "pack and index": [pack.key, pack.index.key]}
     for key in keys.get(damage, ()):
         library.store.put(key, b"damaged")
@@ -229,8 +229,8 @@ def test_a_withdrawal_holds_for_a_catalog_that_cannot_be_updated_just_now(librar
     config = library.context("list").config
     with open_catalog(config) as catalog, open_catalog(config) as other:
         catalog.refresh()
-        entry = LocalWithdrawal(target=f"arxiv:{paper.arxiv}", at="2026-01-01T00:00:00Z", by="someone")
-        Withdrawals(withdrawals=(entry,)).save(library.store)  # and then the run is killed
+        entry = Withdrawal(target=f"arxiv:{paper.arxiv}", at="2026-01-01T00:00:00Z", by="someone")
+        WithdrawalLog(withdrawals=(entry,)).save(library.store)  # and then the run is killed
         with other.db.updating():
             catalog.refresh(wait=False)
         assert catalog.get(paper.number) is None and list(rows.search(catalog, paper.title, None)) == []

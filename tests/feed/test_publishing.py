@@ -7,11 +7,9 @@ from random import Random
 import pytest
 
 from mirror_spider.errors import StoreError
-from mirror_spider.feed.position import Position
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.limits import LIMITS, MIB
-from mirror_spider.mirror.descriptor import Scope
-from mirror_spider.mirror.withdrawals import LocalWithdrawal, Withdrawals
+from mirror_spider.mirror.withdrawals import Withdrawal, WithdrawalLog
 from mirror_spider.pith import Kind
 from mirror_spider.store.folder import FolderStore
 from mirror_spider.store.layout import FEED_FILES, FEED_HEAD, key_for
@@ -64,10 +62,10 @@ def test_packs_hold_one_kind_close_when_full_and_precede_the_head():
 
 def live_through(hours, first, per_hour, clock, limits=LIMITS):
     """Hourly runs that add and replace documents, with a follower after each. Gives the source."""
-    source, random, scope = FeedSource(store := MemoryStore(), None, limits, clock), Random(5), Scope()
+    source, random = FeedSource(store := MemoryStore(), None, limits, clock), Random(5)
     held = by_name(documents(range(first)))
     head = source.publish(documents(range(first)))
-    position, known = Position().meet(head, scope)[0].caught_up(head), set(source.packs())
+    read_to, known = head.serial, set(source.packs())
     changed = packed = downloaded = largest_head = 0
     worst_copy = 1.0
     for hour in range(1, hours):
@@ -79,9 +77,9 @@ def live_through(hours, first, per_hour, clock, limits=LIMITS):
         head = source.publish(news)
         packs = source.packs()
 
-        needed = [pack for pack in packs if position.needs(pack, scope)]
+        needed = [pack for pack in packs if pack.last_serial > read_to]
         assert len(needed) == bool(news), "a current follower reads one pack, or none"
-        position = position.caught_up(head)
+        read_to = head.serial
         changed += len(news)
         assert head.serial == first + changed
         downloaded += sum(pack.documents for pack in needed)
@@ -195,7 +193,7 @@ def test_purging_reaches_superseded_and_dropped_copies_and_moves_the_serial(sour
     kind, name, _ = document(0)
     source.store.delete_many([key_for(kind, name)])
     source.ledger.holdings.forget(kind, name)
-    withdrawals = Withdrawals(withdrawals=[LocalWithdrawal(target=name, at="", by="")])
+    withdrawals = WithdrawalLog(withdrawals=[Withdrawal(target=name, at="", by="")]).announced()
     source.writer().purge({(kind, name)}, withdrawals)
 
     (pack,) = source.packs()

@@ -8,14 +8,14 @@ import zstandard
 
 from mirror_spider.feed import format as feed
 from mirror_spider.feed.format import Entry, FeedError, Head
-from mirror_spider.feed.position import Position
+from mirror_spider.feed.reader import FeedReader
+from mirror_spider.follow.bookmark import Bookmark
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.descriptor import Scope
 from mirror_spider.pith import Kind
 
 NAME = "A" * 26
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
-HEAD = Head(format=1, mirror_id="m", session="s", serial=10, time=NOW, packs=())
+HEAD = Head(format=1, mirror_id="m", session="s", serial=10, time=NOW, packs=(), previous=())
 
 
 def entry(serial=1, name=NAME, size=2):
@@ -65,26 +65,20 @@ def test_a_head_names_only_files_beside_it(path):
         feed.decode(Head, json.dumps(head))
 
 
-def test_a_position_skips_what_was_read_even_out_of_order():
-    position = Position(serial=2).having_read(pack_of(6, 8))
-    packs = [pack_of(1, 2), pack_of(2, 3), pack_of(7), pack_of(7, kind=Kind.RECORD), pack_of(8, 9)]
-    position = Position.load(json.loads(json.dumps(position.dump())))
-    assert [position.needs(pack, Scope()) for pack in packs] == [False, True, False, True, True]
-    assert not position.needs(packs[3], Scope(only="bundles"))
-
-
-def test_a_pack_that_was_read_in_part_goes_on_from_there():
-    pack = pack_of(3, 5, 9)
-    position = Position(serial=2).having_read(pack, up_to=5)
-    assert position.needs(pack, Scope()) and position.place_in(pack) == 5
-    assert position.place_in(pack_of(3, 9, kind=Kind.RECORD)) == 2
-    assert not position.having_read(pack_of(6, 9)).needs(pack, Scope())
+def test_a_bookmark_skips_what_was_read_even_out_of_order():
+    bookmark = Bookmark(FeedReader(HEAD, None).cursor(2))
+    bookmark.mark_read(pack_of(6, 8))
+    bookmark.mark_read(pack_of(3, 5, 9), up_to=5)
+    packs = [pack_of(1, 2), pack_of(2, 3), pack_of(6, 8), pack_of(7, kind=Kind.RECORD), pack_of(3, 5, 9)]
+    assert list(map(bookmark.needs, packs)) == [False, True, False, True, True]
+    assert list(map(bookmark.place_in, packs[3:])) == [2, 5]
 
 
 @pytest.mark.parametrize(
     ("changes", "is_cached", "starts_again"),
     [
-        ({"serial": 11}, False, False),
+        ({"serial": 11, "previous": (HEAD.fingerprint,)}, False, False),
+        ({"serial": 11}, False, True),
         ({"serial": 9}, True, True),
         ({"serial": 9, "time": NOW + timedelta(hours=1)}, False, True),
         ({"serial": 9, "session": "other"}, False, True),
@@ -92,6 +86,10 @@ def test_a_pack_that_was_read_in_part_goes_on_from_there():
     ],
 )
 def test_an_old_head_is_told_from_a_new_beginning(changes, is_cached, starts_again):
-    position, head = Position().meet(HEAD, Scope())[0].caught_up(HEAD), HEAD.model_copy(update=changes)
-    assert position.is_ahead_of(head) == is_cached
-    assert position.meet(head, Scope())[0].serial == (0 if starts_again else 10)
+    bookmark, first = Bookmark(), FeedReader(HEAD, None)
+    bookmark.meet(first, "scope")
+    bookmark.catch_up(first, [])
+    later = FeedReader(HEAD.model_copy(update=changes), None)
+    assert bookmark.is_ahead_of(later) == is_cached
+    assert bool(bookmark.meet(later, "scope")) == starts_again
+    assert bookmark.cursor.serial == (0 if starts_again else 10)

@@ -214,14 +214,13 @@ def test_an_update_that_comes_neither_in_its_pack_nor_singly_is_asked_for_again(
     served.fail(".pack.zst", faults.status(404))
     current = upstream.store.read(key := key_for(Role.BUNDLE, paper.number))
     upstream.store.put(key, cached)
-    assert (
-        "1 update of the upstream's feed did not come"
-        in follower.run("follow", served.url, "--hints", "none").err
-    )
+    assert follower.run("follow", served.url, "--hints", "none", code=1).counts == {"failed": 1}
+    again = follower.run("follow", served.url, "--hints", "none", code=1)
+    assert "came neither in its pack nor singly" in again.err and f"--ignore {paper.number}" in again.err
     served.heal()
     upstream.store.put(key, current)
     assert follower.run("follow", served.url, "--hints", "none").counts == {"updated": 1}
-    assert "did not come" not in follower.run("follow", served.url).err
+    assert follower.run("follow", served.url).json["problems"] == []
 
 
 def test_a_damaged_position_skips_nothing(upstream, served, follower, registry):
@@ -229,8 +228,8 @@ def test_a_damaged_position_skips_nothing(upstream, served, follower, registry):
     follower.run("follow", served.url)
     upstream.offer(registry.papers[1:])
     with closing(sqlite3.connect(follower.state / "ledger.sqlite")) as db, db:
-        flip = """UPDATE meta SET value = replace(value, '"serial":3', '"serial":7') WHERE key = 'upstreams'
-                  AND instr(value, '"serial":3')"""
+        flip = """UPDATE meta SET value = replace(value, ':3}', ':7}') WHERE key GLOB 'bookmark *'
+                  AND instr(value, ':3}')"""
         assert db.execute(flip).rowcount == 1
     follower.run("follow", served.url)
     assert is_a_copy(follower, upstream)

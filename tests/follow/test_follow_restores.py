@@ -8,12 +8,10 @@ from random import Random
 import pytest
 
 from mirror_spider.feed import format as feed
-from mirror_spider.feed.bookmark import Bookmark, upstream_time
-from mirror_spider.follow.restores import find_break, withdrawals_hash
-from mirror_spider.ledger.database import Ledger
+from mirror_spider.feed.reader import FeedReader
+from mirror_spider.follow.bookmark import Bookmark
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.descriptor import Scope
-from mirror_spider.mirror.withdrawals import LocalWithdrawal, Withdrawals
+from mirror_spider.mirror.withdrawals import Withdrawal, WithdrawalLog
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import Registry, Site, faults
 from mirror_spider.store.layout import FEED_HEAD, key_for
@@ -31,7 +29,7 @@ def back_up(mirror):
     return restore
 
 
-@pytest.mark.parametrize("release", ["this", pytest.param("first", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("release", ["this", "first"])
 def test_an_upstream_that_is_restored_and_passes_its_old_serial(tmp_path, first_release, release):
     registry = Registry(papers=12)
     numbers = [paper.number for paper in registry.papers]
@@ -45,9 +43,13 @@ def test_an_upstream_that_is_restored_and_passes_its_old_serial(tmp_path, first_
         restore()
         primary.run("sync", *numbers[5:])
 
-    assert follower.run("follow", primary.folder, "--dry-run").json["dry_run"]["documents"] == 27
+    preview = follower.run("follow", primary.folder, "--dry-run").json["dry_run"]
     result = follower.run("follow", primary.folder)
-    assert result.counts == {"stored": 7, "unchanged": 2} and "restored" in result.json["notes"][0]
+    if release == "this":
+        assert result.counts == {"stored": 7, "unchanged": 2} and "restored" in result.json["notes"][0]
+        assert preview["documents"] == 27
+    else:  # its heads name none before them, so each pack that is new to the follower is looked at
+        assert result.counts == {"stored": 7} and preview["documents"] == 21
     assert follower.held() == set(numbers)
     assert follower.run("follow", primary.folder).json["notes"] == []
 
@@ -64,14 +66,11 @@ def test_a_head_from_the_future_is_refused_and_forgotten(upstream, served, follo
     assert follower.run("follow", served.url).counts == {"stored": 3}
 
 
-def test_a_future_head_that_the_first_release_believed_is_dropped(upstream):
-    ledger, head = Ledger(None), upstream.publish()
-    bookmark = Bookmark(ledger, "up")
-    bookmark.move_to(bookmark.position.meet(head, Scope())[0])
-    assert upstream_time(ledger) == head.time.timestamp()
+def test_a_head_that_was_seen_with_a_wrong_clock_does_not_make_honest_ones_old(upstream):
+    bookmark, head = Bookmark(), upstream.publish()
     future = head.model_copy(update={"serial": 10**9, "time": head.time + timedelta(days=9999)})
-    bookmark.move_to(bookmark.position.meet(future, Scope())[0].caught_up(future))
-    assert not Bookmark(ledger, "up").position.is_ahead_of(head) and upstream_time(ledger) is None
+    bookmark.meet(FeedReader(future, None), "scope")
+    assert not bookmark.is_ahead_of(FeedReader(head, None), signed=True)
 
 
 def test_an_upstream_that_went_back_rolls_nothing_back(upstream, served, follower, registry):
@@ -99,26 +98,25 @@ class Reader:
     """A follower's bookkeeping alone, which takes whatever the packs say."""
 
     def __init__(self, source):
-        self.source, self.ledger, self.held = source, Ledger(None), {}
-        self.read = source.store.read
+        self.source, self.bookmark, self.held = source, Bookmark(), {}
 
     def entries(self, pack):
-        return feed.read_index(pack, self.read)
+        return feed.read_index(pack, self.source.store.read)
 
     def follow(self, packs_at_most):
         """Gives whether it started again."""
-        head, bookmark = self.source.head, Bookmark(self.ledger, "up")
-        went_back = find_break(self, bookmark, head, None)
-        bookmark.memory.withdrawals = withdrawals_hash(head)
-        (bookmark.start_again if went_back else bookmark.move_to)(bookmark.position.meet(head, Scope())[0])
-        packs = [pack for pack in self.source.packs() if bookmark.position.needs(pack, Scope())]
+        reader, bookmark = FeedReader.of_store(self.source.store), self.bookmark
+        went_back = bookmark.meet(reader, "scope")
+        listed = reader.packs(bookmark.cursor.serial)
+        packs = list(filter(bookmark.needs, listed))
         for pack in packs[:packs_at_most]:
-            place, entries = bookmark.position.place_in(pack), self.entries(pack)
-            self.held |= {(entry.name, entry.sha256): None for entry in entries if entry.serial > place}
-            bookmark.memory.recent.add(pack, entries, keep=40)
-            bookmark.move_to(bookmark.position.having_read(pack))
+            place = bookmark.place_in(pack)
+            self.held |= {
+                (entry.name, entry.sha256): None for entry in self.entries(pack) if entry.serial > place
+            }
+            bookmark.mark_read(pack)
         if len(packs) <= packs_at_most:
-            bookmark.move_to(bookmark.position.caught_up(head))
+            bookmark.catch_up(reader, listed)
         return bool(went_back)
 
 
@@ -141,10 +139,8 @@ def test_compaction_is_never_taken_for_a_restore_and_never_hides_one(seed):
             case 2 | 3:
                 kind, name, _ = document(random.randrange(60))
                 source.ledger.holdings.forget(kind, name)
-                source.withdrawals = Withdrawals(
-                    withdrawals=[LocalWithdrawal(target=name, at=str(step), by="")]
-                )
-                source.writer().purge({(kind, name)}, source.withdrawals)
+                source.withdrawals = WithdrawalLog(withdrawals=[Withdrawal(target=name, at=str(step), by="")])
+                source.writer().purge({(kind, name)}, source.withdrawals.announced())
         if random.randrange(3):
             continue
         packs_at_most = random.choice([1, 1000])

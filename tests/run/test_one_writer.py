@@ -110,7 +110,7 @@ def test_a_ledger_in_s3_outlives_its_container(tmp_path, registry, origin, moto_
     containers = ({"XDG_STATE_HOME": tmp_path / f"container {n}"} for n in range(9))
     listed = write_list(mirror, registry.papers)
     mirror.run("backfill", listed, "--limit", "3", env=next(containers))
-    assert [item.key for item in private.store().scan("")] == ["ledger.sqlite"]
+    assert [item.key for item in private.store().scan("")] == ["ledger.sqlite", "withdrawals.json"]
 
     origin.clear_log()
     result = mirror.run("sync", env=next(containers))

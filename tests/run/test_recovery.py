@@ -12,7 +12,8 @@ import pytest
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import Site, faults
 from mirror_spider.store.layout import DESCRIPTOR, LAST_WRITER, PRIVATE, WITHDRAWALS, Role
-from mirror_spider.withdraw.withdraw import restore, withdraw
+from mirror_spider.withdraw.restore import restore
+from mirror_spider.withdraw.withdraw import withdraw
 from tests.support.backups import Backup, failing_writes
 from tests.support.cli import Mirror
 from tests.support.damage import (
@@ -223,7 +224,6 @@ def test_recovery_puts_back_no_copy_of_what_a_killed_withdrawal_took(mirror, reg
         "UPDATE meta SET value = replace(value, '{', 'z') WHERE key = 'last_run'",
         "UPDATE meta SET value = replace(value, 'serial', 'serium') WHERE key = 'feed'",
         "UPDATE meta SET value = CAST(x'22ff22' AS TEXT) WHERE key = 'changes'",
-        "UPDATE meta SET value = replace(value, '2401.00007', '2401.00001') WHERE key = 'withdrawals'",
         "UPDATE hosts SET health = replace(health, ':', ';')",
         "UPDATE runs SET summary = replace(summary, 'counts', 'cnunts')",
         "UPDATE records SET validators = 'z}'",
@@ -275,12 +275,41 @@ def test_withdrawn_files_that_are_copied_back_go_at_the_next_run(mirror, registr
     assert not traces(mirror, paper)
 
 
-def test_a_scope_that_changes_unasked_is_told_to_cron(mirror, registry):
+def test_a_damaged_copy_of_the_withdrawals_withdraws_nothing_else(mirror, registry):
+    mirror.run("sync", registry.papers[0].number)
+    mirror.run("withdraw", "2401.00007")
+    path = mirror.state / "withdrawals.json"
+    path.write_text(path.read_text().replace("2401.00007", registry.papers[0].arxiv))
+    assert mirror.run("sync").json["held"] == 1
+    assert mirror.run("status").json["withdrawn"] == ["arxiv:2401.00007"]
+
+
+def test_a_scope_that_another_machine_has_changed_is_told_to_cron(mirror, registry):
     quietly = ("sync", registry.papers[0].number, "-q")
     mirror.run(*quietly)
     assert mirror.run(*quietly, "--only", "bundles", text=True).err == ""
-    mirror.store.delete_many([DESCRIPTOR])
+    mirror.run(*quietly, "--only", "all", "--state", mirror.home / "elsewhere")
     assert "give --only bundles --category '*' --since all" in mirror.run(*quietly, text=True).err
+
+
+def test_a_record_that_agrees_with_the_signed_bundle_wins_at_any_date(mirror, upstream, registry):
+    held, first_seen = registry.papers[:2]
+    true = {paper: registry.record(paper) for paper in (held, first_seen)}
+
+    def invented(paper):
+        record = json.loads(true[paper])
+        record["paper"]["abstract_excerpt"] = "An invented abstract. " * 40
+        record["updated_at"] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        return Kind.RECORD, paper.number, json.dumps(record).encode()
+
+    upstream.offer([held])
+    upstream.offer([first_seen], [Kind.BUNDLE])
+    mirror.run("follow", upstream.store.address)
+    upstream.publish([invented(held), invented(first_seen)])
+    assert "conflict" in mirror.run("follow", upstream.store.address).reasons
+    upstream.publish([(Kind.RECORD, first_seen.number, true[first_seen])])
+    mirror.run("follow", upstream.store.address)
+    assert {paper: mirror.store.read(key_of(paper, Role.RECORD)) for paper in true} == true
 
 
 def test_a_withdrawal_by_arxiv_id_fails_while_documents_cannot_be_verified(mirror, registry):
@@ -320,13 +349,13 @@ def test_an_unsigned_date_does_not_beat_better_evidence(mirror, upstream, regist
     upstream.publish(
         [
             edited(retitled, 0, title="Forged"),
-            edited(postdated, 23, authors_text="X"),
-            edited(first_seen, 0, authors_text="X"),
+            edited(postdated, 23, remark="X"),
+            edited(first_seen, 0, remark="X"),
         ]
     )
     assert mirror.run("follow", upstream.store.address).reasons == ["conflict"] * 2 + ["edited"] * 2
     assert "stale" not in mirror.run("sync", first_seen.number).reasons
-    upstream.publish([edited(first_seen, 0, authors_text="Y")])
+    upstream.publish([edited(first_seen, 0, remark="Y")])
     assert mirror.run("follow", upstream.store.address).counts == {"updated": 1}
     assert "stale" not in mirror.run("sync", first_seen.number).reasons
     assert {paper: mirror.store.read(key_of(paper, Role.RECORD)) for paper in true} == true

@@ -5,7 +5,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from mirror_spider.mirror.withdrawals import LocalWithdrawal, Withdrawals
+from mirror_spider.mirror.withdrawals import Withdrawal, WithdrawalLog
 from mirror_spider.simulator import Site, faults
 from mirror_spider.store.layout import (
     CHANGES,
@@ -91,8 +91,8 @@ def test_a_withdrawal_that_was_cut_short_is_finished_in_the_pages(mirror, regist
     mirror.run("sync", paper.number, other.number)
     assert len(mentions(mirror, paper)) == 3
     # All that a run has written if it is killed just after its decision.
-    entry = LocalWithdrawal(target=paper.number, numbers=(paper.number,), at="2026-01-01", by="x")
-    Withdrawals(withdrawals=(entry,)).save(mirror.store)
+    entry = Withdrawal(target=paper.number, numbers=(paper.number,), at="2026-01-01", by="x")
+    WithdrawalLog(withdrawals=(entry,)).save(mirror.store)
     if next_run == "without a ledger":
         lose_ledger(mirror)
     if next_run == "an error":

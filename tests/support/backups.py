@@ -1,7 +1,9 @@
 """Backups, restores and kills."""
 
 import shutil
+import time
 from contextlib import contextmanager
+from unittest import mock
 
 from mirror_spider.store.folder import FolderStore
 
@@ -51,3 +53,11 @@ def failing_writes(after, error=Killed):
     finally:
         for name, original in originals.items():
             setattr(FolderStore, name, original)
+
+
+@contextmanager
+def clock_moved_by(seconds):
+    """In this process. The simulator keeps its own time."""
+    true_time = time.time
+    with mock.patch.object(time, "time", lambda: true_time() + seconds):
+        yield

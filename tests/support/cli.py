@@ -80,7 +80,9 @@ class Mirror:
         self.trust = [registry.key.write_trust_file(home / "key.json")] if registry else []
 
     def arguments(self, command, *given, text=False):
-        arguments = [command, *self.where, "--state", self.state, *([] if text else ["--json"])]
+        arguments = [command, *self.where, *([] if text else ["--json"])]
+        if self.state:  # None stands for the default
+            arguments += ["--state", self.state]
         for file in self.trust:
             arguments += ["--trust", file]
         if command in FETCHING:
@@ -99,8 +101,14 @@ class Mirror:
 
     def context(self, command, **options):
         """For a command that is called in this process, on the folder."""
-        settings = {"to": str(self.folder), "state": str(self.state), "trust": list(map(str, self.trust))}
+        settings = {"to": str(self.folder), "trust": list(map(str, self.trust))}
+        if self.state:
+            settings["state"] = str(self.state)
         return Context.begin(command, Config.model_validate(settings | {"rate": 0} | options))
+
+    def move(self, folder):
+        self.folder = self.folder.rename(folder)
+        self.where, self.store = ["--to", folder], FolderStore(folder)
 
     def bundle(self, paper):
         return self.store.read(key_for(Role.BUNDLE, paper.number))

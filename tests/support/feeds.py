@@ -12,11 +12,13 @@ import pytest
 
 from mirror_spider.errors import StoreError
 from mirror_spider.feed import format as feed
-from mirror_spider.feed.writer import FeedWriter, read_own_head
+from mirror_spider.feed.reader import FeedReader, read_head
+from mirror_spider.feed.writer import FeedWriter
+from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import Fingerprint, StoredDocument
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.withdrawals import Withdrawals
+from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import Site
 from mirror_spider.store.base import Listed, Store, Stored, Write
@@ -70,9 +72,10 @@ class FeedSource:
     def __init__(self, store, registry=None, limits=LIMITS, clock=time.time):
         self.store, self.registry, self.limits, self.clock = store, registry, limits, clock
         self.key = None
+        self.has_written = False
         self.ledger = Ledger(None)
         self.mirror_id = uuid.uuid4().hex
-        self.withdrawals = Withdrawals()
+        self.withdrawals = WithdrawalLog()
 
     def put(self, documents):
         """Store and enter documents, given as kind, name and bytes."""
@@ -87,12 +90,16 @@ class FeedSource:
         writer = FeedWriter(self.store, self.ledger, self.mirror_id, self.limits, self.clock)
         writer.prepare(self.key)
         assert writer.open(lambda: False, thorough=thorough)
+        if thorough or not self.has_written:
+            writer.check_files()
+        self.has_written = True
         return writer
 
     def publish(self, documents=(), *, thorough=False, stopping=False):
         """One good run. Gives its head."""
         self.put(documents)
-        self.writer(thorough).publish(self.withdrawals, renew=True, should_stop=lambda: stopping)
+        self.ledger.set(meta.CURRENT_AS_OF, self.clock())
+        self.writer(thorough).publish(self.withdrawals.announced(), renew=True, should_stop=lambda: stopping)
         return self.head
 
     def offer(self, papers, kinds=tuple(Kind)):
@@ -111,10 +118,10 @@ class FeedSource:
 
     @property
     def head(self):
-        return read_own_head(self.store)
+        return read_head(self.store)
 
     def packs(self, kind=None, after=-1):
-        packs = feed.packs_after(self.head, after, self.store.read)
+        packs = FeedReader.of_store(self.store).packs(after)
         return [pack for pack in packs if kind in (None, pack.kind)]
 
     def back_up(self):
@@ -139,7 +146,7 @@ def feed_contents(store):
     """The latest bytes of each document in a store's feed, by kind and name."""
     contents = [
         (entry.serial, pack.kind, entry.name, body)
-        for pack in feed.packs_after(read_own_head(store), -1, store.read)
+        for pack in FeedReader.of_store(store).packs()
         for entry, body in feed.read_pack(pack, store.read(pack.key))
     ]
     return {(kind, name): body for _, kind, name, body in sorted(contents)}

@@ -77,4 +77,4 @@ def test_a_lost_document_whose_paper_has_no_bundle_comes_back_or_is_named(
         return
     damaged.run(command, *given, "--hints", "none")
     assert key in damaged.keys("") and mirror.run("status").json["missing"] == 1
-    assert {fault["reason"] for fault in damaged.run("audit", code=1).json["faults"]} == {"damaged_pack"}
+    assert damaged.run("audit").json["faults"] == []

@@ -32,7 +32,7 @@ FACTS = PageFacts(
     documents={"bundle": 1234, "record": 1200, "citation_record": 1100},
     total_bytes=45_600_000,
     last_good_run=NOW - HOUR,
-    upstream_time=None,
+    current_as_of=NOW - HOUR,
     oldest_check=NOW - 20 * DAY,
     due=17,
     failing=3,
@@ -168,14 +168,14 @@ def test_without_a_public_url_the_script_has_a_place_for_the_address():
     ("changed", "words"),
     [
         ({"last_good_run": NOW - 3 * DAY}, "This mirror is stale"),
-        ({"upstream_time": NOW - 3 * DAY}, "The mirror that this one follows is stale"),
-        ({"upstream_time": NOW - 3 * DAY}, "Last brought up to date 2026-12-22"),
+        ({"current_as_of": NOW - 3 * DAY}, "The mirror that this one follows is stale"),
+        ({"current_as_of": NOW - 3 * DAY}, "Last brought up to date 2026-12-22"),
         ({"runs": FACTS.runs[:1]}, "The last run did not go well"),
         ({"gone": 2}, "The sources no longer have 2 records"),
     ],
 )
 def test_says_what_is_wrong(changed, words):
-    assert words not in Page(upstream_time=NOW).text
+    assert words not in Page(current_as_of=NOW).text
     assert words in Page(**changed).text
 
 

@@ -10,7 +10,7 @@ from urllib.parse import quote, urljoin
 import pytest
 
 from mirror_spider.catalog.database import open_database
-from mirror_spider.mirror.reading import read_only
+from mirror_spider.mirror.opening import reading
 from mirror_spider.simulator import Site
 from mirror_spider.store.layout import FEED_HEAD, Role, key_for
 from tests.support.cli import Mirror
@@ -105,7 +105,8 @@ def test_while_the_catalog_is_being_built_a_miss_is_no_answer(tmp_path, mirror, 
     paper, copy = registry.papers[1], Mirror(tmp_path, registry)
     copy.where = mirror.where
     copy.state.mkdir()
-    catalog = open_database(copy.state, read_only(mirror.context("serve").config))
+    with reading(mirror.context("serve").config) as opened:
+        catalog = open_database(copy.state, opened)
     with closing(catalog), serving(copy) as server:
         with catalog.updating():
             assert paper.pith_number in read(server, f"/paper/{paper.arxiv}")

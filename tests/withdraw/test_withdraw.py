@@ -5,10 +5,10 @@ import shutil
 
 import zstandard
 
-from mirror_spider.mirror.withdrawals import LocalWithdrawal, Withdrawals, read_withdrawals
+from mirror_spider.mirror.withdrawals import Withdrawal, WithdrawalLog
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import Site, faults, forge
-from mirror_spider.store.layout import FEED_HEAD, Role, is_published
+from mirror_spider.store.layout import FEED_HEAD, WITHDRAWALS, Role, is_published
 from tests.support.backups import Backup
 from tests.support.cli import Mirror
 from tests.support.damage import lose_ledger
@@ -31,10 +31,8 @@ def traces(mirror, paper):
 
 
 def announce(upstream, *targets, numbers=()):
-    entries = [
-        LocalWithdrawal(target=item, at="", by=upstream.mirror_id, numbers=numbers) for item in targets
-    ]
-    upstream.withdrawals = Withdrawals(withdrawals=entries)
+    entries = [Withdrawal(target=item, at="", by=upstream.mirror_id, numbers=numbers) for item in targets]
+    upstream.withdrawals = WithdrawalLog(withdrawals=entries)
     upstream.publish()
 
 
@@ -94,14 +92,16 @@ def test_the_next_run_finishes_a_withdrawal_that_it_did_not_see(tmp_path, mirror
     mirror.run("withdraw", elsewhere.number)
     shutil.rmtree(mirror.state)
     shutil.copytree(tmp_path / "old-state", mirror.state)
-    begun = LocalWithdrawal(target=killed.number, at="", by="", numbers=[killed.number], paper=killed.arxiv)
-    Withdrawals(withdrawals=[*read_withdrawals(mirror.store).withdrawals, begun]).save(mirror.store)
+    begun = Withdrawal(target=killed.number, at="", by="", numbers=[killed.number], paper=killed.arxiv)
+    WithdrawalLog(
+        withdrawals=[*WithdrawalLog.model_validate_json(mirror.store.read(WITHDRAWALS)).withdrawals, begun]
+    ).save(mirror.store)
 
     assert mirror.run("sync").json["held"] == 0
     assert not traces(mirror, killed) and not traces(mirror, elsewhere)
 
 
-def test_a_follower_deletes_only_when_told_and_within_its_cap(mirror, follower, registry):
+def test_a_follower_applies_withdrawals_within_its_cap_unless_told_not_to(mirror, follower, registry):
     papers = registry.papers[:3]
     mirror.run("sync", *(paper.number for paper in papers))
     with Site.static(mirror.folder) as site:
@@ -109,25 +109,25 @@ def test_a_follower_deletes_only_when_told_and_within_its_cap(mirror, follower, 
         cached = mirror.store.read(FEED_HEAD)
         mirror.run("withdraw", papers[0].number, papers[1].arxiv, "--reason", "why")
 
-        reported = follower.run("follow", site.url).json["withdrawals"]
+        reported = follower.run("follow", site.url, "--no-apply-withdrawals").json["withdrawals"]
         assert [(item["reason"], item["applied"]) for item in reported] == [("why", False)] * 2
         asked(site)
-        result = follower.run("follow", site.url, "--apply-withdrawals", "--max-withdrawals", "1", code=5)
+        result = follower.run("follow", site.url, "--max-withdrawals", "1", code=5)
         assert result.json["alarms"][0]["reason"] == "too_many_withdrawals"
         assert len(follower.held()) == 3 and len(asked(site)) == 1
 
-        follower.run("follow", site.url, "--apply-withdrawals")
+        follower.run("follow", site.url)
         assert not traces(follower, papers[0]) and not traces(follower, papers[1])
         assert any(papers[0].number in str(path) for path in follower.state.rglob("bundle.json"))
         assert "withdrawals" in json.loads(follower.store.read(FEED_HEAD)), "it passes them on"
 
         site.fail(FEED_HEAD, faults.body(cached))
-        follower.run("follow", site.url, "--apply-withdrawals")
+        follower.run("follow", site.url)
         assert follower.held() == {papers[2].number}, "a cached head lifts nothing"
         site.heal()
 
         mirror.run("restore", papers[0].number)
-        assert follower.run("follow", site.url, "--apply-withdrawals").json["queued"] == 0
+        assert follower.run("follow", site.url).json["queued"] == 0
     assert feed_contents(follower.store) == feed_contents(mirror.store)
 
 
@@ -174,7 +174,7 @@ def test_a_pending_record_that_the_upstream_withdraws_stops_failing(upstream, se
 
 def test_a_withdrawal_that_vanishes_with_no_lifting_stays(mirror, follower, registry):
     paper, *others = registry.papers
-    follow = ("follow", mirror.folder, "--apply-withdrawals")
+    follow = ("follow", mirror.folder)
     mirror.run("sync", paper.number)
     follower.run(*follow)
     backup = Backup(mirror)
@@ -194,16 +194,19 @@ def test_a_withdrawal_that_vanishes_with_no_lifting_stays(mirror, follower, regi
 
 
 def test_withdrawals_of_papers_not_held_count_against_the_cap(upstream, follower, registry):
-    announce(upstream, *(f"arxiv:2401.{serial:05}" for serial in range(1, 31)))
-    follow = ("follow", upstream.store.address, "--apply-withdrawals")
+    targets = [f"arxiv:2401.{serial:05}" for serial in range(1, 61)]
+    announce(upstream, *targets[:30])
+    follow = ("follow", upstream.store.address)
+    assert "30 records" in follower.run(*follow).err, "a new mirror takes all that stand"
+    announce(upstream, *targets)
     assert "30 records" in follower.run(*follow, code=5).err
-    assert follower.run("status").json["withdrawn"] == []
+    assert follower.run("status").json["withdrawn"] == targets[:30]
     assert "30 records" in follower.run(*follow, "--max-withdrawals", "30").err
-    assert len(follower.run("status").json["withdrawn"]) == 30
+    assert len(follower.run("status").json["withdrawn"]) == 60
 
 
 def test_a_followers_restore_stands_until_the_upstream_decides_anew(mirror, follower, registry):
-    paper, follow = registry.papers[0], ("follow", mirror.folder, "--apply-withdrawals")
+    paper, follow = registry.papers[0], ("follow", mirror.folder)
     mirror.run("sync", paper.number)
     follower.run(*follow)
     mirror.run("withdraw", paper.number)
@@ -220,7 +223,7 @@ def test_a_followers_restore_stands_until_the_upstream_decides_anew(mirror, foll
 
 
 def test_an_old_lifting_does_not_end_a_later_withdrawal(mirror, follower, registry):
-    paper, follow = registry.papers[0], ("follow", mirror.folder, "--apply-withdrawals")
+    paper, follow = registry.papers[0], ("follow", mirror.folder)
     mirror.run("sync", paper.number)
     mirror.run("withdraw", paper.number)
     follower.run(*follow)
@@ -234,7 +237,7 @@ def test_an_old_lifting_does_not_end_a_later_withdrawal(mirror, follower, regist
 
 
 def test_a_followers_own_withdrawal_outlives_the_upstreams(mirror, follower, registry):
-    paper, follow = registry.papers[0], ("follow", mirror.folder, "--apply-withdrawals")
+    paper, follow = registry.papers[0], ("follow", mirror.folder)
     mirror.run("sync", paper.number)
     mirror.run("withdraw", paper.number)
     follower.run(*follow)
@@ -255,16 +258,13 @@ def test_a_followers_own_withdrawal_outlives_the_upstreams(mirror, follower, reg
 
 def test_cron_hears_once_of_a_withdrawal_that_a_follower_does_not_apply(mirror, follower, registry):
     def follow():
-        return follower.run("follow", mirror.folder, "-q", text=True).err
+        return follower.run("follow", mirror.folder, "--no-apply-withdrawals", "-q", text=True).err
 
     mirror.run("sync", registry.papers[0].number)
     assert follow() == ""
     mirror.run("withdraw", registry.papers[0].number)
     assert "warning: The upstream has withdrawn 1 record" in follow()
     assert follow() == ""
-
-
-APPLY = "--apply-withdrawals"
 
 
 def said_to_cron(follower, upstream, *options):
@@ -276,37 +276,42 @@ def test_a_withdrawal_that_a_restore_brought_back_reaches_the_follower(mirror, f
     mirror.run("sync", paper.number)
     mirror.run("withdraw", paper.arxiv, "--reason", "first")
     backup = Backup(mirror)
-    follower.run("follow", mirror.folder, APPLY)
+    follower.run("follow", mirror.folder)
     mirror.run("restore", paper.arxiv)
-    follower.run("follow", mirror.folder, APPLY)
+    follower.run("follow", mirror.folder)
     backup.restore()
-    assert "older than one seen before" in said_to_cron(follower, mirror, APPLY)
+    assert "older than one seen before" in said_to_cron(follower, mirror)
     mirror.run("sync")
-    assert "has lifted or forgotten" in said_to_cron(follower, mirror, APPLY)
+    assert "that it had lifted before" in said_to_cron(follower, mirror)
     mirror.run("withdraw", paper.arxiv, "--reason", "second")
-    follower.run("follow", mirror.folder, APPLY)
+    follower.run("follow", mirror.folder)
     assert not follower.held()
 
 
-def test_a_restored_mirror_is_told_of_its_own_withdrawal(mirror, follower, registry):
+def test_a_restored_mirror_applies_its_own_withdrawal_again(mirror, follower, registry):
     paper = registry.papers[0]
     mirror.run("sync", paper.number)
     backup = Backup(mirror)
     mirror.run("withdraw", paper.arxiv)
-    follower.run("follow", mirror.folder, APPLY)
+    follower.run("follow", mirror.folder)
     backup.restore()
-    assert f"(arxiv:{paper.arxiv}) that this mirror has lifted or forgotten" in said_to_cron(
-        mirror, follower, APPLY
-    )
+    mirror.run("follow", follower.folder)
+    assert not traces(mirror, paper)
+
+    follower.run("restore", paper.arxiv)
+    mirror.run("follow", follower.folder)
+    assert mirror.run("status").json["withdrawn"], "a follower cannot lift this mirror's own withdrawal"
 
 
-def test_a_lifting_that_is_not_applied_is_reported(tmp_path, mirror, follower, registry):
+def test_a_lifting_comes_from_a_promoted_upstream_unless_the_follower_opts_out(
+    tmp_path, mirror, follower, registry
+):
     paper, third = registry.papers[0], Mirror(tmp_path / "third", registry)
     mirror.run("sync", paper.number)
     mirror.run("withdraw", paper.arxiv)
     for each in (follower, third):
-        each.run("follow", mirror.folder, APPLY)
+        each.run("follow", mirror.folder)
     follower.run("restore", paper.arxiv)
-    assert "came from another upstream" in said_to_cron(third, follower, APPLY)
-    mirror.run("restore", paper.arxiv)
-    assert "there is no --apply-withdrawals" in said_to_cron(third, mirror)
+    assert "because of --no-apply-withdrawals" in said_to_cron(third, follower, "--no-apply-withdrawals")
+    third.run("follow", follower.folder)
+    assert third.run("status").json["withdrawn"] == []

@@ -17,9 +17,9 @@ from mirror_spider.crawl.fetch_records import FetchRecords
 from mirror_spider.crawl.jobs import Plan
 from mirror_spider.errors import LockedError
 from mirror_spider.feed import format as feed
-from mirror_spider.feed.writer import read_own_head
+from mirror_spider.feed.reader import FeedReader
 from mirror_spider.ledger.rows import Job, JobReason
-from mirror_spider.mirror.reading import reading
+from mirror_spider.mirror.opening import reading
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import Registry, Site, faults
 from mirror_spider.workers import process
@@ -47,7 +47,7 @@ def numbers(papers):
 
 
 def in_feed(mirror):
-    packs = feed.packs_after(read_own_head(mirror.store), -1, mirror.store.read)
+    packs = FeedReader.of_store(mirror.store).packs()
     return {
         item.name
         for pack in packs
@@ -141,7 +141,7 @@ def test_a_batch_writes_nothing_after_its_deadline(mirror, origin, registry):
     mirror.run("sync", first.number)
     options = {"to": str(mirror.folder), "source": origin.url, "trust": str(mirror.trust[0]), "rate": 0}
     config = Config.model_validate(options)
-    with reading(config) as (opened, _):
+    with reading(config) as opened:
         spec = worker_spec(config, "backfill", mirror=opened)
     try:
         with pytest.raises(LockedError, match="deadline"):

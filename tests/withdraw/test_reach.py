@@ -1,0 +1,91 @@
+"""A withdrawal holds for every reader, reaches every copy, and reaches no further."""
+
+import pytest
+
+from mirror_spider.simulator import faults
+from mirror_spider.store.layout import Role
+from tests.support.backups import Backup
+from tests.support.damage import documents, faults_in, key_of, packs_of
+from tests.withdraw.test_withdraw import traces
+
+
+def test_a_new_follower_that_then_syncs_does_not_fetch_what_is_withdrawn(mirror, follower, registry, origin):
+    paper, other = registry.papers[:2]
+    mirror.run("sync", paper.number, other.number)
+    mirror.run("withdraw", paper.arxiv)
+    follower.run("follow", mirror.folder)
+    follower.source = origin
+    assert follower.run("sync", paper.number).json["skipped"]["withdrawn"] == 1
+    assert not traces(follower, paper)
+
+
+def test_every_reader_obeys_a_withdrawal_that_only_the_state_folder_knows(mirror, registry):
+    paper, other = registry.add(title="Quokkas in the news"), registry.papers[0]
+    mirror.run("sync", paper.number, other.number)
+    backup = Backup(mirror)
+    mirror.run("withdraw", paper.arxiv)
+    backup.restore(ledger=False)
+    assert mirror.bundle(paper)
+
+    assert paper.number not in mirror.run("list").out and other.number in mirror.run("list").out
+    assert "Quokkas" not in mirror.run("search", "quokkas").out
+    shown = mirror.run("show", paper.number, code=1)
+    assert shown.json["withdrawn"] and "Quokkas" not in shown.out
+    assert mirror.run("export", "bag", "--as", "bagit").json["records"] == 1
+
+
+@pytest.mark.parametrize("by", ["arxiv", "number"])
+def test_it_reaches_a_record_without_its_bundle_and_the_citation_record(mirror, registry, by):
+    paper, folder = registry.papers[0], mirror.home / "files"
+    folder.mkdir()
+    (folder / "record.json").write_bytes(registry.record(paper))
+    (folder / "citations.json").write_bytes(registry.citation_record(paper))
+    mirror.run("sync", "--offline", folder)
+    held = documents(mirror)
+    assert len(held) == 2
+
+    assert mirror.run("withdraw", getattr(paper, by)).json["records"] == [paper.number]
+    assert not traces(mirror, paper) and not documents(mirror)
+    mirror.run("restore", getattr(paper, by))
+    assert documents(mirror) == held
+
+
+def test_it_reaches_the_quarantine(mirror, registry, origin):
+    paper, other = registry.papers[:2]
+    for each in (paper, other):
+        origin.fail(f"{each.number}/bundle.json", faults.forged())
+    mirror.run("sync", paper.number, other.number, code=1)
+    mirror.run("withdraw", paper.arxiv)
+    kept = b"".join(path.read_bytes() for path in mirror.state.glob("quarantine/*"))
+    assert paper.number.encode() not in kept and other.number.encode() in kept
+
+
+@pytest.mark.parametrize("command", [("sync",), ("audit", "--repair")])
+def test_it_reaches_a_pack_that_came_back_from_a_backup(mirror, registry, command):
+    paper, other = registry.papers[:2]
+    mirror.run("sync", paper.number, other.number)
+    packs = {key: mirror.store.read(key) for key in packs_of(mirror)}
+    mirror.run("withdraw", paper.arxiv)
+    for key, body in packs.items():
+        mirror.store.put(key, body)
+    assert faults_in(mirror.run("audit", code=1)) == dict.fromkeys(packs, "withdrawn")
+    mirror.run(*command)
+    assert not traces(mirror, paper) and mirror.run("audit").json["faults"] == []
+
+
+@pytest.mark.parametrize("copy", [(), ("--no-copy",)])
+def test_a_later_version_has_its_citation_record(mirror, follower, registry, copy):
+    first = registry.papers[0]
+    mirror.run("sync", first.number)
+    follower.run("follow", mirror.folder)
+    mirror.run("withdraw", first.number, *copy)
+    follower.run("follow", mirror.folder)
+    assert not mirror.held(Role.CITATION_RECORD) and not follower.held(Role.CITATION_RECORD)
+
+    second = registry.new_version(first)
+    mirror.run("sync", second.number)
+    follower.run("follow", mirror.folder)
+    for each in (mirror, follower):
+        assert each.held() == {second.number}
+        assert each.store.read(key_of(second, Role.CITATION_RECORD))
+        assert each.run("audit").json["faults"] == []
