@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import islice
 
+from mirror_spider.clock import unless_in_future
 from mirror_spider.crawl.loop import Crawl
 from mirror_spider.crawl.lost import fetch_lost
 from mirror_spider.errors import UsageError
@@ -264,7 +265,7 @@ def _are_failures_unexcused(run: Run, failing: int) -> bool:
     held = run.ledger.tally("documents").get(Kind.BUNDLE, 0)
     if not run.report.tolerates(failing, failing + held):
         return True
-    last_good = timestamp(run.ledger.get(meta.LAST_GOOD_RUN) or 0)
+    last_good = timestamp(unless_in_future(run.ledger.get(meta.LAST_GOOD_RUN)) or 0)
     return any(
         earlier["exit_code"] and earlier["counts"]["failed"] and earlier["started"] >= last_good
         for earlier in run.ledger.recent_runs(LIMITS.runs_kept)
