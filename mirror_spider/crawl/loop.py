@@ -14,6 +14,7 @@ from mirror_spider.crawl.fetch_records import FetchRecords
 from mirror_spider.crawl.jobs import Conclusion, Fault, JobResult, Outcome, Plan, Retry
 from mirror_spider.crawl.number_plans import Numbering
 from mirror_spider.crawl.outcome import change_of, conclude, gets_second_chance
+from mirror_spider.crawl.probes import Prober
 from mirror_spider.crawl.results import NO_RESOLVER_ADVICE, ResultWriter
 from mirror_spider.crawl.source_health import SourceHealth
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
@@ -65,7 +66,8 @@ class Crawl:
         self._queue = run.ledger.queue
         self._results = ResultWriter(run, seeds or {})
         self._ignored = Ignored.of(run.config.ignore)
-        self._health = SourceHealth(run, workers, self._ignored)
+        self._prober = Prober(run.ledger, workers, self._ignored)
+        self._health = SourceHealth(run, self._prober, workers.spec.sources)
         self._named = set(workers.spec.sources)
         # Politeness needs no coordination as long as one process does all the paced fetching.
         self._spread = workers.is_spread and not run.config.rate
@@ -108,7 +110,7 @@ class Crawl:
 
     def conclude(self) -> None:
         """Say what the whole crawl has shown about the named sources."""
-        self._health.save()
+        self._prober.save()
         report = self._run.report
         if self._resolver_missed and not self._run.ledger.tally("documents"):
             # Its manifest shows that the source works, but not that it has a resolver.
@@ -151,13 +153,10 @@ class Crawl:
             ]
         except Stopped:
             return []
-        health = self._health
-        return [
-            FetchRecords(
-                plans[at : at + batch], self._ignored, health.working_resolvers, health.answered_probes
-            )
-            for at in range(0, len(plans), batch)
-        ]
+        resolvers = self._prober.working_resolvers
+        answered = dict(self._prober.answered)
+        batches = (plans[start : start + batch] for start in range(0, len(plans), batch))
+        return [FetchRecords(each, self._ignored, resolvers, answered) for each in batches]
 
     def _take(self, supply: Supply, count: int) -> list[tuple[Job, int]]:
         """Each job, with the number of times that this run has already made it."""
@@ -185,7 +184,7 @@ class Crawl:
         plan = Plan.of(job)
         plan.repeats = repeats
         if self._numbering and not self._ignored.cover(job.target, plan.wanted):
-            self._numbering.improve(plan, self._health)
+            self._numbering.improve(plan, self._prober)
         self._health.begin(plan)
         return plan
 

@@ -14,7 +14,7 @@ from mirror_spider.arxiv.sets import ALL, ArxivSet
 from mirror_spider.crawl.jobs import Attempt, JobResult, Plan, Way
 from mirror_spider.crawl.oai_pages import fetch_page
 from mirror_spider.crawl.paper_news import note_papers
-from mirror_spider.crawl.source_health import SourceHealth
+from mirror_spider.crawl.probes import Prober
 from mirror_spider.ledger.papers import Paper
 from mirror_spider.ledger.rows import HeldRecord, Job, JobReason
 from mirror_spider.pith import ArxivId
@@ -37,20 +37,20 @@ class Numbering:
         self._current = current
         self.counts = NumberCounts()
 
-    def improve(self, plan: Plan, health: SourceHealth) -> None:
+    def improve(self, plan: Plan, prober: Prober) -> None:
         """Replace the attempts of a plan that was made without metadata. Raises `Stopped`."""
         job = plan.job
         if plan.wanted is None:
             if plan.version_attempts and job.held:
-                self._plan_refresh(plan, job.held, health)
+                self._plan_refresh(plan, job.held, prober)
             return
         paper = self._papers.get(plan.wanted.paper)
         if job.second_chance:
-            plan.attempts = _then_held(job, self._second_attempts(job, plan.wanted, paper, health))
+            plan.attempts = _then_held(job, self._second_attempts(job, plan.wanted, paper, prober))
         else:
-            self._plan_first_try(plan, plan.wanted, paper, health)
+            self._plan_first_try(plan, plan.wanted, paper, prober)
 
-    def _plan_first_try(self, plan: Plan, wanted: ArxivId, paper: Paper | None, health: SourceHealth) -> None:
+    def _plan_first_try(self, plan: Plan, wanted: ArxivId, paper: Paper | None, prober: Prober) -> None:
         job = plan.job
         numbers = _candidates(job, wanted, paper)
         if numbers and self._is_worth_guessing(job, wanted, paper):
@@ -58,7 +58,7 @@ class Numbering:
             plan.has_second_chance = True
         elif not numbers and not self._may_look_up(job):
             return  # the resolver is the only way
-        elif job.source is None and health.working_resolvers.issuperset(self._workers.spec.sources):
+        elif job.source is None and prober.working_resolvers.issuperset(self._workers.spec.sources):
             plan.attempts = _then_held(job, [_ASK_RESOLVER])
         else:
             plan.attempts = (_ASK_RESOLVER,)
@@ -73,9 +73,9 @@ class Numbering:
         return job.reason != JobReason.SEED or self._is_current(paper)
 
     def _second_attempts(
-        self, job: Job, wanted: ArxivId, paper: Paper | None, health: SourceHealth
+        self, job: Job, wanted: ArxivId, paper: Paper | None, prober: Prober
     ) -> list[Attempt]:
-        resolvers = {health.has_resolver(source) for source in self._workers.spec.sources}
+        resolvers = {prober.has_resolver(source) for source in self._workers.spec.sources}
         if job.source:
             resolvers.add(None)
         if resolvers == {True}:
@@ -94,7 +94,7 @@ class Numbering:
             attempts.append(Attempt(Way.GUESSED if index else Way.COMPUTED, number))
         return attempts + last_attempts
 
-    def _plan_refresh(self, plan: Plan, held: HeldRecord, health: SourceHealth) -> None:
+    def _plan_refresh(self, plan: Plan, held: HeldRecord, prober: Prober) -> None:
         if held.arxiv is None or held.arxiv.version is None:
             return
         paper = self._papers.get(held.arxiv.paper)
@@ -102,7 +102,7 @@ class Numbering:
         may_be_due = self._run.report.started - held.checked_at >= self._run.config.refresh_after / 2
         is_news = self._is_current(paper) and not may_be_due and not plan.job.was_tried
 
-        if not is_news and self._needs_service_for_versions(health):
+        if not is_news and self._needs_service_for_versions(prober):
             try:
                 paper = self._look_up(held.arxiv.paper)
             except (BadReply, OaiError) as error:
@@ -117,10 +117,10 @@ class Numbering:
         else:
             plan.version_attempts = (_ASK_RESOLVER,)
 
-    def _needs_service_for_versions(self, health: SourceHealth) -> bool:
+    def _needs_service_for_versions(self, prober: Prober) -> bool:
         if self._service is None or ArxivSet(ALL) in self._current:
             return False
-        return not any(map(health.may_have_resolver, self._workers.spec.sources))
+        return not any(map(prober.may_have_resolver, self._workers.spec.sources))
 
     def _no_metadata(self, error: Exception) -> Attempt:
         return Attempt(

@@ -1,42 +1,281 @@
-"""Probes: requests that only ask whether a source gives something, and the addresses to send them to."""
+"""Finding out whether a route of a source works, by asking it for what it is known to have.
+
+A route is probed with what it has given in this run, or else with what the ledger says that it had. A probe's reply
+is neither verified nor stored. A host that refuses a probe as well as its jobs gets no more probes in this run.
+"""
 
 import asyncio
 import random
-import time
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
+from collections import Counter, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import NamedTuple
 
-from mirror_spider.clock import is_in_future
-from mirror_spider.crawl.jobs import RESOLVER, Route
-from mirror_spider.ledger import meta
+from mirror_spider.crawl.jobs import RESOLVER, JobResult, Route
+from mirror_spider.crawl.samples import PROBE_RECORDS, Sample, Samples
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.ledger.rows import arxiv_in
+from mirror_spider.ledger.rows import HostHealth
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.ignored import Ignored
-from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, Stopping
+from mirror_spider.net.fetch import HOST_REFUSALS, FetchError, FetchOptions, FetchReason, Stopping
 from mirror_spider.net.findings import Problem
+from mirror_spider.net.host import UNUSABLE
 from mirror_spider.net.order import Site
 from mirror_spider.net.resolver import RESOLVER_PATH, RESOLVER_REDIRECT, read_reply, resolver_url
 from mirror_spider.pith import ArxivId, Kind
 from mirror_spider.pith.links import SUFFIX
-from mirror_spider.store.layout import key_for
-from mirror_spider.urls import origin_of
+from mirror_spider.store.layout import MANIFEST
+from mirror_spider.urls import is_http, origin_of
+from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.task import Task
 from mirror_spider.workers.worker import Worker
 
-#: A source fails a probe only if it gives none of so many records.
-PROBE_RECORDS = 3
-#: They are drawn from so many, so that a few records that went away together do not pass for an outage.
-_DRAWN_FROM = 1000
 _BEFORE_ALL_RECORDS = -1
+_NO_SUCH_NUMBER = "A" * 26
+
+
+class Standing(Enum):
+    WORKS = auto()
+    #: It has worked in this run, and now does not.
+    OUT = auto()
+    #: It does not give what it is known to have, and has not worked in this run.
+    FAILS = auto()
+    #: It has never shown that it has anything.
+    UNPROVEN = auto()
+    #: The same, but it gives its manifest. That will do for a record that is not held.
+    HAS_MANIFEST = auto()
+
+
+class Verdict(NamedTuple):
+    standing: Standing
+    reason: str = ""
+    detail: str = ""
+    #: The route that is out. It may be that of the bundles, where another was asked about.
+    route: Route = Kind.BUNDLE
+
+
+WORKS = Verdict(Standing.WORKS)
+
+
+class Prober:
+    def __init__(self, ledger: Ledger, workers: Workers, ignored: Ignored) -> None:
+        #: By source and route: the latest addresses at which it has given something in this run.
+        self.given: dict[tuple[str, Route], deque[str]] = {}
+        #: The sources whose resolver has given a number in this run.
+        self.working_resolvers: frozenset[str] = frozenset()
+        #: By source: how many probes it has answered. Workers end their pauses of it when this grows.
+        self.answered: Counter[str] = Counter()
+
+        self._ledger = ledger
+        self._workers = workers
+        self._samples = Samples(ledger, ignored)
+        self._given_paper: dict[str, str] = {}
+        self._verdicts: dict[tuple[str, Route], Verdict] = {}
+        self._has_resolver: dict[str, bool | None] = {}
+        self._forbids_what_it_lacks: dict[str, bool] = {}
+        #: The sources that answered 404 to everything when they were last probed.
+        self._empty: set[str] = set()
+        # A host that refused the last run gets only one job's request.
+        self._left_alone = {origin for origin, health in ledger.hosts().items() if _is_refusing(health)}
+
+    # What is known without a probe
+
+    def observe(self, result: JobResult) -> None:
+        for answer in result.answers:
+            if answer.is_given:
+                self._note_given(answer.source, answer.route, answer.urls[0])
+        if result.served_by and result.holdings and result.holdings[0].arxiv:
+            self._given_paper[result.served_by] = result.holdings[0].arxiv.paper
+
+    def _note_given(self, source: str, route: Route, url: str) -> None:
+        if not self.has_worked(source, route):
+            self.given[source, route] = deque(maxlen=PROBE_RECORDS)
+            self._samples.note_route(source, route, works=True)
+            if route == RESOLVER:
+                self.working_resolvers |= {source}
+        if url not in self.given[source, route]:
+            self.given[source, route].append(url)
+        if route == Kind.BUNDLE:
+            self._empty.discard(source)
+
+    def has_worked(self, source: str, route: Route) -> bool:
+        return (source, route) in self.given
+
+    def is_known(self, source: str, route: Route) -> bool:
+        """Whether the route has something of its own to be probed with."""
+        return self.has_worked(source, route) or bool(self._samples.urls(source, route))
+
+    def health_of(self, source: str) -> HostHealth:
+        return self._ledger.hosts().get(origin_of(source)) or HostHealth()
+
+    def is_refusing(self, source: str) -> bool:
+        return _is_refusing(self.health_of(source))
+
+    def save(self) -> None:
+        """A host that answers 404 to everything looks sound to a worker. Tell `status` that it is not."""
+        for source in self._empty:
+            health = replace(self.health_of(source), last_fault=f"{UNUSABLE}HTTP 404 for everything")
+            self._ledger.save_host(origin_of(source), health)
+
+    # Questions that may send probes. Each raises `Stopped` when the run is stopped.
+
+    def forget_verdicts(self) -> None:
+        self._verdicts.clear()
+
+    def verdict(self, source: str, route: Route) -> Verdict:
+        """It holds until `forget_verdicts`."""
+        if (source, route) not in self._verdicts:
+            self._verdicts[source, route] = self._probe(source, route)
+        return self._verdicts[source, route]
+
+    def is_back(self, source: str, route: Route) -> bool:
+        """One request to a route that is out. A refusal ends the wait too, since it is no outage."""
+        problem = self._ask_for_any(source, route, [random.choice(self.given[source, route])])
+        return problem is None or problem.reason in HOST_REFUSALS
+
+    def still_absent(self, urls: list[str]) -> set[str]:
+        problems = self._workers.run(_Probe(tuple(urls), is_expected=False))
+        return {url for url, problem in zip(urls, problems, strict=True) if _is_absent(problem)}
+
+    def forbids_what_it_lacks(self, source: str) -> bool:
+        """As a public bucket does. Ask this only just after the source has passed a probe."""
+        if source not in self._forbids_what_it_lacks:
+            problem = self._ask(_bundle_urls(source, [Sample(_NO_SUCH_NUMBER, None)])[0], is_expected=False)
+            is_forbidden = problem is not None and problem.reason == FetchReason.HTTP_403
+            self._forbids_what_it_lacks[source] = is_forbidden
+        return self._forbids_what_it_lacks[source]
+
+    def has_resolver(self, source: str) -> bool | None:
+        """None if that cannot be told. A 404 for a paper that the source has shows that it has none."""
+        if source in self.working_resolvers:
+            return True
+        if source in self._has_resolver or not is_http(source):
+            return self._has_resolver.get(source)
+        urls = self._resolver_urls(source, self._samples.held(source))
+        if not urls:
+            return None
+        problem = self._ask(urls[0], is_expected=False)
+        if problem is None:
+            self._note_given(source, RESOLVER, urls[0])
+            return True
+        # A paper from an earlier run may since have gone, and a resolver that has worked may be down.
+        is_sure = source in self._given_paper and not self._samples.had_route(source, RESOLVER)
+        self._has_resolver[source] = False if is_sure and _is_absent(problem) else None
+        return self._has_resolver[source]
+
+    def may_have_resolver(self, source: str) -> bool:
+        """Whether its resolver worked in an earlier run, or works now."""
+        return self._samples.had_route(source, RESOLVER) or self.has_resolver(source) is True
+
+    def _probe(self, source: str, route: Route) -> Verdict:
+        if origin_of(source) in self._left_alone and self.is_refusing(source):
+            return Verdict(Standing.FAILS, FetchReason.REFUSED, "it refuses our requests")
+        if route == Kind.BUNDLE:
+            return self._probe_bundles(source)
+        if not self.has_worked(source, route):
+            return self._probe_unused_route(source, route)
+        problem = self._ask_for_any(source, route, self.given[source, route])
+        if problem is None:
+            return WORKS
+        if problem.reason in HOST_REFUSALS:
+            self.verdict(source, Kind.BUNDLE)  # this finds out whether it refuses everything
+        return self._verdict_from(source, route, problem)
+
+    def _probe_bundles(self, source: str) -> Verdict:
+        given = self.given.get((source, Kind.BUNDLE), ())
+        own = [*given, *_bundle_urls(source, self._samples.held(source))]
+        # A source that has given only a few records may have lost just those.
+        others = [] if len(given) == PROBE_RECORDS else _bundle_urls(source, self._samples.held())
+        problem = self._ask_for_any(source, Kind.BUNDLE, [*own, *others])
+        if problem and self.health_of(source).refusals:
+            problem = self._ask_refusing_host(source, problem)
+        if problem is None:
+            return WORKS
+
+        if own or problem.reason != FetchReason.NOT_FOUND:
+            verdict = self._verdict_from(source, Kind.BUNDLE, problem)
+        else:
+            has_manifest = self._ask(f"{source}/{MANIFEST}", is_expected=False) is None
+            standing = Standing.HAS_MANIFEST if has_manifest else Standing.UNPROVEN
+            detail = "it answers 404 to everything, so a miss shows nothing"
+            verdict = Verdict(standing, FetchReason.SOURCE_EMPTY, detail)
+        if verdict.reason == FetchReason.SOURCE_EMPTY and verdict.standing != Standing.HAS_MANIFEST:
+            self._empty.add(source)
+        elif verdict.standing == Standing.OUT:
+            self._workers.run(_PauseSource(source))
+        return verdict
+
+    def _ask_refusing_host(self, source: str, problem: Problem) -> Problem | None:
+        """The records at the head of the queue may be all that it refuses, so ask for some from further down."""
+        queued = self._samples.queued()
+        if urls := _bundle_urls(source, queued):
+            latest = self._ask_for_any(source, Kind.BUNDLE, urls)
+            if latest is None:
+                return None
+            problem = latest
+        unnumbered = [sample for sample in queued if not sample.number]
+        self._ask_for_any(source, RESOLVER, self._resolver_urls(source, unnumbered))
+        if self.is_refusing(source):
+            self._left_alone.add(origin_of(source))
+        return problem
+
+    def _probe_unused_route(self, source: str, route: Route) -> Verdict:
+        """A route that has given nothing in this run is at fault only if the source still gives bundles."""
+        known_urls = self._samples.urls(source, route)
+        # Only a resolver is probed without being known: with papers that the source should have.
+        urls = known_urls or self._resolver_urls(source, self._samples.held(source) or self._samples.held())
+        problem = self._ask_for_any(source, route, urls)
+        if problem is None:
+            return WORKS
+        bundles = self.verdict(source, Kind.BUNDLE)
+        if bundles != WORKS or not urls:
+            return bundles
+        if not _is_absent(problem):
+            return self._verdict_from(source, route, problem)
+        if not known_urls:
+            detail = (
+                "its resolver does not know the papers that it has; give --arxiv-metadata, or Pith Numbers"
+            )
+            return Verdict(Standing.UNPROVEN, FetchReason.NO_RESOLVER, detail)
+        self._samples.note_route(source, route, works=False)
+        if route == RESOLVER:
+            detail = "its resolver worked before, and now knows none of its papers"
+            return Verdict(Standing.FAILS, FetchReason.NO_RESOLVER, detail)
+        detail = f"it gives bundles, but no {route.replace('_', ' ')} that it is known to have"
+        return Verdict(Standing.FAILS, FetchReason.SOURCE_EMPTY, detail)
+
+    def _verdict_from(self, source: str, route: Route, problem: Problem) -> Verdict:
+        is_out = self.has_worked(source, route) and problem.reason not in HOST_REFUSALS
+        reason = FetchReason.SOURCE_EMPTY if problem.reason == FetchReason.NOT_FOUND else problem.reason
+        return Verdict(Standing.OUT if is_out else Standing.FAILS, reason, problem.detail, route)
+
+    def _ask_for_any(self, source: str, route: Route, urls: Iterable[str]) -> Problem | None:
+        """None once one of them is given. Otherwise the last fault, or a miss if there was none."""
+        worst = Problem(source, FetchReason.NOT_FOUND, "")
+        for url in dict.fromkeys(urls):
+            problem = self._ask(url)
+            if problem is None or problem.reason == FetchReason.NOT_FOUND:
+                self.answered[source] += 1
+                self._left_alone.discard(origin_of(source))
+            if problem is None:
+                self._note_given(source, route, url)
+                return None
+            if problem.reason != FetchReason.NOT_FOUND or worst.reason == FetchReason.NOT_FOUND:
+                worst = problem
+        return worst
+
+    def _ask(self, url: str, *, is_expected: bool = True) -> Problem | None:
+        return self._workers.run(_Probe((url,), is_expected))[0]
+
+    def _resolver_urls(self, source: str, samples: list[Sample]) -> list[str]:
+        papers = [self._given_paper.get(source), *(sample.paper for sample in samples)]
+        return [resolver_url(source, ArxivId(paper)) for paper in papers if paper]
 
 
 @dataclass(frozen=True)
-class Probe(Task[list[Problem | None]]):
-    """Gives None for each address that is given, and else the problem. Nothing is verified or stored."""
+class _Probe(Task[list[Problem | None]]):
+    """Gives None for each address that is given, and else the problem."""
 
     #: At named sources only.
     urls: tuple[str, ...]
@@ -66,7 +305,7 @@ class Probe(Task[list[Problem | None]]):
 
 
 @dataclass(frozen=True)
-class PauseSource(Task[None]):
+class _PauseSource(Task[None]):
     """The requests that are waiting for a source that is out would only meet the same fault, and slowly."""
 
     source: str
@@ -75,83 +314,14 @@ class PauseSource(Task[None]):
         worker.hosts.host(origin_of(self.source)).pause()
 
 
-def bundle_urls(source: str, numbers: Iterable[str]) -> list[str]:
-    return [pattern.replace(SUFFIX, number) for number in numbers for pattern in Site.source(source).patterns]
+def _bundle_urls(source: str, samples: Iterable[Sample]) -> list[str]:
+    patterns = Site.source(source).patterns
+    return [pattern.replace(SUFFIX, number) for number, _ in samples if number for pattern in patterns]
 
 
-class Sample(NamedTuple):
-    number: str | None
-    paper: str | None
+def _is_absent(problem: Problem | None) -> bool:
+    return problem is not None and problem.reason in (FetchReason.NOT_FOUND, FetchReason.HTTP_403)
 
 
-class Samples:
-    """What the ledger knows that a source should have. Ignored records are never among it."""
-
-    def __init__(self, ledger: Ledger, ignored: Ignored) -> None:
-        self._ledger = ledger
-        self._ignored = ignored
-        self._urls: dict[tuple[str, Route], list[str]] = {}
-
-    def held(self, source: str | None = None) -> list[Sample]:
-        """Records that a source had when it was last asked. With no source, any held records."""
-        return list(islice(self._held(source), PROBE_RECORDS))
-
-    def queued(self) -> list[Sample]:
-        """Wanted records from far down the queue."""
-        samples = []
-        for target in self._ledger.queue.sample(PROBE_RECORDS):
-            if self._ignored.cover_target(target):
-                continue
-            arxiv = arxiv_in(target)
-            if arxiv is None:
-                samples.append(Sample(target, None))
-                continue
-            paper = self._ledger.papers.get(arxiv.paper)
-            samples.append(Sample(paper.numbers[-1] if paper and paper.numbers else None, arxiv.paper))
-        return samples
-
-    def urls(self, source: str, route: Route) -> list[str]:
-        """Addresses at which a route that a source need not have should answer, if it did in an earlier run."""
-        if (source, route) not in self._urls:
-            urls = []
-            if self.had_route(source, route):
-                urls = list(islice(self._route_urls(source, route), PROBE_RECORDS))
-            self._urls[source, route] = urls if len(urls) > 1 else []  # a single document may just have gone
-        return self._urls[source, route]
-
-    def had_route(self, source: str, route: Route) -> bool:
-        """Whether the route has worked, and has not since failed for so long that the source has dropped it."""
-        failing_since = self._ledger.get(meta.ROUTES.of(source)).get(route)
-        if failing_since is None:
-            return False
-        return not failing_since or failing_since > time.time() - LIMITS.route_patience
-
-    def note_route(self, source: str, route: Route, *, works: bool) -> None:
-        key = meta.ROUTES.of(source)
-        routes = self._ledger.get(key)
-        if works:
-            routes[route] = 0
-        elif not routes.get(route) or is_in_future(routes[route]):
-            routes[route] = time.time()
-        self._ledger.set(key, routes)
-
-    @cached_property
-    def _confirmed(self) -> list[tuple[str, str | None, str | None]]:
-        rows = self._ledger.refresh.recently_confirmed(_DRAWN_FROM)
-        random.shuffle(rows)
-        return rows
-
-    def _held(self, source: str | None) -> Iterator[Sample]:
-        for number, paper, checked_with in self._confirmed:
-            is_ignored = self._ignored.cover(number, ArxivId(paper) if paper else None)
-            if source in (None, checked_with) and not is_ignored:
-                yield Sample(number, paper)
-
-    def _route_urls(self, source: str, route: Route) -> Iterator[str]:
-        is_named_by_paper = not isinstance(route, Kind) or route.is_named_by_paper
-        names = (paper if is_named_by_paper else number for number, paper in self._held(source))
-        for name in filter(None, dict.fromkeys(names)):
-            if route == RESOLVER:
-                yield resolver_url(source, ArxivId(name))
-            elif self._ledger.holdings.known(Kind(route), name):
-                yield f"{source}/{key_for(Kind(route), name)}"
+def _is_refusing(health: HostHealth) -> bool:
+    return health.refusals >= LIMITS.refusals_before_stop
