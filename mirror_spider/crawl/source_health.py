@@ -301,9 +301,9 @@ class SourceHealth:
 
     def _accept(self, waiting: _Provisional) -> None:
         urls: list[str] = []
-        for answer, route in waiting.doubts.items():
-            is_known_route = route == answer.route and self._prober.has_worked(answer.source, route)
-            if answer.is_miss and is_known_route and _is_first_miss(answer, waiting.result.plan):
+        for answer in waiting.doubts:
+            has_worked = self._prober.has_worked(answer.source, answer.route)
+            if answer.is_miss and has_worked and _is_first_miss(answer, waiting.result.plan):
                 urls += answer.urls
         if urls:
             self._first_misses.append((waiting.result, urls))
