@@ -144,7 +144,7 @@ class Histories(RuleBasedStateMachine):
         if report.exit_code == 0 and report.status:
             bundles = [key for key in after.stored if classify(key)[0] == Role.BUNDLE]
             sound = [key for key in bundles if after.stored[key].stamp.timestamp() >= after.dates[key]]
-            assert report.status["held"] == len(sound), "it does not hold what it says"
+            assert report.status.held == len(sound), "it does not hold what it says"
         return report, after
 
     def crawl(self, chosen, mishap=None, site=None):
