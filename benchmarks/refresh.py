@@ -15,12 +15,12 @@ from pathlib import Path
 from random import Random
 
 from mirror_spider.config import Config
-from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.refresh import Schedule
 from mirror_spider.ledger.rows import JobState
 from mirror_spider.limits import DAY
 from mirror_spider.run.context import Context
+from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.report import Report
 from mirror_spider.simulator import Registry, Site
 from mirror_spider.store.layout import Role, key_for

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from mirror_spider.crawl.loop import Crawl
-from mirror_spider.crawl.lost import fetch_documents, target_for
+from mirror_spider.crawl.wanted_documents import fetch_documents, target_for
 from mirror_spider.feed.compaction import LivePack
 from mirror_spider.feed.format import PackRef
 from mirror_spider.ledger.wanted import Want

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from mirror_spider.cli.views import export_line
-from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.net.fetch import FetchReason
 from mirror_spider.run.details import Audited, CrawlEstimate, FollowEstimate, Restored, RowCounts, Withdrawn
+from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.report import COUNTED, Report
 from mirror_spider.text import counted, duration, size
 

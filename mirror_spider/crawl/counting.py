@@ -1,9 +1,9 @@
 """Counting documents that arrive one by one, from files and packs, as the records that they belong to."""
 
-from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.ledger.rows import arxiv_target
 from mirror_spider.mirror.decide import Action
 from mirror_spider.pith import Kind
+from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.writing import Run
 
 _UNCHANGED = (Action.SAME, Action.STALE, Action.CONFLICT)

@@ -22,7 +22,6 @@ from mirror_spider.crawl.jobs import (
     Fault,
     Goal,
     JobResult,
-    Outcome,
     Plan,
     Route,
     Way,
@@ -40,6 +39,7 @@ from mirror_spider.net.order import Search, Site, hints_in, sites_of
 from mirror_spider.net.resolver import RESOLVER_REDIRECT, read_reply, resolver_url
 from mirror_spider.pith import ArxivId, Document, Kind, Reason, Rejected
 from mirror_spider.pith.links import SUFFIX, neighbours
+from mirror_spider.run.outcomes import Outcome
 from mirror_spider.store.layout import key_for
 from mirror_spider.urls import is_http
 from mirror_spider.workers.task import Task

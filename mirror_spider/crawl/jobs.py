@@ -15,6 +15,7 @@ from mirror_spider.mirror.decide import Action
 from mirror_spider.net.fetch import FetchError, FetchReason
 from mirror_spider.net.findings import Problem
 from mirror_spider.pith import ArxivId, Kind, Rejected
+from mirror_spider.run.outcomes import Outcome
 
 RESOLVER: Final = "resolver"
 LATER_VERSION: Final = "later_version"
@@ -121,17 +122,6 @@ class Answer:
     @property
     def is_miss(self) -> bool:
         return not self.is_given and self.fault is None
-
-
-class Outcome(StrEnum):
-    NOT_FOUND = "not_found"
-    OUT_OF_SCOPE = "out_of_scope"
-    WITHDRAWN = "withdrawn"
-    IGNORED = "ignored"
-    UNCHANGED = "unchanged"
-    UPDATED = "updated"
-    STORED = "stored"
-    FAILED = "failed"
 
 
 @dataclass(slots=True)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from mirror_spider.crawl.fetch_records import FetchRecords
-from mirror_spider.crawl.jobs import Conclusion, Fault, JobResult, Outcome, Plan, Retry
+from mirror_spider.crawl.jobs import Conclusion, Fault, JobResult, Plan, Retry
 from mirror_spider.crawl.number_plans import Numbering
 from mirror_spider.crawl.outcome import change_of, conclude, gets_second_chance
 from mirror_spider.crawl.probes import Prober
@@ -23,6 +23,7 @@ from mirror_spider.mirror.overview import state_of
 from mirror_spider.net.fetch import FetchReason
 from mirror_spider.net.findings import Alarm, Findings
 from mirror_spider.pith import Kind
+from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
 from mirror_spider.urls import is_http, origin_of

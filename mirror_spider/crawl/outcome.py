@@ -6,21 +6,13 @@
 - A job whose faults all lie with whole sites keeps its place in the queue. Any other failed job backs off.
 """
 
-from mirror_spider.crawl.jobs import (
-    LATER_VERSION,
-    RESOLVER,
-    Answer,
-    Conclusion,
-    Goal,
-    JobResult,
-    Outcome,
-    Retry,
-)
+from mirror_spider.crawl.jobs import LATER_VERSION, RESOLVER, Answer, Conclusion, Goal, JobResult, Retry
 from mirror_spider.ledger.rows import JobReason
 from mirror_spider.mirror.decide import Action
 from mirror_spider.net.fetch import FetchReason
 from mirror_spider.net.findings import Problem
 from mirror_spider.pith import Kind
+from mirror_spider.run.outcomes import Outcome
 
 #: The copy is good, but this mirror does not keep it.
 NOT_KEPT = frozenset({Action.OUT_OF_SCOPE, Action.WITHDRAWN})

@@ -14,7 +14,7 @@ A seed must be held afterwards. Otherwise the run fails, whatever `--tolerate` s
 import time
 from collections.abc import Mapping
 
-from mirror_spider.crawl.jobs import Conclusion, JobResult, Outcome, Retry
+from mirror_spider.crawl.jobs import Conclusion, JobResult, Retry
 from mirror_spider.crawl.paper_news import is_new_paper
 from mirror_spider.ledger import retries
 from mirror_spider.ledger.database import scratch_database
@@ -22,6 +22,7 @@ from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_in, arxiv_
 from mirror_spider.mirror.pace import longest_wait_after_miss
 from mirror_spider.net.fetch import FetchReason
 from mirror_spider.pith import ArxivId, Kind
+from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.writing import Run
 
 NO_RESOLVER_ADVICE = "For arXiv ids, a source with no resolver needs --arxiv-metadata."
@@ -52,7 +53,7 @@ class ResultWriter:
         if conclusion.retry != Retry.NEXT_RUN:
             self._note_check(result, conclusion)
         if job.reason == JobReason.FEED:
-            self._enter_for_feed(result, conclusion)
+            self._enter_for_feed(result, conclusion.outcome)
             return
         name = result.number or job.target
         has_failed_in_this_run = self._report.outcome_of(name) == Outcome.FAILED
@@ -65,18 +66,11 @@ class ResultWriter:
         if job.target in self._seeds:
             self._answer_for_seed(result, conclusion)
 
-    def _enter_for_feed(self, result: JobResult, conclusion: Conclusion) -> None:
-        target = result.job.target
-        outcome = conclusion.outcome
+    def _enter_for_feed(self, result: JobResult, outcome: Outcome) -> None:
+        """Such a job has no row in the queue. The list of wanted documents has it asked for again."""
         if outcome == Outcome.NOT_FOUND:
             outcome = Outcome.FAILED  # the upstream's feed says that it exists
-        self._report.count(result.number or target, outcome, clears_failure=True)
-        if conclusion.retry == Retry.NEXT_RUN:
-            return
-        if outcome in (Outcome.FAILED, Outcome.IGNORED):
-            self._queue.postpone(target, time.time())
-        else:
-            self._queue.finish(target)
+        self._report.count(result.number or result.job.target, outcome, clears_failure=True)
 
     def _note_check(self, result: JobResult, conclusion: Conclusion) -> None:
         refresh, held, now = self._ledger.refresh, result.job.held, time.time()

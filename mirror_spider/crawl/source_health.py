@@ -28,7 +28,7 @@ from mirror_spider.ledger.rows import JobReason
 from mirror_spider.limits import LIMITS
 from mirror_spider.net.fetch import HOST_REFUSALS, FetchReason
 from mirror_spider.net.findings import Problem
-from mirror_spider.outage import Down, OutagePolicy
+from mirror_spider.outage import Down
 from mirror_spider.pith import Kind
 from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
@@ -67,13 +67,6 @@ class SourceHealth:
         self._run = run
         self._prober = prober
         self._sources = sources
-        self._policy = OutagePolicy(
-            run.config.outage_seconds(run.report.command),
-            run.stop.requested,
-            run.report.note,
-            run.tick,
-            run.limits,
-        )
 
         # The workers' clocks cannot be compared, so time is measured in results that have come in.
         self._now = 0
@@ -333,7 +326,7 @@ class SourceHealth:
     # Outages
 
     def _hold_for_outage(self, waiting: _Provisional, source: str, verdict: Verdict) -> None:
-        if self._policy.is_worth_waiting_for(source):
+        if self._run.outages.is_worth_waiting_for(source):
             self._outages.setdefault(source, _Outage(verdict, [])).waiting.append(waiting)
         else:
             self._fail_for_outage(waiting, source, verdict)
@@ -351,7 +344,7 @@ class SourceHealth:
             raise down()
 
         try:
-            self._policy.wait_out(source, down(), probe)
+            self._run.outages.wait_out(source, down(), probe)
         except Down:
             if not self._run.stop.signal:  # otherwise they stay queued, like any job that a signal breaks off
                 for waiting in held_back:

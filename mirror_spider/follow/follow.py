@@ -5,9 +5,8 @@ import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
-from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.crawl.loop import Crawl
-from mirror_spider.crawl.lost import fetch_lost
+from mirror_spider.crawl.wanted_documents import fetch_wanted
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.feed.format import FeedError, PackRef
 from mirror_spider.feed.reader import FeedReader
@@ -23,6 +22,7 @@ from mirror_spider.mirror.takedown import apply_withdrawals
 from mirror_spider.pith import Kind
 from mirror_spider.run.context import Context
 from mirror_spider.run.details import FollowEstimate, UpstreamPosition
+from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.writing import Run, write_to_mirror
 from mirror_spider.text import counted, duration
 from mirror_spider.workers.dispatch import Workers
@@ -224,7 +224,7 @@ class _Follower:
             self._fetch_singly()
 
     def _fetch_singly(self) -> None:
-        fetch_lost(self._run, self._crawl, self._upstream.base, self._is_served_as_listed)
+        fetch_wanted(self._run, self._crawl, self._upstream.base, self._is_served_as_listed)
 
     def _is_served_as_listed(self, document: WantedDocument) -> bool:
         body = self._upstream.read(document.ref.key)

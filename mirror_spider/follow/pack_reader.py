@@ -6,7 +6,6 @@ from contextlib import closing, suppress
 from dataclasses import replace
 
 from mirror_spider.crawl.counting import count_document, record_of
-from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.feed.format import Entry, FeedError, PackRef
 from mirror_spider.feed.reader import FeedReader
 from mirror_spider.follow.bookmark import Bookmark
@@ -22,6 +21,7 @@ from mirror_spider.mirror.takedown import learn_papers
 from mirror_spider.mirror.write import Written
 from mirror_spider.net.findings import Problem, untrusted_key_alarm
 from mirror_spider.pith import Kind, Reason
+from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.writing import Run
 from mirror_spider.store.layout import DocRef, documents_of_record
 from mirror_spider.text import counted

@@ -188,9 +188,6 @@ class Queue:
     def forget_failed_runs(self, target: str) -> None:
         self._db.execute("UPDATE jobs SET failed_runs = 0 WHERE target = ?", (target,))
 
-    def postpone(self, target: str, at: float) -> None:
-        self._db.execute("UPDATE jobs SET due_at = ?, attempts = attempts + 1 WHERE target = ?", (at, target))
-
     def forget_failure(self, target: str) -> None:
         self._db.execute("DELETE FROM jobs WHERE target = ? AND +state = 'failed'", (target,))
 
@@ -199,9 +196,6 @@ class Queue:
             "DELETE FROM jobs WHERE target = ? AND +state IN ('missing', 'gone')",
             ((target,) for target in targets),
         )
-
-    def drop(self, state: JobState) -> None:
-        self._db.execute("DELETE FROM jobs WHERE state = ?", (state,))
 
     # Reading
 

@@ -7,8 +7,8 @@ from mirror_spider.errors import UsageError
 from mirror_spider.ledger.holdings import Holdings
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.lists.seeds import Seed, parse_seed
-from mirror_spider.pith import ArxivId, BadIdentifier, Rejected, parse_json
-from mirror_spider.pith.fields import arxiv_or_none, dig, number_or_none
+from mirror_spider.mirror.copies import claimed_name
+from mirror_spider.pith import ArxivId, BadIdentifier
 
 
 @dataclass(frozen=True)
@@ -52,16 +52,7 @@ class Ignored:
         marks = (*self.numbers, *(paper.paper[-7:] for paper in self.papers))
         if not any(mark.encode() in body for mark in marks):
             return None
-        try:
-            tree = parse_json(body)
-        except Rejected:
-            return None
-        source = dig(tree, "canonical_record", "source")
-        arxiv = arxiv_or_none(dig(source, "id") or dig(tree, "paper", "arxiv_id"))
-        name = number_or_none(dig(tree, "pith_number"))
-        if arxiv:
-            name = name or arxiv.paper
-            arxiv = ArxivId(arxiv.paper, dig(source, "version"))
+        name, arxiv = claimed_name(body)
         return name if name and self.cover(name, arxiv) else None
 
     def among(self, holdings: Holdings) -> list[str]:

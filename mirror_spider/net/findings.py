@@ -46,8 +46,6 @@ class Findings:
     health: dict[str, HostHealth] = field(default_factory=dict)
     #: Address patterns of mirrors, from each source's manifest.
     manifests: dict[str, list[str]] = field(default_factory=dict)
-    #: By source and route: whether it works, or lacks even what it is known to have.
-    routes: dict[tuple[str, str], bool] = field(default_factory=dict)
 
     def problem(self, url: str, reason: str, detail: str, evidence: bytes | None = None) -> Problem:
         problem = Problem.of(url, reason, detail, evidence)

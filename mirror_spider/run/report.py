@@ -14,13 +14,13 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.errors import Exit, MirrorError
 from mirror_spider.ledger.database import scratch_database
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.overview import Overview
 from mirror_spider.net.findings import Alarm, Findings, Problem
 from mirror_spider.run.details import Details
+from mirror_spider.run.outcomes import Outcome
 from mirror_spider.text import counted, printable, timestamp
 
 log = logging.getLogger(__name__)

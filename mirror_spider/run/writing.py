@@ -9,7 +9,6 @@ from typing import Any
 
 from mirror_spider.catalog.database import purge_catalogs
 from mirror_spider.clock import unless_in_future
-from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.errors import Exit, LockedError, MirrorError, StoreError
 from mirror_spider.feed.signing import load_feed_key
 from mirror_spider.ledger import meta
@@ -29,6 +28,7 @@ from mirror_spider.net.findings import Findings, Problem
 from mirror_spider.outage import OutagePolicy
 from mirror_spider.run.context import Context
 from mirror_spider.run.locking import locked
+from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.public_files import publish_site
 from mirror_spider.run.startup import catch_up, open_locked
 from mirror_spider.run.unfinished_work import UnfinishedWork

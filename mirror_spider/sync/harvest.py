@@ -30,13 +30,13 @@ from mirror_spider.arxiv.oai import (
 )
 from mirror_spider.arxiv.sets import ALL, ArxivSet
 from mirror_spider.clock import is_in_future, latest_plausible
-from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.crawl.oai_pages import ServiceDown, fetch_page
 from mirror_spider.crawl.paper_news import note_papers
 from mirror_spider.ledger.meta import Key
 from mirror_spider.ledger.papers import Paper
 from mirror_spider.net.findings import Problem
 from mirror_spider.outage import Down, OutagePolicy
+from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
 from mirror_spider.urls import origin_of

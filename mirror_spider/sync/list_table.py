@@ -13,7 +13,6 @@ from typing import BinaryIO
 
 from mirror_spider.arxiv.snapshot import Spool, paper_in
 from mirror_spider.arxiv.source import metadata_source
-from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.ledger.database import Ledger, scratch_database
 from mirror_spider.ledger.rows import arxiv_target
@@ -28,6 +27,7 @@ from mirror_spider.net.findings import Findings
 from mirror_spider.run.context import Context
 from mirror_spider.run.details import ListCoverage, RowCounts
 from mirror_spider.run.leftovers import Leftover, comment_on, leftovers_in
+from mirror_spider.run.outcomes import Outcome
 from mirror_spider.stop import Stopped
 from mirror_spider.text import printable, redact
 from mirror_spider.urls import is_http, origin_of, site_of, split_credentials

@@ -21,7 +21,6 @@ from mirror_spider.ledger.papers import Paper, Papers
 from mirror_spider.ledger.rows import Job, JobReason, arxiv_target
 from mirror_spider.limits import DAY
 from mirror_spider.mirror.opening import previewing
-from mirror_spider.outage import OutagePolicy
 from mirror_spider.run.context import Context
 from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
@@ -101,13 +100,11 @@ class Listing:
 
     def _harvest(self, run: Run, workers: Workers, service: str, months: list[str]) -> list[ArxivSet]:
         """Gives the sets whose metadata is now up to date."""
-        patience = run.config.outage_seconds(run.report.command)
-        outages = OutagePolicy(patience, run.stop.requested, run.report.note, run.tick, run.limits)
         # A job that asks only for months has no need of arXiv, and may run where it cannot be reached.
         is_optional = not self._sets and run.config.arxiv_metadata is None
         current = []
         for wanted, start in self._sets_to_harvest(months).items():
-            harvest = Harvest(run, workers, outages, service, wanted, start)
+            harvest = Harvest(run, workers, run.outages, service, wanted, start)
             if harvest.catch_up(is_optional=is_optional):
                 if harvest.is_from_the_beginning:
                     current.append(wanted)

@@ -10,13 +10,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from mirror_spider.crawl.counting import count_document
-from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
 from mirror_spider.mirror.decide import Action
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.local_files import LocalFile, find_files
 from mirror_spider.net.findings import Findings
 from mirror_spider.pith import Document, Kind, Reason, Rejected, verify
+from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
 from mirror_spider.store.layout import Role

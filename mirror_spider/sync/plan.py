@@ -14,7 +14,6 @@ import math
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.meta import Key
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_in, arxiv_target
@@ -27,6 +26,7 @@ from mirror_spider.mirror.pace import longest_wait_after_miss
 from mirror_spider.pith import Kind
 from mirror_spider.run.context import Context
 from mirror_spider.run.details import CrawlEstimate
+from mirror_spider.run.outcomes import Outcome
 from mirror_spider.sync.arguments import Seeds
 from mirror_spider.sync.list_table import ListTable
 from mirror_spider.sync.local_seeds import DOCUMENT_ROLES

@@ -10,7 +10,7 @@ from itertools import islice
 
 from mirror_spider.clock import unless_in_future
 from mirror_spider.crawl.loop import Crawl
-from mirror_spider.crawl.lost import fetch_lost
+from mirror_spider.crawl.wanted_documents import fetch_wanted
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
@@ -64,14 +64,14 @@ def _sync(run: Run, seeds: Seeds, lists: ListTable | None, listing: Listing) -> 
         plan.enqueue_lists()
         refusing = _refusing_hosts(run)
         crawl = Crawl(run, workers, plan.seed_kinds, numbering)
-        fetch_lost(run, crawl)
+        fetch_wanted(run, crawl)
         crawl.drain_queue()
         _retry_failures(run, crawl, plan)
         _walk_months(run, crawl, plan, listing)
         _refresh(crawl, plan)
         _retry_what_was_refused(run, crawl, refusing)
         _retry(run, crawl, plan.misses())
-        fetch_lost(run, crawl)
+        fetch_wanted(run, crawl)
         crawl.conclude()
     _report(run, lists)
     plan.refresher.warn_if_falling_behind()
@@ -97,12 +97,12 @@ def _backfill(run: Run, locations: Sequence[str], lists: ListTable | None, listi
         numbering = listing.update(run, workers)
         plan.enqueue_lists()
         crawl = Crawl(run, workers, numbering=numbering)
-        fetch_lost(run, crawl)
+        fetch_wanted(run, crawl)
         crawl.drain_queue()
         _retry_failures(run, crawl, plan)
         _walk_months(run, crawl, plan, listing)
         _retry(run, crawl, plan.misses())
-        fetch_lost(run, crawl)
+        fetch_wanted(run, crawl)
         crawl.conclude()
     _report(run, lists)
     if not crawl.has_checked:

@@ -2,13 +2,14 @@
 
 import pytest
 
-from mirror_spider.crawl.jobs import Answer, Fault, JobResult, Outcome, Plan, Retry
+from mirror_spider.crawl.jobs import Answer, Fault, JobResult, Plan, Retry
 from mirror_spider.crawl.outcome import conclude
 from mirror_spider.ledger.rows import HeldRecord, Job, JobReason
 from mirror_spider.mirror.decide import Action
 from mirror_spider.net.fetch import FetchReason
 from mirror_spider.net.findings import Problem
 from mirror_spider.pith import Kind
+from mirror_spider.run.outcomes import Outcome
 
 NUMBER = "A" * 26
 HELD = HeldRecord(NUMBER, None, (), {}, 0, 0, None, {}, True)

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
-from mirror_spider.crawl.jobs import Outcome
 from mirror_spider.crawl.loop import Crawl, Supply
 from mirror_spider.ledger.rows import Job, JobReason, arxiv_target
 from mirror_spider.ledger.wanted import Want, WantedDocument
@@ -19,6 +18,7 @@ from mirror_spider.mirror.takedown import apply_withdrawals
 from mirror_spider.net.findings import Problem
 from mirror_spider.pith import Kind
 from mirror_spider.pith.fields import arxiv_or_none
+from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.writing import Run
 from mirror_spider.store.layout import DocRef
 from mirror_spider.text import counted
@@ -27,7 +27,7 @@ _NAMED = 3
 _AT_ONCE = 2000
 
 
-def fetch_lost(
+def fetch_wanted(
     run: Run,
     crawl: Crawl,
     upstream: str | None = None,
