@@ -4,10 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from mirror_spider.config import Config
 from mirror_spider.errors import UsageError
@@ -17,8 +14,9 @@ from mirror_spider.lists.seeds import Seed, is_never_fetched, parse_seed
 from mirror_spider.mirror.copies import expected
 from mirror_spider.mirror.local_files import LocalFile, find_files
 from mirror_spider.mirror.trust import load_keys
+from mirror_spider.mirror.verdict import DocumentVerdict, judge
 from mirror_spider.net.fetch import FetchError
-from mirror_spider.pith import ArxivId, BadIdentifier, Document, Keyring, Kind, Rejected, verify
+from mirror_spider.pith import BadIdentifier, Keyring, Kind
 from mirror_spider.stop import Stop
 from mirror_spider.store.layout import HISTORY_KINDS, Role, key_for, kind_in
 from mirror_spider.text import redact
@@ -30,46 +28,7 @@ from mirror_spider.workers.task import FetchFile
 _VERIFIABLE = (Role.BUNDLE, Role.BUNDLE_COPY, Role.RECORD, Role.CITATION_RECORD, *HISTORY_KINDS)
 
 
-@dataclass(frozen=True)
-class Verdict:
-    input: str
-    document: Document | None = None
-    kind: str | None = None
-    reason: str | None = None
-    detail: str | None = None
-    checks: tuple[str, ...] = ()
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "input": self.input,
-            "kind": self.kind,
-            "valid": self.document is not None,
-            "level": self.document and self.document.level,
-            "reason": self.reason,
-            "detail": self.detail,
-            "notes": list(self.document.notes) if self.document else [],
-        }
-
-
-def judge(
-    label: str,
-    raw: bytes,
-    keys: Keyring,
-    expect: str | ArxivId | None = None,
-    *,
-    kind: Kind | None = None,
-    held: bool = False,
-    from_network: bool = False,
-) -> Verdict:
-    now = None if held else datetime.now(UTC)
-    try:
-        document = verify(raw, keys, now=now, kind=kind, expect=expect, from_network=from_network)
-    except Rejected as rejection:
-        return Verdict(label, None, rejection.kind, rejection.reason, rejection.detail, rejection.checks)
-    return Verdict(label, document, document.kind, checks=document.checks)
-
-
-def verify_inputs(config: Config, inputs: Sequence[str]) -> Iterator[Verdict]:
+def verify_inputs(config: Config, inputs: Sequence[str]) -> Iterator[DocumentVerdict]:
     keys = load_keys(config.trust)
     for text in inputs:
         _check_input(text, config)
@@ -99,7 +58,7 @@ def _check_input(text: str, config: Config) -> None:
         raise UsageError(f"{redact(text)} names a paper, not a Pith document.", "Use `sync` and then `show`.")
 
 
-def _verify_files(text: str, keys: Keyring) -> Iterator[Verdict]:
+def _verify_files(text: str, keys: Keyring) -> Iterator[DocumentVerdict]:
     found = False
     for file in find_files(Path(text), _VERIFIABLE):
         found = True
@@ -108,11 +67,11 @@ def _verify_files(text: str, keys: Keyring) -> Iterator[Verdict]:
         raise UsageError(f"There are no documents in {text}.")
 
 
-def _verify_file(label: str, file: LocalFile, keys: Keyring) -> Verdict:
+def _verify_file(label: str, file: LocalFile, keys: Keyring) -> DocumentVerdict:
     try:
         raw = file.read()
     except OSError as error:
-        return Verdict(label, reason="unreadable", detail=f"cannot be read ({error.strerror})")
+        return DocumentVerdict(label, reason="unreadable", detail=f"cannot be read ({error.strerror})")
     if file.place is None:
         return judge(label, raw, keys)
     role, name = file.place
@@ -120,7 +79,7 @@ def _verify_file(label: str, file: LocalFile, keys: Keyring) -> Verdict:
     return judge(label, raw, keys, expected(kind, name), kind=kind, held=True)
 
 
-def _verify_url(workers: Workers, text: str, keys: Keyring, config: Config) -> Verdict:
+def _verify_url(workers: Workers, text: str, keys: Keyring, config: Config) -> DocumentVerdict:
     url, expect, kind = split_credentials(text)[0], None, None
     with suppress(BadIdentifier):
         seed = parse_seed(url)
@@ -133,7 +92,7 @@ def _verify_url(workers: Workers, text: str, keys: Keyring, config: Config) -> V
     try:
         reply = workers.fetch(FetchFile(url, LIMITS.document_bytes, config.timeout))
     except FetchError as error:
-        return Verdict(redact(text), reason=error.reason, detail=error.detail)
+        return DocumentVerdict(redact(text), reason=error.reason, detail=error.detail)
     if reply is None:
-        return Verdict(redact(text), reason="not_found", detail="the server has no such document")
+        return DocumentVerdict(redact(text), reason="not_found", detail="the server has no such document")
     return judge(redact(text), reply.body, keys, expect, kind=kind, from_network=True)

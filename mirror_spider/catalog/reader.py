@@ -10,13 +10,14 @@ from mirror_spider.catalog.database import Database, discard, open_database
 from mirror_spider.catalog.papers import Paper, Work, citing_papers, paper_of
 from mirror_spider.catalog.update import FeedMoved, OnProgress, Update
 from mirror_spider.config import Config
-from mirror_spider.errors import MirrorError, StoreError, UsageError
+from mirror_spider.errors import MirrorError, StoreError
 from mirror_spider.ledger.database import Ledger, is_corruption
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.seeds import Seed, ShortNumber, parse_seed
-from mirror_spider.mirror.open_mirror import OpenMirror
+from mirror_spider.mirror.open_mirror import OpenMirror, UnknownShortNumber
 from mirror_spider.mirror.opening import reading
+from mirror_spider.mirror.withdrawals import Withdrawal
 from mirror_spider.pith import ArxivId, Document, Kind
 from mirror_spider.store.layout import DocRef
 
@@ -78,34 +79,38 @@ class Catalog:
         """Whether every version of an arXiv paper is."""
         return self.mirror.withdrawals.cover(paper, ArxivId(paper))
 
-    def withdrawn_number(self, target: str) -> str | None:
-        """The ID of `arxiv:PAPERvN`, if it was withdrawn by that ID after this catalog had seen it."""
+    def withdrawal_of(self, target: str) -> Withdrawal | None:
+        """The log decides. The catalog only adds the ID that a version of a paper had."""
+        log = self.mirror.withdrawals
         arxiv = arxiv_in(target)
-        if not (arxiv and arxiv.version):
+        if arxiv is None:
+            return log.covering(target, None)
+        by_paper = log.covering(arxiv.paper, arxiv)
+        return by_paper or log.covering(self.former_number(target) or target, None)
+
+    def former_number(self, target: str) -> str | None:
+        """The ID that `arxiv:PAPERvN` had, if this catalog has held it and no longer does."""
+        arxiv = arxiv_in(target)
+        if arxiv is None or arxiv.version is None:
             return None
         query = "SELECT number FROM forgotten WHERE paper = ? AND version = ?"
         number: str | None = self.db.one(query, arxiv.paper, arxiv.version)
-        return number if number and self.mirror.withdrawals.cover_target(number) else None
+        return number
 
     def count_faulty(self) -> int:
         """The documents that did not verify, and are left out."""
         return int(self.db.one("SELECT count(*) FROM documents WHERE fault IS NOT NULL"))
 
-    def target(self, seed: Seed | ShortNumber) -> str | None:
-        """None for a short number that no held record has. One that several have is a `UsageError`."""
-        if isinstance(seed, Seed):
-            return seed.target
-        if self.ledger and not self.is_current:
-            numbers = self.ledger.holdings.starting_with(seed.prefix)
-        else:
-            query = "SELECT number FROM papers WHERE number >= ?1 AND number < ?1 || '~' LIMIT 2"
-            numbers = [number for (number,) in self.db.execute(query, (seed.prefix,))]
-        if len(numbers) > 1:
-            raise UsageError(
-                f"The short number {seed.prefix} matches more than one record.",
-                "Give the full Pith Number, of 26 characters.",
-            )
-        return numbers[0] if numbers else None
+    def target(self, seed: Seed | ShortNumber) -> str:
+        """Raises `UsageError` for a short number that several records have, or `UnknownShortNumber`."""
+        if isinstance(seed, Seed) or self._ledger_stands_in:
+            return self.mirror.target_of(seed)
+        query = "SELECT number FROM papers WHERE number >= ?1 AND number < ?1 || '~' LIMIT 2"
+        return self.mirror.target_of(seed, [number for (number,) in self.db.execute(query, (seed.prefix,))])
+
+    @property
+    def _ledger_stands_in(self) -> bool:
+        return self.ledger is not None and not self.is_current
 
     def numbers(self, target: str) -> list[str]:
         """The held records that an ID or `arxiv:PAPER` means, latest version first."""
@@ -124,8 +129,9 @@ class Catalog:
 
     def get(self, seed: str) -> Paper | None:
         """Raises `BadIdentifier` for what is no seed, and `Rejected` if a stored document does not verify."""
-        target = self.target(parse_seed(seed))
-        if target is None:
+        try:
+            target = self.target(parse_seed(seed))
+        except UnknownShortNumber:
             return None
         return next(self.papers(self.numbers(target)[:1] if ":" in target else [target]), None)
 

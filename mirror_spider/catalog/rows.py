@@ -18,6 +18,7 @@ from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import JobState, arxiv_in, arxiv_target
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.seeds import Seed, ShortNumber, parse_seed
+from mirror_spider.mirror.open_mirror import UnknownShortNumber
 from mirror_spider.pith import ArxivId, BadIdentifier
 from mirror_spider.text import timestamp
 
@@ -153,18 +154,14 @@ def row_of(catalog: Catalog, seed: Seed | ShortNumber) -> Row:
     """An arXiv id without a version means the latest that is held."""
     try:
         target = catalog.target(seed)
+    except UnknownShortNumber:
+        return Row(Status.UNKNOWN, reason="no held record has this short number")
     except UsageError as error:
         return Row(Status.UNREADABLE, reason=error.cause)
-    if target is None:
-        assert isinstance(seed, ShortNumber)
-        entries = catalog.mirror.withdrawals.withdrawals
-        target = next((n for entry in entries for n in entry.numbers if n.startswith(seed.prefix)), None)
-    if target is None:
-        return Row(Status.UNKNOWN, reason="no held record has this short number")
     for number in catalog.numbers(target):
         for row in _rows(catalog, "number = ?", [number]):
             return row
-    return _not_held(catalog, catalog.withdrawn_number(target) or target)
+    return _not_held(catalog, target)
 
 
 def search(catalog: Catalog, query: str, limit: int | None, keep: Filter = EVERYTHING) -> Iterator[Row]:
@@ -258,18 +255,18 @@ def _withdrawn(catalog: Catalog, target: str, entry: Announcement) -> Row:
 
 
 def _not_held(catalog: Catalog, target: str) -> Row:
-    arxiv, withdrawals = arxiv_in(target), catalog.mirror.withdrawals
-    paper = arxiv and arxiv.paper
-    if withdrawals.cover_target(target) or (paper and catalog.is_withdrawn(paper)):
-        for entry in withdrawals.withdrawals:
-            if {entry.target, entry.paper, *entry.numbers} & {target, paper or "", arxiv_target(paper or "")}:
-                return _withdrawn(catalog, target, entry)
+    withdrawal = catalog.withdrawal_of(target)
+    if withdrawal:
+        return _withdrawn(catalog, catalog.former_number(target) or target, withdrawal)
     if catalog.ledger is None:
         return _named(Status.UNKNOWN, target, "not held; only the ledger could say why")
     if job := catalog.ledger.standing(target):
         status, reason = _OF_JOBS[job[0]]
         is_waiting = job[0] in (JobState.QUEUED, JobState.ACTIVE)
         return _named(status, target, reason if is_waiting else job[2] or reason)
-    if paper and catalog.numbers(arxiv_target(paper)):
+    if catalog.is_current and catalog.ledger.holdings.numbers(target):
+        return _named(Status.FAILING, target, "the store has lost it; the next run fetches it again")
+    arxiv = arxiv_in(target)
+    if arxiv and catalog.numbers(arxiv_target(arxiv.paper)):
         return _named(Status.UNKNOWN, target, "no list has asked for this version; another is held")
     return _named(Status.UNKNOWN, target, "no list has asked for it")

@@ -5,15 +5,14 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from mirror_spider.audit.verify import Verdict, judge
 from mirror_spider.catalog.differences import differences, summary
 from mirror_spider.catalog.papers import Paper, paper_of
 from mirror_spider.catalog.reader import Catalog, Citation
-from mirror_spider.errors import UsageError
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.lists.seeds import Seed, ShortNumber
 from mirror_spider.mirror.copies import expected
 from mirror_spider.mirror.open_mirror import OpenMirror
+from mirror_spider.mirror.verdict import DocumentVerdict, judge
 from mirror_spider.net.order import hints_in
 from mirror_spider.pith import Document, Kind
 from mirror_spider.store.layout import classify, history_prefix, key_for, kind_in
@@ -22,16 +21,8 @@ from mirror_spider.text import timestamp
 
 def show(catalog: Catalog, seed: Seed | ShortNumber, *, diff: bool = False) -> dict[str, Any]:
     mirror, ledger, target = catalog.mirror, catalog.ledger, catalog.target(seed)
-    if target is None:
-        assert isinstance(seed, ShortNumber)
-        raise UsageError(
-            f"The short number {seed.prefix} matches no record that this mirror holds.",
-            "Give the full Pith Number, of 26 characters.",
-        )
     arxiv = arxiv_in(target)
-    withdrawn = mirror.withdrawals.cover_target(target) or bool(
-        arxiv and (catalog.is_withdrawn(arxiv.paper) or catalog.withdrawn_number(target))
-    )
+    withdrawn = catalog.withdrawal_of(target) is not None
     numbers = catalog.numbers(target) if arxiv else [] if withdrawn else [target]
     verdicts = [
         _examine(mirror, kind, number) for number in numbers[:1] for kind in (Kind.BUNDLE, Kind.RECORD)
@@ -63,7 +54,7 @@ def show(catalog: Catalog, seed: Seed | ShortNumber, *, diff: bool = False) -> d
     }
 
 
-def _examine(mirror: OpenMirror, kind: Kind, name: str, key: str | None = None) -> Verdict | None:
+def _examine(mirror: OpenMirror, kind: Kind, name: str, key: str | None = None) -> DocumentVerdict | None:
     key = key or key_for(kind, name)
     raw = mirror.store.read(key)
     if raw is None:
@@ -89,7 +80,7 @@ def _version(version: int | None) -> str | None:
     return f"v{version}" if version else None
 
 
-def _document(verdict: Verdict) -> dict[str, Any]:
+def _document(verdict: DocumentVerdict) -> dict[str, Any]:
     document = verdict.document
     return {
         "key": verdict.input,

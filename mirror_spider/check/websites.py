@@ -6,11 +6,11 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
 from mirror_spider.arxiv.oai import NO_SUCH_ID, BadReply, OaiError, read_page, record_url
-from mirror_spider.audit.verify import judge
 from mirror_spider.check.check_result import CheckResult
 from mirror_spider.errors import Exit
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.descriptor import Descriptor
+from mirror_spider.mirror.verdict import judge
 from mirror_spider.net.fetch import FetchError, HttpReply
 from mirror_spider.net.findings import REFUSALS
 from mirror_spider.net.order import Site

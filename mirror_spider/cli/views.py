@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 from mirror_spider.text import counted, duration, size
 
 if TYPE_CHECKING:  # `verify` must not wait for the imports of `status` and `serve`
-    from mirror_spider.audit.verify import Verdict
     from mirror_spider.check.check_result import CheckResult
     from mirror_spider.mirror.descriptor import Scope
     from mirror_spider.mirror.overview import RefreshStatus, SourceStatus
     from mirror_spider.mirror.trust import KeyList
+    from mirror_spider.mirror.verdict import DocumentVerdict
     from mirror_spider.run.details import Exported
     from mirror_spider.run.status import MirrorStatus
     from mirror_spider.web.server import Serving
 
 
-def verdict_lines(verdict: "Verdict") -> Iterator[str]:
+def verdict_lines(verdict: "DocumentVerdict") -> Iterator[str]:
     document = verdict.document
     if document is None:
         yield f"INVALID  {verdict.input}: {verdict.reason}: {verdict.detail}"

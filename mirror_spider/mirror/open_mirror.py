@@ -4,7 +4,7 @@ Readers, workers and the run that holds the lock all use one. Whatever it gives 
 whatever it writes is verified, in scope and not withdrawn. `mirror.opening` opens one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from mirror_spider.errors import UsageError
@@ -47,12 +47,17 @@ class OpenMirror:
         assert self.state
         self.withdrawals = WithdrawalLog.load(self.store, self.state, self.descriptor.mirror_id)
 
-    def target_of(self, seed: Seed | ShortNumber) -> str:
-        """A short number can only be looked up among what is held or withdrawn. Raises `UsageError`."""
+    def target_of(self, seed: Seed | ShortNumber, held: Iterable[str] | None = None) -> str:
+        """A short number can only be looked up among what is held or withdrawn. Raises `UsageError`.
+
+        `held` gives the held numbers that may match, for a caller that knows them better than the ledger.
+        """
         if isinstance(seed, Seed):
             return seed.target
         numbers = {name for entry in self.withdrawals.withdrawals for name in entry.numbers}
-        if self.ledger:
+        if held is not None:
+            numbers.update(held)
+        elif self.ledger:
             numbers.update(self.ledger.holdings.starting_with(seed.prefix))
         return lengthen(seed.prefix, numbers)
 
@@ -99,12 +104,18 @@ class OpenMirror:
         return Action.OUT_OF_SCOPE
 
 
+class UnknownShortNumber(UsageError):
+    """No record has the short number."""
+
+
 def lengthen(prefix: str, numbers: set[str]) -> str:
     """The one of some numbers that a short number stands for. Raises `UsageError`."""
     matches = [number for number in numbers if number.startswith(prefix)]
-    if len(matches) != 1:
-        cause = "matches more than one record" if matches else "matches no record that this mirror holds"
-        raise UsageError(
-            f"The short number {prefix} {cause}.", "Give the full Pith Number, of 26 characters."
+    advice = "Give the full Pith Number, of 26 characters."
+    if not matches:
+        raise UnknownShortNumber(
+            f"The short number {prefix} matches no record that this mirror holds.", advice
         )
+    if len(matches) > 1:
+        raise UsageError(f"The short number {prefix} matches more than one record.", advice)
     return matches[0]

@@ -73,13 +73,12 @@ class WithdrawalLog(BaseModel):
         return tuple(dict.fromkeys(entry.target for entry in self.withdrawals))
 
     @cached_property
-    def _names(self) -> frozenset[str]:
-        names = set(self.targets)
+    def _by_name(self) -> dict[str, Withdrawal]:
+        by_name: dict[str, Withdrawal] = {}
         for entry in self.withdrawals:
-            names.update(entry.numbers)
-            if entry.paper:
-                names.add(entry.paper)
-        return frozenset(names)
+            for name in filter(None, (entry.target, *entry.numbers, entry.paper)):
+                by_name.setdefault(name, entry)
+        return by_name
 
     @cached_property
     def _liftings(self) -> dict[str, list[Lifting]]:
@@ -90,11 +89,15 @@ class WithdrawalLog(BaseModel):
 
     def cover(self, name: str, arxiv: ArxivId | None) -> bool:
         """Whether a document of this name, about this paper, is withdrawn."""
-        if name in self._names:
-            return True
+        return self.covering(name, arxiv) is not None
+
+    def covering(self, name: str, arxiv: ArxivId | None) -> Withdrawal | None:
+        """A withdrawal that covers a document of this name, about this paper."""
+        if name in self._by_name:
+            return self._by_name[name]
         if arxiv is None:
-            return False
-        return arxiv_target(arxiv.paper) in self._names or arxiv_target(arxiv) in self._names
+            return None
+        return self._by_name.get(arxiv_target(arxiv.paper)) or self._by_name.get(arxiv_target(arxiv))
 
     def cover_target(self, target: str) -> bool:
         return self.cover(target, arxiv_in(target))
