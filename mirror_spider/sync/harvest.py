@@ -6,7 +6,8 @@ shifted page. These rules keep that from losing a paper:
 - A token is used only until it expires, by our clock and by the service's, and never after it has failed.
   The list is then asked for again, from the last day before which it is known to have been read.
 - A paper that changes after it was read moves to the end of the list, and hides one that was not yet read.
-  When such a paper comes again, the list is read once more from the day where it stood.
+  When such a paper comes again, the list is read once more from the day where it stood. That also holds if the
+  list broke off in between, and a later run comes to the paper.
 - Papers can show up some days after their date, so each harvest overlaps the one before.
 - A saved day or time that lies in the future, by either clock, counts as unknown.
 """
@@ -117,6 +118,10 @@ class HarvestPosition:
     resumed_from: str = ""
     #: The earliest day that a paper had which changed after it was read.
     shifted_from: str = ""
+    #: The day of its latest reply.
+    answered_on: str = ""
+    #: For each list that broke off: the day from which it was asked for, and the day of its last reply.
+    broken_lists: list[tuple[str, str]] = field(default_factory=list)
     next_page: ResumptionToken | None = None
     order: DateOrder = field(default_factory=DateOrder)
 
@@ -137,6 +142,7 @@ class HarvestPosition:
         self.was_whole = False
         self.began = ""
         self.shifted_from = ""
+        self.broken_lists = []
         self._list_again("")
         return True
 
@@ -144,15 +150,23 @@ class HarvestPosition:
         if not self.began:
             # A date in the future would hide all changes until then. One too early only repeats some.
             self.began = min(page.sent, datetime.now(UTC)).date().isoformat()
+        self.answered_on = page.sent.date().isoformat()
         self.order.observe(page)
         self.next_page = ResumptionToken.of(page.token, page) if page.token else None
 
     def resume_by_date(self) -> None:
+        if self.order.safe_day:
+            self.broken_lists.append((self.list_from, self.answered_on))
         self._list_again(self.order.safe_day or self.resumed_from)
+
+    def shifts_broken_list(self, old_day: str, new_day: str) -> bool:
+        """Whether a paper that moved between these days may have done so while an earlier list was read."""
+        return any(first <= old_day and new_day <= last for first, last in self.broken_lists)
 
     def reread_shifted_part(self) -> None:
         self._list_again(self.shifted_from if self.order.holds else "")
         self.shifted_from = ""
+        self.broken_lists = []
 
     def finish(self, *, saw_last_page: bool) -> None:
         if saw_last_page or not self.order.holds:
@@ -161,6 +175,7 @@ class HarvestPosition:
             self.since = min(self.began, self.order.last or self.resumed_from or self.since)
         self.was_whole = True
         self.began = ""
+        self.broken_lists = []
         self._list_again("")
 
     def _list_again(self, day: str) -> None:
@@ -397,10 +412,11 @@ class Harvest:
             if paper.changed_on < position.began:
                 continue
             known = self._run.ledger.papers.get(paper.id)
-            if known is None or not position.list_from <= known.changed_on < paper.changed_on:
+            if known is None or known.changed_on >= paper.changed_on:
                 continue
             # The ledger does not tell which run listed a paper, so after a saved token any known one counts.
-            if self._has_saved_token or paper in read:
+            was_read = known.changed_on >= position.list_from and (self._has_saved_token or paper in read)
+            if was_read or position.shifts_broken_list(known.changed_on, paper.changed_on):
                 position.shifted_from = min(position.shifted_from or known.changed_on, known.changed_on)
 
     def _save(self) -> None:

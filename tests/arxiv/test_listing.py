@@ -229,6 +229,32 @@ def test_a_paper_that_changes_after_it_was_read_hides_no_other(registry, arxiv, 
     assert listing().json["list"] == {"held": 8, "listed": 8}
 
 
+def test_a_shift_hides_no_paper_if_the_list_then_breaks_off(mirror, registry, arxiv, monkeypatch):
+    monkeypatch.setattr("mirror_spider.sync.harvest.ORDERED_RECORDS", 3)
+    for _ in range(8):
+        registry.today += ONE_DAY
+        registry.add()
+    registry.today += 30 * ONE_DAY
+
+    def is_late_page(path):
+        return "resumptionToken" in path and len(arxiv.requests("/oai")) > 4 and not ends
+
+    arxiv.fail(is_late_page, faults.status(503))
+    arxiv.fail("resumptionToken", faults.callback(lambda _: registry.touch(registry.papers[0])), times=1)
+
+    def harvest(run):
+        with run.workers("sync") as workers:
+            outages = OutagePolicy(0, run.stop.requested, run.report.note)
+            ends.append(Harvest(run, workers, outages, arxiv.oai_url, ArxivSet("all")).catch_up())
+        unlisted[:] = [paper.arxiv for paper in registry.papers if not run.ledger.papers.get(paper.arxiv)]
+
+    ends, unlisted = [], []
+    for _ in range(2):
+        write_to_mirror(mirror.context("sync", retry_now=True, source=mirror.source.url), harvest)
+        registry.today += ONE_DAY
+    assert (ends, unlisted) == ([False, True], [])
+
+
 def test_a_paper_that_shows_up_late_is_mirrored(mirror, registry, origin, listing):
     listing()
     registry.today += ONE_DAY
