@@ -5,6 +5,7 @@
     a fault of this record                      it waits as `failed`
     no bundle, for a record that is not held    it waits as `missing`, also if its other documents were stored
     no bundle, for a held record                it waits as `gone`
+    a bundle, but not its other documents       it waits as `gone`, unless the mirror has no document of that kind
     a record outside the scope                  it waits as `out_of_scope`
     anything else                               it is finished
 
@@ -58,10 +59,10 @@ class ResultWriter:
         name = result.number or job.target
         has_failed_in_this_run = self._report.outcome_of(name) == Outcome.FAILED
         self._report.count(name, conclusion.outcome)
-        self._reschedule(job, conclusion)
+        self._update_other_misses(result, conclusion)
+        self._reschedule(result, conclusion)
         if conclusion.outcome == Outcome.FAILED and not has_failed_in_this_run:
             self._queue.count_failed_run(job.target, _cause_of(conclusion)[1])
-        self._update_other_misses(result, conclusion)
         self._follow_leads(result)
         if job.target in self._seeds:
             self._answer_for_seed(result, conclusion)
@@ -88,7 +89,8 @@ class ResultWriter:
         elif result.job.kinds:
             refresh.save_validators(number, result.validators)
 
-    def _reschedule(self, job: Job, conclusion: Conclusion) -> None:
+    def _reschedule(self, result: JobResult, conclusion: Conclusion) -> None:
+        job = result.job
         queue = self._queue
         if conclusion.retry == Retry.NEXT_RUN:
             return  # it stays active until the run ends, and so keeps its place
@@ -104,8 +106,18 @@ class ResultWriter:
             self._keep_miss(Job(job.held.number, JobReason.REFRESH), JobState.GONE, *_cause_of(conclusion))
         elif not job.held and conclusion.has_no_bundle:
             self._keep_miss(job, JobState.MISSING, *_cause_of(conclusion))
+        elif result.number and conclusion.absent and self._lacks_usual_document(result):
+            if job.target != result.number:
+                queue.complete(job)
+            miss = conclusion.absent[0]
+            self._keep_miss(Job(result.number, JobReason.REFRESH), JobState.GONE, miss.reason, miss.detail)
         elif job.held or not job.kinds:  # a job for a lost document alone leaves the bundle wanted
             queue.complete(job)
+
+    def _lacks_usual_document(self, result: JobResult) -> bool:
+        """Only a kind that the mirror holds counts, or sources with bundles alone would be asked again for all."""
+        held_kinds = self._ledger.tally("documents")
+        return any(kind in held_kinds and not result.actions[kind] for kind in result.sought - {Kind.BUNDLE})
 
     def _keep_miss(self, job: Job, state: JobState, reason: str, detail: str) -> None:
         arxiv = arxiv_in(job.target)

@@ -122,7 +122,7 @@ class Refresh:
         for checked_at, records in (("0", unknown), ("checked_at", known)):
             count, *row = self._db.execute(
                 f"""SELECT count(*), number, {checked_at}, min(due_at) FROM ({records})
-                    WHERE number NOT IN (SELECT target FROM jobs WHERE state = 'gone')""",
+                    WHERE number NOT IN (SELECT number FROM gone WHERE until IS NULL)""",
                 _parameters(schedule),
             ).fetchone()
             if count:

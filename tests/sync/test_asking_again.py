@@ -85,6 +85,24 @@ def test_misses_are_asked_for_within_a_day_then_less_often_and_last(mirror, orig
     assert lasting.number not in bundles_asked(origin)
 
 
+def test_a_miss_of_only_a_record_or_citation_record_is_asked_for_again(mirror, origin, registry):
+    whole, held, new = registry.papers[:3]
+    mirror.run("sync", whole.arxiv, held.arxiv)
+    origin.fail(key_for(Role.CITATION_RECORD, held.arxiv), faults.status(404))
+    origin.fail(key_for(Role.RECORD, new.number), faults.status(404))
+    mirror.run("sync", held.number, new.arxiv)
+    status = mirror.run("status").json
+    assert (status["held"], status["gone"], status["missing"]) == (3, 0, 0)
+
+    origin.heal()
+    let_time_pass(mirror, DAY)
+    origin.clear_log()
+    mirror.run("sync")
+    assert set(bundles_asked(origin)) == numbers([held, new]) and new.number in mirror.held(Role.RECORD)
+    let_time_pass(mirror, 3 * DAY)
+    assert mirror.run("sync").counts == {}
+
+
 def test_a_cited_paper_that_was_missing_is_asked_for_again(mirror, origin, registry):
     citing, cited = registry.papers[:2]
     registry.cite(citing, cited)
