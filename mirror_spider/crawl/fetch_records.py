@@ -19,10 +19,10 @@ from mirror_spider.crawl.jobs import (
     RESOLVER,
     Answer,
     Attempt,
-    Fault,
+    FetchFault,
     Goal,
+    JobPlan,
     JobResult,
-    Plan,
     Route,
     Way,
 )
@@ -55,7 +55,7 @@ _OTHER_KINDS = tuple(kind for kind in Kind if kind != Kind.BUNDLE)
 
 @dataclass(frozen=True)
 class FetchRecords(Task[list[JobResult]]):
-    plans: list[Plan]
+    plans: list[JobPlan]
     ignored: Ignored = field(default_factory=Ignored)
     #: The sources whose resolver has given a number in this run.
     working_resolvers: frozenset[str] = frozenset()
@@ -67,7 +67,7 @@ class FetchRecords(Task[list[JobResult]]):
         sites = worker.shared(SiteCache)
         sites.resume(self.answered_probes)
 
-        async def fetch(plan: Plan) -> JobResult:
+        async def fetch(plan: JobPlan) -> JobResult:
             async with sites.places:
                 return await _RecordFetch(worker, sites, self, plan).run()
 
@@ -87,7 +87,7 @@ class _Copy(NamedTuple):
 
 
 class _RecordFetch:
-    def __init__(self, worker: Worker, sites: SiteCache, task: FetchRecords, plan: Plan) -> None:
+    def __init__(self, worker: Worker, sites: SiteCache, task: FetchRecords, plan: JobPlan) -> None:
         self._worker = worker
         self._sites = sites
         self._task = task
@@ -302,7 +302,7 @@ class _RecordFetch:
                 ):  # the record fails, or a later version would wait for the next refresh
                     self._note_fault(source, LATER_VERSION, RESOLVER, url, error)
                 elif error.reason != FetchReason.ROBOTS:
-                    self._result.other_faults.append(Fault.of(source.base, url, error))
+                    self._result.other_faults.append(FetchFault.of(source.base, url, error))
                 continue
             if number:
                 return number
@@ -467,7 +467,7 @@ class _RecordFetch:
         self, site: Site, goal: Goal, route: Route, url: str, error: FetchError | Rejected
     ) -> None:
         evidence = error.evidence if isinstance(error, RejectedCopy) else None
-        fault = Fault.of(site.base, url, error, evidence)
+        fault = FetchFault.of(site.base, url, error, evidence)
         self._sites.note_fault(
             site, url, error, is_for_bundle=goal == Kind.BUNDLE, is_new=not self._job.attempts
         )

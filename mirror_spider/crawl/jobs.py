@@ -1,6 +1,6 @@
 """What passes between the coordinator and a worker for one record.
 
-The coordinator sends a `Plan`: a job with an ordered list of attempts. The worker returns a `JobResult`, which says
+The coordinator sends a `JobPlan`: a job with an ordered list of attempts. The worker returns a `JobResult`, which says
 what happened and judges nothing. `SourceHealth` decides which of its answers count, and `conclude` turns it into a
 `Conclusion`.
 """
@@ -50,7 +50,7 @@ class Attempt(NamedTuple):
 
 
 @dataclass(slots=True)
-class Plan:
+class JobPlan:
     job: Job
     #: The job's target, if that is an arXiv id.
     wanted: ArxivId | None
@@ -64,7 +64,7 @@ class Plan:
     repeats: int = 0
 
     @classmethod
-    def of(cls, job: Job) -> "Plan":
+    def of(cls, job: Job) -> "JobPlan":
         """The plan that needs no metadata."""
         wanted = arxiv_in(job.target)
         if wanted and job.held:
@@ -82,7 +82,7 @@ class Plan:
 
 
 @dataclass(frozen=True, slots=True)
-class Fault:
+class FetchFault:
     problem: Problem
     #: The record is not to blame, and keeps its place in the queue.
     host_wide: bool = False
@@ -94,7 +94,9 @@ class Fault:
     failure: str = ""
 
     @classmethod
-    def of(cls, site: str, url: str, error: FetchError | Rejected, evidence: bytes | None = None) -> "Fault":
+    def of(
+        cls, site: str, url: str, error: FetchError | Rejected, evidence: bytes | None = None
+    ) -> "FetchFault":
         if isinstance(error, Rejected):
             return cls(Problem.of(url, error.reason, error.detail, evidence))
         is_of_site = error.host_wide or error.reason == FetchReason.PRIVATE_ADDRESS
@@ -117,7 +119,7 @@ class Answer:
     #: A source that has no bundle has been asked at each of its paths.
     urls: tuple[str, ...]
     is_given: bool = False
-    fault: Fault | None = None
+    fault: FetchFault | None = None
 
     @property
     def is_miss(self) -> bool:
@@ -126,7 +128,7 @@ class Answer:
 
 @dataclass(slots=True)
 class JobResult:
-    plan: Plan
+    plan: JobPlan
     #: The run ended before the job did.
     is_broken_off: bool = False
     #: `WITHDRAWN` or `IGNORED`, if the job was left undone for that reason.
@@ -135,7 +137,7 @@ class JobResult:
     sought: frozenset[Kind] = frozenset()
     answers: list[Answer] = field(default_factory=list)
     #: Faults that are reported but fail no record, such as those of a hinted mirror.
-    other_faults: list[Fault] = field(default_factory=list)
+    other_faults: list[FetchFault] = field(default_factory=list)
     #: What the store did with the good copies, from whatever site.
     actions: defaultdict[Kind, set[Action]] = field(default_factory=lambda: defaultdict(set))
     holdings: list[StoredDocument] = field(default_factory=list)

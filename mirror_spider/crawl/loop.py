@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from mirror_spider.crawl.fetch_records import FetchRecords
-from mirror_spider.crawl.jobs import Conclusion, Fault, JobResult, Plan, Retry
+from mirror_spider.crawl.jobs import Conclusion, FetchFault, JobPlan, JobResult, Retry
 from mirror_spider.crawl.number_plans import Numbering
 from mirror_spider.crawl.outcome import change_of, conclude, gets_second_chance
 from mirror_spider.crawl.probes import Prober
@@ -177,12 +177,12 @@ class Crawl:
         self._started += len(jobs)
         return [(job, 0) for job in jobs]
 
-    def _plan(self, job: Job, conditional: bool, repeats: int) -> Plan:
+    def _plan(self, job: Job, conditional: bool, repeats: int) -> JobPlan:
         if job.source:
             self._named.add(job.source)
         if held := self._run.ledger.holdings.record(job.target):
             job = replace(job, held=held if conditional else replace(held, validators={}))
-        plan = Plan.of(job)
+        plan = JobPlan.of(job)
         plan.repeats = repeats
         if self._numbering and not self._ignored.cover(job.target, plan.wanted):
             self._numbering.improve(plan, self._prober)
@@ -242,7 +242,7 @@ class Crawl:
         if problems := [fault.problem for fault in faults if self._is_news(fault)]:
             self._run.add_findings(Findings(problems))
 
-    def _is_news(self, fault: Fault) -> bool:
+    def _is_news(self, fault: FetchFault) -> bool:
         """A fault of a whole site is reported once, however many records it holds up."""
         problem = fault.problem
         if not fault.is_of_site:

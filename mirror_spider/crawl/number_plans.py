@@ -11,7 +11,7 @@ from collections.abc import Collection
 
 from mirror_spider.arxiv.oai import NO_SUCH_ID, BadReply, OaiError, record_url
 from mirror_spider.arxiv.sets import ALL, ArxivSet
-from mirror_spider.crawl.jobs import Attempt, JobResult, Plan, Way
+from mirror_spider.crawl.jobs import Attempt, JobPlan, JobResult, Way
 from mirror_spider.crawl.oai_pages import fetch_page
 from mirror_spider.crawl.paper_news import note_papers
 from mirror_spider.crawl.probes import Prober
@@ -37,7 +37,7 @@ class Numbering:
         self._current = current
         self.counts = NumberCounts()
 
-    def improve(self, plan: Plan, prober: Prober) -> None:
+    def improve(self, plan: JobPlan, prober: Prober) -> None:
         """Replace the attempts of a plan that was made without metadata. Raises `Stopped`."""
         job = plan.job
         if plan.wanted is None:
@@ -50,7 +50,7 @@ class Numbering:
         else:
             self._plan_first_try(plan, plan.wanted, paper, prober)
 
-    def _plan_first_try(self, plan: Plan, wanted: ArxivId, paper: Paper | None, prober: Prober) -> None:
+    def _plan_first_try(self, plan: JobPlan, wanted: ArxivId, paper: Paper | None, prober: Prober) -> None:
         job = plan.job
         numbers = _candidates(job, wanted, paper)
         if numbers and self._is_worth_guessing(job, wanted, paper):
@@ -94,7 +94,7 @@ class Numbering:
             attempts.append(Attempt(Way.GUESSED if index else Way.COMPUTED, number))
         return attempts + last_attempts
 
-    def _plan_refresh(self, plan: Plan, held: HeldRecord, prober: Prober) -> None:
+    def _plan_refresh(self, plan: JobPlan, held: HeldRecord, prober: Prober) -> None:
         if held.arxiv is None or held.arxiv.version is None:
             return
         paper = self._papers.get(held.arxiv.paper)

@@ -20,7 +20,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from mirror_spider.crawl.jobs import LATER_VERSION, RESOLVER, Answer, Fault, JobResult, Plan, Route
+from mirror_spider.crawl.jobs import LATER_VERSION, RESOLVER, Answer, FetchFault, JobPlan, JobResult, Route
 from mirror_spider.crawl.outcome import decisive_answers, gets_second_chance
 from mirror_spider.crawl.probes import WORKS, Prober, Standing, Verdict
 from mirror_spider.crawl.results import NO_RESOLVER_ADVICE
@@ -62,7 +62,7 @@ class SourceHealth:
 
     def __init__(self, run: Run, prober: Prober, sources: Collection[str]) -> None:
         self.judged: deque[JobResult] = deque()
-        self.to_repeat: deque[Plan] = deque()
+        self.to_repeat: deque[JobPlan] = deque()
 
         self._run = run
         self._prober = prober
@@ -85,11 +85,11 @@ class SourceHealth:
         self._provisional: deque[_Provisional] = deque()
         self._first_misses: list[tuple[JobResult, list[str]]] = []
         self._outages: dict[str, _Outage] = {}
-        self._unconfirmed: list[tuple[_Provisional, dict[Answer, Fault]]] = []
+        self._unconfirmed: list[tuple[_Provisional, dict[Answer, FetchFault]]] = []
 
     # Taking in results
 
-    def begin(self, plan: Plan) -> None:
+    def begin(self, plan: JobPlan) -> None:
         self._begun_at[plan.job.target] = self._now
 
     def add(self, result: JobResult) -> bool:
@@ -120,7 +120,7 @@ class SourceHealth:
         routes = {answer: self._route_to_ask(answer, result.plan) for answer in decisive_answers(result)}
         return {answer: route for answer, route in routes.items() if route}
 
-    def _route_to_ask(self, answer: Answer, plan: Plan) -> Route | None:
+    def _route_to_ask(self, answer: Answer, plan: JobPlan) -> Route | None:
         """The route that has to work for an answer to count. None if it counts in any case."""
         source, route, fault = answer.source, answer.route, answer.fault
         if not is_http(source):
@@ -251,7 +251,7 @@ class SourceHealth:
             return Verdict(Standing.FAILS)
         return self._prober.verdict(answer.source, route)
 
-    def _deserves_repeat(self, answer: Answer, verdict: Verdict, plan: Plan) -> bool:
+    def _deserves_repeat(self, answer: Answer, verdict: Verdict, plan: JobPlan) -> bool:
         fault = answer.fault
         if fault is None or plan.repeats >= _MOST_REPEATS:
             return False
@@ -264,7 +264,7 @@ class SourceHealth:
 
     def _misses_that_do_not_count(
         self, result: JobResult, verdicts: dict[Answer, Verdict]
-    ) -> dict[Answer, Fault]:
+    ) -> dict[Answer, FetchFault]:
         """Each with the fault that it amounts to. The misses of a source that has no say leave the result."""
         job = result.job
         accepted = {Standing.WORKS}
@@ -312,7 +312,7 @@ class SourceHealth:
                 self.to_repeat.append(result.plan)
         self._first_misses.clear()
 
-    def _fail(self, result: JobResult, faults: dict[Answer, Fault]) -> None:
+    def _fail(self, result: JobResult, faults: dict[Answer, FetchFault]) -> None:
         for answer, fault in faults.items():
             answer.fault = fault
         self.judged.append(result)
@@ -365,7 +365,7 @@ def _may_be_outage(answer: Answer) -> bool:
     return answer.fault is not None and answer.fault.may_be_outage
 
 
-def _is_first_miss(miss: Answer, plan: Plan) -> bool:
+def _is_first_miss(miss: Answer, plan: JobPlan) -> bool:
     job = plan.job
     if job.was_tried or job.second_chance or plan.has_second_chance:
         return False
@@ -376,8 +376,8 @@ def _is_first_miss(miss: Answer, plan: Plan) -> bool:
     return job.held is None or miss.goal == LATER_VERSION or miss.goal in job.held.known
 
 
-def _fault_of(source: str, verdict: Verdict, failure: str) -> Fault:
-    return Fault(
+def _fault_of(source: str, verdict: Verdict, failure: str) -> FetchFault:
+    return FetchFault(
         Problem.of(source, verdict.reason, verdict.detail),
         host_wide=True,
         is_of_site=True,

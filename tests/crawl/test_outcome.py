@@ -2,7 +2,7 @@
 
 import pytest
 
-from mirror_spider.crawl.jobs import Answer, Fault, JobResult, Plan, Retry
+from mirror_spider.crawl.jobs import Answer, FetchFault, JobPlan, JobResult, Retry
 from mirror_spider.crawl.outcome import conclude
 from mirror_spider.ledger.rows import HeldRecord, Job, JobReason
 from mirror_spider.mirror.decide import Action
@@ -21,12 +21,14 @@ def answer(source, kind=Kind.BUNDLE, **said):
 
 GIVEN = answer("a", is_given=True)
 MISS = answer("a")
-DOWN = answer("b", fault=Fault(Problem("b", FetchReason.UNREACHABLE, ""), host_wide=True, failure="b is out"))
-FORGED = answer("b", fault=Fault(Problem("b", "bad_signature", "")))
+DOWN = answer(
+    "b", fault=FetchFault(Problem("b", FetchReason.UNREACHABLE, ""), host_wide=True, failure="b is out")
+)
+FORGED = answer("b", fault=FetchFault(Problem("b", "bad_signature", "")))
 
 
 def happened(*answers, action=None, held=None):
-    result = JobResult(Plan.of(Job(NUMBER, JobReason.SEED, held=held)), answers=list(answers))
+    result = JobResult(JobPlan.of(Job(NUMBER, JobReason.SEED, held=held)), answers=list(answers))
     result.sought = frozenset({Kind.BUNDLE})
     result.actions[Kind.BUNDLE] = {action} - {None}
     result.served_by = "a" if GIVEN in answers else None

@@ -14,7 +14,7 @@ import pytest
 
 from mirror_spider.config import Config
 from mirror_spider.crawl.fetch_records import FetchRecords
-from mirror_spider.crawl.jobs import Plan
+from mirror_spider.crawl.jobs import JobPlan
 from mirror_spider.errors import LockedError
 from mirror_spider.feed import format as feed
 from mirror_spider.feed.reader import FeedReader
@@ -146,12 +146,14 @@ def test_a_batch_writes_nothing_after_its_deadline(mirror, origin, registry):
     try:
         with pytest.raises(LockedError, match="deadline"):
             process.run_task(
-                spec, FetchRecords([Plan.of(Job(second.number, JobReason.LIST))]), time.time() - 1
+                spec, FetchRecords([JobPlan.of(Job(second.number, JobReason.LIST))]), time.time() - 1
             )
     finally:
         process.close(spec.id)
     with pytest.raises(LockedError, match="has ended"):
-        process.run_task(spec, FetchRecords([Plan.of(Job(second.number, JobReason.LIST))]), time.time() + 60)
+        process.run_task(
+            spec, FetchRecords([JobPlan.of(Job(second.number, JobReason.LIST))]), time.time() + 60
+        )
     assert origin.requests(second.number)
     assert mirror.held() == {first.number}
 
