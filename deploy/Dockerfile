@@ -1,4 +1,4 @@
-# From the top of the checkout: docker build --file deploy/Dockerfile --tag mirror-spider:0.1.0 .
+# From the top of the checkout: docker build --file deploy/Dockerfile --tag mirror-spider:0.2.0 .
 FROM python:3.11-slim AS build
 COPY . /src
 # With the cluster extra, one image serves as coordinator, Dask scheduler and Dask worker.

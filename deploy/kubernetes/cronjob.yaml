@@ -33,7 +33,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: sync
-              image: mirror-spider:0.1.0
+              image: mirror-spider:0.2.0
               command:
                 - mirror-spider
                 - sync

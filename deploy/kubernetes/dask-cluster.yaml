@@ -48,7 +48,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: scheduler
-          image: mirror-spider:0.1.0
+          image: mirror-spider:0.2.0
           command: [dask, scheduler, --port, "8786", --no-dashboard]
           readinessProbe:
             tcpSocket: {port: 8786}
@@ -87,7 +87,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: worker
-          image: mirror-spider:0.1.0
+          image: mirror-spider:0.2.0
           # Verifying scales over processes, not threads. With no --memory-limit, Dask would divide the pod's
           # memory by the cores of the whole node.
           command: [dask, worker, "tcp://dask-scheduler:8786", --nthreads=1, --memory-limit=1GiB, --no-dashboard]

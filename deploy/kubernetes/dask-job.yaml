@@ -32,7 +32,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: follow
-          image: mirror-spider:0.1.0
+          image: mirror-spider:0.2.0
           # The lease of a pod that was killed lasts five minutes, and the next try waits for it.
           command:
             - mirror-spider

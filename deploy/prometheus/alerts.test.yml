@@ -19,6 +19,19 @@ tests:
           - exp_labels: {severity: critical, mirror: m, command: sync}
             exp_annotations: {summary: m has had no good sync for two days.}
 
+  - name: a follower of a dead primary goes stale
+    interval: 5m
+    input_series:
+      - {series: 'mirror_spider_last_good_run_timestamp_seconds{mirror="m", command="follow"}', values: 0+300x600}
+      - {series: 'mirror_spider_current_as_of_timestamp_seconds{mirror="m", command="follow"}', values: 60+0x600}
+    alert_rule_test:
+      - {alertname: PithMirrorUpstreamStale, eval_time: 47h, exp_alerts: []}
+      - alertname: PithMirrorUpstreamStale
+        eval_time: 50h
+        exp_alerts:
+          - exp_labels: {severity: critical, mirror: m, command: follow}
+            exp_annotations: {summary: "m follows its upstream, but the primary has had no good crawl for two days."}
+
   - name: an audit's metrics do not stand in for a crawl's
     interval: 5m
     input_series:

@@ -10,6 +10,15 @@ groups:
         annotations:
           summary: "{{ $labels.mirror }} has had no good {{ $labels.command }} for two days."
 
+      - alert: PithMirrorUpstreamStale
+        expr: >-
+          time() - mirror_spider_current_as_of_timestamp_seconds{command="follow"} > 2 * 86400
+          and time() - mirror_spider_last_good_run_timestamp_seconds{command="follow"} <= 2 * 86400
+        for: 1h
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.mirror }} follows its upstream, but the primary has had no good crawl for two days."
+
       - alert: PithMirrorMetricsMissing
         expr: >-
           absent(mirror_spider_last_run_timestamp_seconds{command=~"sync|follow"})

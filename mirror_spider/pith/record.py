@@ -12,8 +12,6 @@ from mirror_spider.pith.inspection import Inspection
 from mirror_spider.pith.reasons import Reason, require
 from mirror_spider.pith.strict_json import canonical_json, is_same_json, require_digest
 
-TITLE_MISMATCH = "the title does not match its signed hash"
-
 
 def pith_number_of(canonical_record: Any) -> str:
     """The ID that a canonical record has in the plain form of JSON, which Pith states for it."""
