@@ -37,7 +37,7 @@ class Mirror:
 
         Raises `pith.BadIdentifier` for text that is no seed, and `pith.Rejected` if a stored copy does not verify.
         """
-        self._catalog.refresh(wait=self._catalog.ledger is None)
+        self._catalog.refresh_for_lookup()
         return self._catalog.get(seed)
 
     def __contains__(self, seed: str) -> bool:

@@ -1,4 +1,8 @@
-"""The changes to a mirror, in one order that cursors count."""
+"""The changes to a mirror, in one order that cursors count.
+
+1. A change gets its place when somebody first asks for it, and keeps it. So a catalog gives each change once.
+2. A cursor also names a point in the feed. Another catalog starts from there: it may repeat changes, but skips none.
+"""
 
 import re
 import time
@@ -10,6 +14,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from mirror_spider.catalog.reader import Catalog
+from mirror_spider.clock import is_in_future
 from mirror_spider.config import Age
 from mirror_spider.errors import UsageError
 from mirror_spider.feed.format import Announcement
@@ -90,14 +95,14 @@ def _start(catalog: Catalog, after: str | datetime | None) -> tuple[int, str, tu
     # A catalog that was itself restored from a backup has given its later places to other changes.
     if identity == catalog.db.get("id") and start[0] == _cursor_at(catalog, int(place)):
         return int(place), "1", ()
-    if session != _session(catalog):
+    if session != _session(catalog) or is_in_future(int(published) / 1000):
         return 0, "1", ()
     # A feed that was restored from a backup uses serials again, but at later times.
     return 0, "serial IS NULL OR serial > ? OR published > ?", (int(serial), int(published))
 
 
 def _session(catalog: Catalog) -> str:
-    return re.sub(r"\W", "", catalog.db.get("session", ""))[:8]
+    return re.sub(r"\W", "", catalog.db.get("cursor", {}).get("session", ""))[:8]
 
 
 def _cursor_at(catalog: Catalog, place: int) -> str:
@@ -134,7 +139,8 @@ def _put_in_order(catalog: Catalog) -> None:
         db.execute("DROP TABLE places")
         # A catalog with other keys may have changes in what did not verify here.
         if added and not catalog.count_faulty():
-            serial, published = db.get("read_to", (0, 0))
+            serial = db.get("cursor", {}).get("serial", 0)
+            published = db.get("published", 0)
             mark = f"{_session(catalog)}.{serial}.{published}"
             db.execute("UPDATE changes SET mark = ? WHERE place = ?", (mark, last + added))
 
@@ -144,16 +150,17 @@ def _events(catalog: Catalog) -> Iterator[_Event]:
     disappearances = catalog.ledger.refresh.disappearances() if catalog.ledger else ()
     for number, since, until in disappearances:
         key = f"{number} {since!r}"
+        now = time.time()
         yield (
             f"gone {key}",
-            since,
+            min(since, now),
             "gone",
             number,
             None,
             "the sources no longer have it; this mirror keeps its copy",
         )
         if until:
-            yield f"back {key}", until, "restored", number, None, "a source has it again"
+            yield f"back {key}", min(until, now), "restored", number, None, "a source has it again"
     withdrawals = catalog.mirror.withdrawals
     for lifting in withdrawals.lifted:
         yield from _of_withdrawal(lifting, lifting.at, "withdrawn", "withdrawn from this mirror")
@@ -179,10 +186,11 @@ def _of_withdrawal(entry: Announcement, when: str, action: str, what: str) -> It
 def _changes(catalog: Catalog, found: list[Any]) -> Iterator[Change]:
     identity = catalog.db.get("id")
     for place, at, kind, action, name, paper, what, mark in found:
-        numbers = catalog.numbers(arxiv_target(name) if kind == Kind.CITATION_RECORD else name)
+        names_paper = Kind(kind).is_named_by_paper
+        numbers = catalog.numbers(arxiv_target(name) if names_paper else name)
         query = "SELECT pith_number, paper, title FROM papers WHERE number = ?"
         held = catalog.db.execute(query, numbers[:1]).fetchone() if numbers else None
-        if held is None and name and kind != Kind.CITATION_RECORD:
+        if held is None and name and not names_paper:
             held = (*catalog.db.forgotten(name, paper)[:2], None)
         pith_number, arxiv, title = held or (None, paper, None)
         moment = datetime.fromtimestamp(at, UTC)

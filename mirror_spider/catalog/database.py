@@ -1,4 +1,9 @@
-"""The catalog's file: where it lies, opening it, and taking what is withdrawn out of it."""
+"""The catalog's file: where it lies, opening it, and taking documents out of it.
+
+1. All of it is derived from the store, so a file that is damaged or has another format is deleted and built again.
+2. Each set of trusted keys has a file of its own, because the keys decide what verifies.
+3. What is forgotten leaves no text in the file.
+"""
 
 import fcntl
 import hashlib
@@ -26,7 +31,7 @@ from mirror_spider.store.layout import key_for
 log = logging.getLogger(__name__)
 
 _SCHEMA = resources.files(__package__).joinpath("schema.sql").read_text()
-_TABLES = ("meta", "packs", "documents", "papers", "words", "forgotten", "citations", "changes", "events")
+_TABLES = ("meta", "documents", "papers", "words", "forgotten", "citations", "changes", "events")
 
 
 class Database:
@@ -36,11 +41,13 @@ class Database:
         self._db = sqlite3.connect(
             path or "", isolation_level=None, timeout=LIMITS.catalog_wait, check_same_thread=False
         )
-        self.execute, self.executemany = self._db.execute, self._db.executemany
+        self.execute = self._db.execute
+        self.executemany = self._db.executemany
         try:
             self._db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;")
             if not self._has_tables():
                 self._create()
+            self._file = path.stat() if path else None
         except BaseException:
             self.close()
             raise
@@ -55,6 +62,16 @@ class Database:
                     f"""PRAGMA journal_mode = WAL; BEGIN; {_SCHEMA} PRAGMA user_version = 1;
                         INSERT INTO meta VALUES ('id', '"{_new_id()}"'); COMMIT;"""
                 )
+
+    @property
+    def is_deleted(self) -> bool:
+        """Whether another process has deleted or replaced the file since it was opened."""
+        if self.path is None or self._file is None:
+            return False
+        try:
+            return not os.path.samestat(self._file, self.path.stat())
+        except FileNotFoundError:
+            return True
 
     def close(self) -> None:
         self._db.close()
@@ -135,8 +152,7 @@ class Database:
             return
         with self.transaction():
             self.executemany("INSERT OR IGNORE INTO events VALUES (?)", [(key,) for key in unseen])
-            if going:
-                self._forget(going)
+            self.forget(going)
         self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
     def _covered_by(self, entry: Announcement) -> list[tuple[str, str]]:
@@ -147,7 +163,10 @@ class Database:
         names = {*entry.numbers, *self.numbers(entry.target), paper}
         return [document for name in names for document in self.execute(query, (name,))]
 
-    def _forget(self, documents: Collection[tuple[str, str]]) -> None:
+    def forget(self, documents: Collection[tuple[str, str]]) -> None:
+        """Each is a name and a kind. Call it in a transaction."""
+        if not documents:
+            return
         self.executemany(
             "UPDATE documents SET held = 0, fault = NULL, notices = 0 WHERE name = ? AND kind = ?", documents
         )
@@ -182,21 +201,35 @@ def _digest(*parts: str) -> str:
     return hashlib.sha256(os.fsencode("\n".join(parts))).hexdigest()[:12]
 
 
+#: The name of each file that belongs to a catalog of the present format begins with this.
+_PREFIX = f"catalog-{_digest(_SCHEMA)}-"
+
+
+def _discard_other_formats(folder: Path) -> None:
+    """No withdrawal could be carried out in those."""
+    for path in folder.glob("catalog-" + "[0-9a-f]" * 12 + "[.-]*"):
+        if not path.name.startswith(_PREFIX):
+            with suppress(OSError):  # it may be another user's
+                path.unlink()
+
+
 def _cache_folder(mirror: OpenMirror) -> Path:
     return user_cache_path("mirror-spider") / _digest(mirror.store.address, mirror.descriptor.mirror_id)
 
 
 def open_database(state_folder: Path, mirror: OpenMirror) -> Database:
     """In the state folder if that is this user's, or else in the user's cache, or else in a temporary file."""
-    # What verifies depends on the keys, and one command without --trust must not cost the catalog.
+    for folder in (state_folder, _cache_folder(mirror)):
+        _discard_other_formats(folder)
     keys = sorted(f"{key.key_id} {key.fingerprint} {key.revoked}" for key in mirror.keys)
-    name = f"catalog-{_digest(_SCHEMA, *keys)}.sqlite"
+    name = f"{_PREFIX}{_digest(*keys)}.sqlite"
     with suppress(OSError, sqlite3.OperationalError):
         # A file of another user's would be one that `withdraw` cannot clean.
         if state_folder.stat().st_uid == os.geteuid():
             return _open(state_folder / name)
     with suppress(OSError, sqlite3.OperationalError):
-        (cache := _cache_folder(mirror)).mkdir(mode=0o700, parents=True, exist_ok=True)
+        cache = _cache_folder(mirror)
+        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
         return _open(cache / name)
     log.warning(
         "There is no folder in which to keep the catalog, so it is built each time. Set XDG_CACHE_HOME."
@@ -224,7 +257,8 @@ def discard(path: Path) -> None:
 def purge_catalogs(state_folder: Path, mirror: OpenMirror) -> None:
     """For a run that withdraws: its user's catalogs must not keep the text until they are next read."""
     for folder in (state_folder, _cache_folder(mirror)):
-        for path in folder.glob("catalog-*.sqlite"):
+        _discard_other_formats(folder)
+        for path in folder.glob(f"{_PREFIX}*.sqlite"):
             try:
                 with closing(Database(path)) as database:
                     database.purge(mirror)

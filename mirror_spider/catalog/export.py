@@ -1,5 +1,6 @@
 """Writing records out of a mirror. The folder gets its name only once everything in it is verified and on disk."""
 
+import logging
 import os
 import shutil
 import uuid
@@ -19,10 +20,11 @@ from mirror_spider.catalog.tables import Tables, require_pyarrow
 from mirror_spider.catalog.update import batches
 from mirror_spider.errors import Exit, MirrorError, UsageError
 from mirror_spider.ledger.database import scratch_database
-from mirror_spider.mirror.withdrawals import Withdrawal
 from mirror_spider.pith import Document, Kind, Rejected
 from mirror_spider.store import disk
 from mirror_spider.store.layout import key_for
+
+log = logging.getLogger(__name__)
 
 Form = Literal["bagit", "csv", "parquet"]
 
@@ -42,10 +44,16 @@ class Writer(Protocol):
 
 @dataclass
 class Exported:
+    destination: Path
+    form: Form
     records: int = 0
     documents: int = 0
     #: Rows of the lists whose record is not held.
     not_held: int = 0
+
+    def as_json(self) -> dict[str, object]:
+        counts = {"records": self.records, "documents": self.documents, "not_held": self.not_held}
+        return {"destination": str(self.destination), "as": self.form, **counts}
 
 
 def check_destination(destination: str, store_address: str, form: Form) -> Path:
@@ -62,17 +70,19 @@ def check_destination(destination: str, store_address: str, form: Form) -> Path:
 
 
 def export(catalog: Catalog, selection: Selection, destination: Path, form: Form) -> Exported:
-    withdrawn = {entry.target for entry in catalog.mirror.withdrawals.withdrawals}
+    withdrawn = set(catalog.mirror.withdrawals.targets)
+    exported = Exported(destination, form)
     with _staging(destination) as folder:
         writer = Bag(folder, catalog.mirror) if form == "bagit" else Tables(folder, catalog, form)
-        with closing(writer), closing(_Export(catalog, writer)) as work:
+        with closing(writer), closing(_Export(catalog, writer, exported)) as work:
             work.run(selection)
-            if not withdrawn >= {entry.target for entry in _present_withdrawals(catalog)}:
+            catalog.mirror.reload_withdrawals()
+            if not withdrawn.issuperset(catalog.mirror.withdrawals.targets):
                 raise ExportFailed(
                     "Something was withdrawn during the export.", "Nothing was exported. Run it again."
                 )
             writer.finish()
-    return work.exported
+    return exported
 
 
 @contextmanager
@@ -92,8 +102,8 @@ def _staging(destination: Path) -> Iterator[Path]:
 
 
 class _Export:
-    def __init__(self, catalog: Catalog, writer: Writer) -> None:
-        self.exported = Exported()
+    def __init__(self, catalog: Catalog, writer: Writer, exported: Exported) -> None:
+        self.exported = exported
         self._catalog = catalog
         self._writer = writer
         self._seen = scratch_database("CREATE TABLE seen (name TEXT PRIMARY KEY) WITHOUT ROWID;")
@@ -139,7 +149,13 @@ class _Export:
             )
             self._writer.add_paper(paper, row)
             self.exported.records += 1
-            self.exported.documents += (number in bundles) + (number in records)
+            self.exported.documents += (paper.bundle is not None) + (paper.record is not None)
+            if record and paper.record is None:
+                log.warning(
+                    "%s disagrees with its signed bundle, so it is left out. `show %s` says where.",
+                    key_for(record.kind, number),
+                    number,
+                )
             if citation_record:
                 self._write_citation_record(citation_record)
 
@@ -158,8 +174,3 @@ class _Export:
             if name not in found:
                 raise ExportFailed(f"{key_for(kind, name)} has gone from the store.", _ADVICE)
         return found
-
-
-def _present_withdrawals(catalog: Catalog) -> tuple[Withdrawal, ...]:
-    catalog.mirror.reload_withdrawals()
-    return catalog.mirror.withdrawals.withdrawals

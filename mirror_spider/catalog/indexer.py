@@ -1,5 +1,12 @@
-"""Entering documents in the catalog, each with the change that it makes."""
+"""Entering documents in the catalog, each with the change that it makes.
 
+1. A copy takes the place of the one before it, whatever their dates: the run that stored it has decided that.
+2. A paper is described by its bundle. Its record counts only while no bundle is held.
+3. No change is dated later than the moment at which it is found.
+"""
+
+import hashlib
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,13 +14,13 @@ from mirror_spider.catalog.database import Database
 from mirror_spider.catalog.differences import summary, summary_of_first
 from mirror_spider.catalog.papers import notices, paper_of, references
 from mirror_spider.catalog.words import fold
+from mirror_spider.clock import is_in_future
 from mirror_spider.feed.format import Entry
-from mirror_spider.ledger.database import Ledger
 from mirror_spider.mirror.copies import verify_held
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.pith import ArxivId, Document, Kind, Rejected
 from mirror_spider.pith.fields import arxiv_or_none
-from mirror_spider.store.layout import HISTORY_KINDS, DocRef, classify
+from mirror_spider.store.layout import HISTORY, DocRef, document_of, key_for
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,18 +36,35 @@ class Copy:
     at: float | None = None
 
 
-def digest_of(entry: Entry) -> bytes:
-    return bytes.fromhex(entry.sha256[:16])
+def short_digest(sha256: bytes) -> bytes:
+    """Enough to tell the copies of one document apart."""
+    return sha256[:8]
+
+
+def _digest_of(body: bytes) -> bytes:
+    return short_digest(hashlib.sha256(body).digest())
+
+
+@dataclass(frozen=True, slots=True)
+class _Entered:
+    """What the catalog has of a document. The first two are None if it has never had a valid copy."""
+
+    digest: bytes | None
+    stamp: float | None
+    held: bool
+    unpublished: bool
+    changed_at: float | None
 
 
 class Indexer:
-    def __init__(self, db: Database, mirror: OpenMirror, ledger: Ledger | None) -> None:
+    def __init__(self, db: Database, mirror: OpenMirror) -> None:
         self._db = db
         self._mirror = mirror
-        self._ledger = ledger
-        self._serial, published = db.get("read_to", (0, 0))
+        self._serial: int = db.get("cursor", {}).get("serial", 0)
+        #: The latest time of an entry so far, in milliseconds. Entries from the future do not count.
+        self._published: int = db.get("published", 0)
         #: Whatever is found now came after this time.
-        self._not_before: float = published / 1000
+        self._not_before = self._published / 1000
         #: Whether a document that seems new may have earlier copies, which the feed no longer has.
         self._feed_has_gaps = self._serial == 0
         self._history_is_listed = False
@@ -59,9 +83,8 @@ class Indexer:
                     self._enter_valid(copy, verdict)
                 elif verdict:
                     self._enter_invalid(copy, verdict)
-            if entries := [copy.entry for copy in copies if copy.entry]:
-                published = max(self._db.get("read_to", (0, 0))[1], *(entry.at or 0 for entry in entries))
-                self._db.set("read_to", (self._serial, published))
+            self._db.set("cursor", self._db.get("cursor", {}) | {"serial": self._serial})
+            self._db.set("published", self._published)
 
     def _verify(self, copy: Copy) -> Document | str | None:
         """The document, or what is wrong with it, or None if it is withdrawn."""
@@ -79,9 +102,11 @@ class Indexer:
     def _note_entry(self, copy: Copy, entry: Entry) -> None:
         self._feed_has_gaps |= entry.serial != self._serial + 1
         self._serial = entry.serial
+        if entry.at and not is_in_future(entry.at / 1000):
+            self._published = max(self._published, entry.at)
         self._db.execute(
-            "UPDATE documents SET serial = ?, digest = ? WHERE name = ? AND kind = ?",
-            (entry.serial, digest_of(entry), copy.name, copy.kind),
+            "UPDATE documents SET listed = ? WHERE name = ? AND kind = ?",
+            (short_digest(bytes.fromhex(entry.sha256)), copy.name, copy.kind),
         )
 
     def _enter_invalid(self, copy: Copy, fault: str) -> None:
@@ -89,7 +114,7 @@ class Indexer:
             "UPDATE documents SET held = 0, fault = ? WHERE name = ? AND kind = ?",
             (fault, copy.name, copy.kind),
         )
-        if copy.kind != Kind.CITATION_RECORD:
+        if not copy.kind.is_named_by_paper:
             arxiv = _arxiv_of(copy)
             self._db.execute(
                 "INSERT OR IGNORE INTO papers (number, pith_number, paper, version) VALUES (?, ?, ?, ?)",
@@ -97,26 +122,44 @@ class Indexer:
             )
 
     def _enter_valid(self, copy: Copy, document: Document) -> None:
-        key, stamp = (copy.name, copy.kind), document.stamp.timestamp()
-        [(known, held, changed_at)] = self._db.execute(
-            "SELECT stamp, held, changed_at FROM documents WHERE name = ? AND kind = ?", key
+        key = (copy.name, copy.kind)
+        digest = _digest_of(document.raw)
+        query = (
+            "SELECT digest, stamp, held, unpublished, changed_at FROM documents WHERE name = ? AND kind = ?"
         )
-        if held and stamp <= known:
-            return
-        if stamp != known:
-            earlier = known if known is not None and known < stamp else None
-            changed_at = self._note_changes(copy, document, earlier, changed_at or 0)
+        entered = _Entered(*self._db.execute(query, key).fetchone())
+        changed_at = entered.changed_at
+        if digest != entered.digest:
+            if self._is_ahead_of_feed(copy, entered):
+                return
+            changed_at = self._note_changes(copy, document, entered)
         self._db.execute(
-            """UPDATE documents SET stamp = ?, held = 1, fault = NULL, notices = ?, changed_at = ?
-               WHERE name = ? AND kind = ?""",
-            (stamp, len(notices(document)), changed_at, *key),
+            """UPDATE documents SET digest = ?, stamp = ?, unpublished = ?, held = 1, fault = NULL, notices = ?,
+               changed_at = ? WHERE name = ? AND kind = ?""",
+            (
+                digest,
+                document.stamp.timestamp(),
+                copy.entry is None,
+                len(notices(document)),
+                changed_at,
+                *key,
+            ),
         )
+        if entered.held and digest == entered.digest:
+            return
         if copy.kind == Kind.CITATION_RECORD:
             self._db.execute("DELETE FROM citations WHERE citing = ?", (copy.name,))
             cited = [(copy.name, work.arxiv) for work in references(document) if work.arxiv]
             self._db.executemany("INSERT OR IGNORE INTO citations VALUES (?, ?)", cited)
         elif self._describes_paper(document):
             self._index(document)
+
+    def _is_ahead_of_feed(self, copy: Copy, entered: _Entered) -> bool:
+        """Whether the catalog already has the stored copy, and this entry is for one that it replaced."""
+        if not (copy.entry and entered.held and entered.unpublished):
+            return False
+        stored = self._mirror.store.read(key_for(copy.kind, copy.name))
+        return stored is not None and _digest_of(stored) == entered.digest
 
     def _describes_paper(self, document: Document) -> bool:
         is_alone = document.kind == Kind.RECORD and not self._db.holds(Kind.BUNDLE, document.name)
@@ -139,62 +182,67 @@ class Indexer:
             (row.lastrowid, *map(fold, (paper.title, paper.authors, paper.abstract))),
         )
 
-    def _note_changes(self, copy: Copy, document: Document, known: float | None, changed_at: float) -> float:
-        """One for each copy since the known one: compaction drops some from the feed, but the history has them."""
-        replaced = []
-        if known is not None or self._may_have_history(copy.name):
-            replaced = [
-                old
-                for old in self._mirror.history(DocRef(copy.kind, copy.name))
-                if old.stamp < document.stamp
-            ]
-        missed = [old for old in replaced if known is None or old.stamp.timestamp() > known]
-        before = next((old for old in replaced if old.stamp.timestamp() == known), None)
-        record = (
-            self._ledger.holdings.record(copy.name) if self._ledger and copy.kind == Kind.BUNDLE else None
-        )
-        at = max(self._not_before, changed_at)
+    def _note_changes(self, copy: Copy, document: Document, entered: _Entered) -> float:
+        """One for each copy since the entered one. Gives the time of the last."""
+        before, missed = self._copies_before(document, entered)
+        now = time.time()
+        at = max(self._not_before, entered.changed_at or 0)
         for new in [*missed, document]:
             taken = copy.at if new is document else None
-            if known is None and before is None:
-                # A feed that began again dates its entries anew, and a rebuilt ledger its rows.
-                taken = min(filter(None, (taken, record.added_at if record else None)), default=None)
-                action, what = "added", summary_of_first(new)
+            if before:
+                action, what = "updated", summary(before, new)
+            elif entered.digest:
+                action, what = "updated", "content changed"
             else:
-                action, what = "updated", summary(before, new) if before else "content changed"
-            at = taken or min(max(at, new.stamp.timestamp()), copy.at or float("inf"))
-            # The record and the citation record come with a new bundle, and are no news of their own.
+                action, what = "added", summary_of_first(new)
+                # A feed that began again dates its entries anew, and a rebuilt ledger its rows.
+                taken = min(filter(None, (taken, self._first_stored(copy))), default=None)
+            if taken is None:
+                taken = min(max(at, new.stamp.timestamp()), copy.at or now)
+            at = min(taken, now)
+            # The other documents come with a new bundle, and are no news of their own.
             if what or self._describes_paper(new):
-                entry, paper = copy.entry, new.arxiv and new.arxiv.paper
-                self._db.execute(
-                    "INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
-                    (
-                        at,
-                        copy.kind,
-                        action,
-                        copy.name,
-                        paper,
-                        what,
-                        entry and entry.serial,
-                        entry and entry.at,
-                    ),
-                )
+                self._add_change(copy, at, action, what, new.arxiv)
             before = new
         return at
+
+    def _copies_before(self, document: Document, entered: _Entered) -> tuple[Document | None, list[Document]]:
+        """The entered copy, and those between it and this one. Compaction drops them, but the history has them."""
+        if entered.stamp is None and not self._may_have_history(document.name):
+            return None, []
+        history = self._mirror.history(DocRef.of(document))
+        earlier = [old for old in history if old.stamp < document.stamp]
+        if entered.stamp is None:
+            return None, earlier
+        before = next((old for old in history if _digest_of(old.raw) == entered.digest), None)
+        return before, [old for old in earlier if old.stamp.timestamp() > entered.stamp]
+
+    def _first_stored(self, copy: Copy) -> float | None:
+        ledger = self._mirror.ledger
+        record = ledger.holdings.record(copy.name) if ledger and copy.kind == Kind.BUNDLE else None
+        return record.added_at if record else None
+
+    def _add_change(self, copy: Copy, at: float, action: str, what: str, arxiv: ArxivId | None) -> None:
+        paper = arxiv.paper if arxiv else None
+        in_feed = (copy.entry.serial, copy.entry.at) if copy.entry else (None, None)
+        self._db.execute(
+            "INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
+            (at, copy.kind, action, copy.name, paper, what, *in_feed),
+        )
 
     def _may_have_history(self, name: str) -> bool:
         if not self._feed_has_gaps:
             return False
         if not self._history_is_listed:
             self._db.execute("CREATE TEMP TABLE IF NOT EXISTS replaced (name TEXT PRIMARY KEY) WITHOUT ROWID")
-            places = (classify(item.key) for item in self._mirror.store.scan("history/"))
-            names = ((place[1],) for place in places if place and place[0] in HISTORY_KINDS)
+            documents = (document_of(item.key) for item in self._mirror.store.scan(HISTORY))
+            names = ((document.name,) for document in documents if document)
             self._db.executemany("INSERT OR IGNORE INTO replaced VALUES (?)", names)
             self._history_is_listed = True
         return bool(self._db.one("SELECT 1 FROM replaced WHERE name = ?", name))
 
 
 def _arxiv_of(copy: Copy) -> ArxivId | None:
-    if copy.kind == Kind.CITATION_RECORD:
+    if copy.kind.is_named_by_paper:
         return ArxivId(copy.name)
     return arxiv_or_none(copy.entry and copy.entry.arxiv)

@@ -6,7 +6,8 @@ from datetime import date
 from typing import Any
 
 from mirror_spider.pith import Document, Kind, Level
-from mirror_spider.pith.documents import values_of
+from mirror_spider.pith.agreement import disagreements
+from mirror_spider.pith.documents import description_of, values_of
 from mirror_spider.pith.fields import arxiv_or_none, dig, list_at, text_at
 
 #: Tells whether the arXiv paper of this id is withdrawn from the mirror.
@@ -59,6 +60,7 @@ class Paper:
     references: tuple[Work, ...] = field(repr=False)
     notices: tuple[Notice, ...] = field(repr=False)
     bundle: Document | None = field(repr=False)
+    #: None also if it disagrees with what the bundle signs.
     record: Document | None = field(repr=False)
     citation_record: Document | None = field(repr=False)
 
@@ -79,9 +81,13 @@ def paper_of(
     is_withdrawn: IsWithdrawn = lambda _: False,
 ) -> Paper:
     """`main` is the bundle or, failing that, the record."""
-    tree, is_bundle = values_of(main), main.kind == Kind.BUNDLE
-    snapshots = list_at(tree, "state", "current", "graph_snapshots")
-    about = dig(snapshots[-1], "payload", "graph_snapshot", "paper") if snapshots else tree.get("paper")
+    tree = values_of(main)
+    about = description_of(main)
+    is_bundle = main.kind == Kind.BUNDLE
+    if not is_bundle:
+        record = main
+    elif record and disagreements(record, main):
+        record = None
     submitted = main.submitted
     return Paper(
         pith_number=tree["pith_number"],
@@ -98,7 +104,7 @@ def paper_of(
         references=references(citation_record, is_withdrawn) if citation_record else (),
         notices=(*notices(main), *(notices(citation_record, is_withdrawn) if citation_record else ())),
         bundle=main if is_bundle else None,
-        record=record if is_bundle else main,
+        record=record,
         citation_record=citation_record,
     )
 

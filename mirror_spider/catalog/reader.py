@@ -1,17 +1,25 @@
-"""A mirror, open for reading. The commands, the web pages and `open_mirror` are shells over this."""
+"""A mirror with its catalog, open for reading. The commands, the web pages and `open_mirror` are shells over this.
+
+1. The catalog only finds papers. Their documents are read from the store and verified each time.
+2. Every answer is checked against the log of withdrawals, even while the catalog cannot be updated.
+3. While the catalog is far behind, the ledger stands in for it, unless the store is older than the ledger.
+"""
 
 import logging
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 
 from mirror_spider.catalog.database import Database, discard, open_database
 from mirror_spider.catalog.papers import Paper, Work, citing_papers, paper_of
 from mirror_spider.catalog.update import FeedMoved, OnProgress, Update
 from mirror_spider.config import Config
 from mirror_spider.errors import MirrorError, StoreError
-from mirror_spider.ledger.database import Ledger, is_corruption
+from mirror_spider.feed.format import FeedError
+from mirror_spider.feed.reader import read_head
+from mirror_spider.ledger import meta
+from mirror_spider.ledger.database import is_corruption
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.seeds import Seed, ShortNumber, parse_seed
@@ -31,13 +39,16 @@ class Citation:
     number: str | None
     withdrawn: bool
 
+    def as_json(self) -> dict[str, object]:
+        return {**asdict(self.work), "held": self.number is not None, "withdrawn": self.withdrawn}
+
 
 class Catalog:
     """It answers as of its last `refresh`. Use it from one thread at a time."""
 
-    def __init__(self, mirror: OpenMirror, ledger: Ledger | None, db: Database, progress: OnProgress) -> None:
+    def __init__(self, mirror: OpenMirror, db: Database, progress: OnProgress) -> None:
         self.mirror = mirror
-        self.ledger = ledger
+        self.ledger = mirror.ledger
         self.db = db
         self.progress = progress
         #: False until a `refresh` has come to its end.
@@ -62,14 +73,31 @@ class Catalog:
         except BlockingIOError:
             self.mirror.reload_withdrawals()
 
+    def refresh_for_lookup(self) -> None:
+        """For a question about one paper. It waits for a long update only if the ledger cannot stand in."""
+        self.refresh(wait=not self._ledger_matches_store())
+
+    def _ledger_matches_store(self) -> bool:
+        """After a restore from a backup, the ledger lists papers that the store no longer has."""
+        # A run writes its head before the ledger has it, so the ledger is read first.
+        written = self.ledger.get(meta.FEED) if self.ledger else None
+        if written is None:
+            return self.ledger is not None
+        try:
+            head = read_head(self.mirror.store)
+        except FeedError:
+            return True
+        return head is None or (head.session == written.session and head.serial >= written.serial)
+
     def _update(self, wait: bool) -> None:
-        update = Update(self.db, self.mirror)
+        update = Update(self.db, self.mirror, self.progress)
+        update.clear_if_rewound()
         self.mirror.reload_withdrawals()
         self.db.purge(self.mirror)
         backlog = update.backlog
         if not wait and backlog > LIMITS.catalog_quick_update:
             return
-        update.run(self.mirror, self.ledger, self.progress)
+        update.run()
         if backlog:  # it may have taken long
             self.mirror.reload_withdrawals()
             self.db.purge(self.mirror)
@@ -133,7 +161,10 @@ class Catalog:
             target = self.target(parse_seed(seed))
         except UnknownShortNumber:
             return None
-        return next(self.papers(self.numbers(target)[:1] if ":" in target else [target]), None)
+        for number in self.numbers(target) if arxiv_in(target) else [target]:
+            for paper in self.papers([number]):
+                return paper
+        return None
 
     def papers(self, numbers: Sequence[str]) -> Iterator[Paper]:
         """Those that the store has, read from it and verified now."""
@@ -148,6 +179,15 @@ class Catalog:
         found = self.mirror.read([DocRef(kind, name) for name in names])
         return {ref.name: document for ref, document in found.items()}
 
+    def is_stored(self, number: str) -> bool:
+        """Whether the store has a bundle or a record of this ID just now."""
+        for kind in (Kind.BUNDLE, Kind.RECORD):
+            opened = self.mirror.store.open(DocRef(kind, number).key)
+            if opened:
+                opened.close()
+                return True
+        return False
+
     def cites(self, paper: Paper) -> list[Citation]:
         return [self.citation(work) for work in paper.references]
 
@@ -156,12 +196,8 @@ class Catalog:
         record = paper.citation_record
         named = list(citing_papers(record, self.is_withdrawn)) if record else []
         known = {work.arxiv for work in named}
-        rows = self.db.execute(
-            """SELECT citing, (SELECT title FROM papers WHERE coalesce(paper, '') = +citing
-                               ORDER BY coalesce(version, 0) DESC) FROM citations WHERE cited = ? ORDER BY citing""",
-            (paper.arxiv,),
-        )
-        named += [Work(arxiv, None, title) for arxiv, title in rows if arxiv not in known]
+        rows = self.db.execute("SELECT citing FROM citations WHERE cited = ? ORDER BY citing", (paper.arxiv,))
+        named += [Work(arxiv) for (arxiv,) in rows.fetchall() if arxiv not in known]
         citations = map(self.citation, named)
         return [citation for citation in citations if not citation.withdrawn or citation.work.arxiv in known]
 
@@ -169,7 +205,11 @@ class Catalog:
         if work.arxiv is None:
             return Citation(work, None, False)
         numbers = self.numbers(arxiv_target(work.arxiv))
-        return Citation(work, numbers[0] if numbers else None, self.is_withdrawn(work.arxiv))
+        if not numbers:
+            return Citation(work, None, self.is_withdrawn(work.arxiv))
+        # Nobody signs a citation record, so a held paper's own title counts for more.
+        title = self.db.one("SELECT title FROM papers WHERE number = ?", numbers[0])
+        return Citation(replace(work, title=title or work.title), numbers[0], False)
 
     def history(self, document: Document) -> list[Document]:
         """The valid copies that it replaced, oldest first."""
@@ -188,10 +228,9 @@ def open_catalog(
             log.warning("The ledger cannot be read (%s), so only what is held is known.", error)
             mirror = stack.enter_context(reading(config, with_ledger=False))
         assert mirror.state
-        ledger = mirror.ledger
         db = stack.enter_context(closing(open_database(mirror.state.folder, mirror)))
         try:
-            yield Catalog(mirror, ledger, db, progress)
+            yield Catalog(mirror, db, progress)
         except sqlite3.DatabaseError as error:
             if is_corruption(error) and db.is_damaged() and db.path:
                 discard(db.path)

@@ -1,13 +1,13 @@
 -- Everything here is derived from the store. A change to this file starts a new catalog.
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
-CREATE TABLE packs (path TEXT PRIMARY KEY) WITHOUT ROWID;  -- those that the feed listed at the last look
 
 -- The latest copy seen of each document. A row outlives a withdrawal, so that a restored copy is no news.
 CREATE TABLE documents (
     name TEXT NOT NULL,
     kind TEXT NOT NULL,
-    serial INTEGER,  -- of its latest entry in the feed
-    digest BLOB,     -- the start of that entry's hash
+    listed BLOB,     -- the start of the hash in its latest entry in the feed
+    digest BLOB,     -- the start of the hash of the last valid copy that was entered
+    unpublished INTEGER NOT NULL DEFAULT 0,  -- that copy was read from the store, and not from the feed
     stamp REAL,
     held INTEGER NOT NULL DEFAULT 0,
     fault TEXT,      -- why it does not verify
@@ -16,6 +16,7 @@ CREATE TABLE documents (
     PRIMARY KEY (name, kind)
 ) WITHOUT ROWID;
 CREATE INDEX documents_faulty ON documents (name) WHERE fault IS NOT NULL;
+CREATE INDEX documents_unpublished ON documents (name) WHERE unpublished AND held;
 
 -- One row for each Pith Number whose bundle or record is held. Only this table and `words` hold text of a paper.
 CREATE TABLE papers (

@@ -1,12 +1,11 @@
-"""The work of `show`."""
+"""The work of `show`: all that the mirror knows of one record. The fields of these results are those of its JSON."""
 
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
-from typing import Any
+from dataclasses import dataclass, replace
 
-from mirror_spider.catalog.differences import differences, summary
-from mirror_spider.catalog.papers import Paper, paper_of
+from mirror_spider.catalog.differences import Difference, differences, summary
+from mirror_spider.catalog.papers import Notice, Paper, paper_of
 from mirror_spider.catalog.reader import Catalog, Citation
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.lists.seeds import Seed, ShortNumber
@@ -15,141 +14,265 @@ from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.verdict import DocumentVerdict, judge
 from mirror_spider.net.order import hints_in
 from mirror_spider.pith import Document, Kind
-from mirror_spider.store.layout import classify, history_prefix, key_for, kind_in
+from mirror_spider.pith.agreement import disagreements
+from mirror_spider.store.layout import DocRef, document_of
 from mirror_spider.text import timestamp
 
 
-def show(catalog: Catalog, seed: Seed | ShortNumber, *, diff: bool = False) -> dict[str, Any]:
-    mirror, ledger, target = catalog.mirror, catalog.ledger, catalog.target(seed)
-    arxiv = arxiv_in(target)
-    withdrawn = catalog.withdrawal_of(target) is not None
-    numbers = catalog.numbers(target) if arxiv else [] if withdrawn else [target]
-    verdicts = [
-        _examine(mirror, kind, number) for number in numbers[:1] for kind in (Kind.BUNDLE, Kind.RECORD)
-    ]
-    first = next((verdict.document for verdict in verdicts if verdict and verdict.document), None)
-    if first and mirror.withdrawals.cover(first.name, first.arxiv):  # but not yet deleted
-        withdrawn, verdicts, first = True, [], None
-    about = first.arxiv if first else arxiv
-    # The versions of a paper share its citation record, so that alone counts only where none of them is known.
-    if about and not any(verdicts) and (withdrawn or catalog.numbers(arxiv_target(about.paper))):
-        about = None
-    if about and not catalog.is_withdrawn(about.paper):
-        verdicts.append(_examine(mirror, Kind.CITATION_RECORD, about.paper))
-    present = [verdict for verdict in verdicts if verdict]
+@dataclass(frozen=True)
+class ShownPaper:
+    pith_number: str
+    #: With its version.
+    arxiv: str | None
+    version: str | None
+    title: str
+    authors: str
+    abstract: str
+    doi: str | None
+    categories: tuple[str, ...]
+    submitted: str | None
+
+
+@dataclass(frozen=True)
+class ShownDocument:
+    key: str
+    kind: str | None
+    valid: bool
+    level: str | None
+    date: str | None
+    key_id: str | None
+    passed: tuple[str, ...]
+    reason: str | None
+    detail: str | None
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ShownJob:
+    state: str
+    reason: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class ShownSources:
+    answered: str | None
+    hinted: list[str]
+
+
+@dataclass(frozen=True)
+class ShownVersion:
+    version: str | None
+    number: str
+
+
+@dataclass(frozen=True)
+class ReplacedCopy:
+    key: str
+    date: str | None
+    valid: bool
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class ShownUpdate:
+    """How a document differs from the copy before it."""
+
+    kind: Kind
+    before: str
+    after: str
+    what: str
+    fields: list[Difference]
+
+
+@dataclass(frozen=True)
+class PaperDetails:
+    notices: tuple[Notice, ...]
+    cites: list[Citation]
+    cited_by: list[Citation]
+    cited_by_is_complete: bool
+    first_stored: str | None
+    last_checked: str | None
+    gone_since: str | None
+    sources: ShownSources
+    #: In JSON, each kind has a field of its own.
+    histories: dict[Kind, list[ReplacedCopy]]
+    other_versions: list[str]
+    versions: list[ShownVersion]
+
+    def as_json(self) -> dict[str, object]:
+        values = {name: value for name, value in vars(self).items() if name != "histories"}
+        for kind, copies in self.histories.items():
+            values["history" if kind == Kind.BUNDLE else f"{kind}_history"] = copies
+        return values
+
+
+@dataclass(frozen=True)
+class Shown:
+    target: str
+    held: bool
+    withdrawn: bool
+    queue: ShownJob | None
+    paper: ShownPaper | None
+    documents: list[ShownDocument]
+    #: None if there is no paper. In JSON, its fields stand beside the others.
+    details: PaperDetails | None
+    #: None unless it was asked for.
+    diff: list[ShownUpdate] | None
+
+    @property
+    def is_sound(self) -> bool:
+        return self.held and all(document.valid for document in self.documents)
+
+    def as_json(self) -> dict[str, object]:
+        values = {name: value for name, value in vars(self).items() if name not in ("details", "diff")}
+        if self.details:
+            values |= self.details.as_json()
+        if self.diff is not None:
+            values["diff"] = self.diff
+        return values
+
+
+def show(catalog: Catalog, seed: Seed | ShortNumber, *, diff: bool = False) -> Shown:
+    target = catalog.target(seed)
+    verdicts = None if catalog.withdrawal_of(target) else _examine_target(catalog, target)
+    present = verdicts or []
     valid = {verdict.document.kind: verdict.document for verdict in present if verdict.document}
-    paper = first and paper_of(
-        first, valid.get(Kind.RECORD), valid.get(Kind.CITATION_RECORD), catalog.is_withdrawn
+    main = valid.get(Kind.BUNDLE) or valid.get(Kind.RECORD)
+    paper = None
+    if main:
+        paper = paper_of(main, valid.get(Kind.RECORD), valid.get(Kind.CITATION_RECORD), catalog.is_withdrawn)
+    job = catalog.ledger.standing(target) if catalog.ledger else None
+    return Shown(
+        target=target,
+        held=bool(present),
+        withdrawn=verdicts is None,
+        queue=ShownJob(*job) if job else None,
+        paper=_paper(paper) if paper else None,
+        documents=[_document(verdict, valid.get(Kind.BUNDLE)) for verdict in present],
+        details=_details(catalog, paper) if paper else None,
+        diff=[found for held in valid.values() for found in _diff(catalog, held)] if diff else None,
     )
-    standing = ledger.standing(target) if ledger else None
-    return {
-        "target": target,
-        "held": bool(present),
-        "withdrawn": withdrawn and not present,
-        "queue": standing and dict(zip(("state", "reason", "detail"), standing, strict=True)),
-        "paper": paper and _paper(paper),
-        "documents": [_document(verdict) for verdict in present],
-        **({**_citations(catalog, paper), **_provenance(catalog, paper)} if paper else {}),
-        **({"diff": [found for held in valid.values() for found in _diff(catalog, held)]} if diff else {}),
-    }
 
 
-def _examine(mirror: OpenMirror, kind: Kind, name: str, key: str | None = None) -> DocumentVerdict | None:
-    key = key or key_for(kind, name)
+def _examine_target(catalog: Catalog, target: str) -> list[DocumentVerdict] | None:
+    """A verdict on each of its stored documents. None if they turn out to be of a withdrawn paper."""
+    mirror = catalog.mirror
+    arxiv = arxiv_in(target)
+    numbers = catalog.numbers(target) if arxiv else [target]
+    verdicts = []
+    if numbers:
+        verdicts = _examine_all(mirror, numbers[0], by_paper=False)
+    first = next((verdict.document for verdict in verdicts if verdict.document), None)
+    if first:
+        if mirror.withdrawals.cover(first.name, first.arxiv):
+            return None
+        arxiv = first.arxiv
+    if arxiv is None or catalog.is_withdrawn(arxiv.paper):
+        return verdicts
+    # The versions of a paper share some documents. Those alone count only where no version is held.
+    if verdicts or not catalog.numbers(arxiv_target(arxiv.paper)):
+        verdicts += _examine_all(mirror, arxiv.paper, by_paper=True)
+    return verdicts
+
+
+def _examine_all(mirror: OpenMirror, name: str, *, by_paper: bool) -> list[DocumentVerdict]:
+    documents = [DocRef(kind, name) for kind in Kind if kind.is_named_by_paper == by_paper]
+    return list(filter(None, (_examine(mirror, ref, ref.key) for ref in documents)))
+
+
+def _examine(mirror: OpenMirror, ref: DocRef, key: str) -> DocumentVerdict | None:
     raw = mirror.store.read(key)
     if raw is None:
         return None
-    return judge(key, raw, mirror.keys, expected(kind, name), kind=kind, held=True)
+    return judge(key, raw, mirror.keys, expected(ref.kind, ref.name), kind=ref.kind, held=True)
 
 
-def _paper(paper: Paper) -> dict[str, Any]:
-    return {
-        "pith_number": paper.pith_number,
-        "arxiv": paper.arxiv and paper.arxiv + (_version(paper.version) or ""),
-        "version": _version(paper.version),
-        "title": paper.title,
-        "authors": paper.authors,
-        "abstract": paper.abstract,
-        "doi": paper.doi,
-        "categories": list(paper.categories),
-        "submitted": paper.submitted and paper.submitted.isoformat(),
-    }
+def _paper(paper: Paper) -> ShownPaper:
+    version = _version(paper.version)
+    return ShownPaper(
+        pith_number=paper.pith_number,
+        arxiv=paper.arxiv + (version or "") if paper.arxiv else None,
+        version=version,
+        title=paper.title,
+        authors=paper.authors,
+        abstract=paper.abstract,
+        doi=paper.doi,
+        categories=paper.categories,
+        submitted=paper.submitted.isoformat() if paper.submitted else None,
+    )
 
 
 def _version(version: int | None) -> str | None:
     return f"v{version}" if version else None
 
 
-def _document(verdict: DocumentVerdict) -> dict[str, Any]:
+def _document(verdict: DocumentVerdict, bundle: Document | None) -> ShownDocument:
+    shown = ShownDocument(
+        key=verdict.input,
+        kind=verdict.kind,
+        valid=False,
+        level=None,
+        date=None,
+        key_id=None,
+        passed=verdict.checks,
+        reason=verdict.reason,
+        detail=verdict.detail,
+        notes=(),
+    )
     document = verdict.document
-    return {
-        "key": verdict.input,
-        "kind": verdict.kind,
-        "valid": document is not None,
-        "level": document and document.level,
-        "date": document and _date(document),
-        "key_id": document and document.key_id,
-        "passed": list(verdict.checks),
-        "reason": verdict.reason,
-        "detail": verdict.detail,
-        "notes": list(document.notes) if document else [],
-    }
+    if document is None:
+        return shown
+    notes = tuple(document.notes)
+    parts = disagreements(document, bundle) if bundle and document.kind == Kind.RECORD else []
+    if parts:
+        notes += (f"it disagrees with the signed bundle ({', '.join(parts)}), so it is not used",)
+    return replace(
+        shown, valid=True, level=document.level, date=_date(document), key_id=document.key_id, notes=notes
+    )
 
 
 def _date(document: Document) -> str:
     return timestamp(document.stamp.timestamp())
 
 
-def _citations(catalog: Catalog, paper: Paper) -> dict[str, Any]:
-    def as_json(citation: Citation) -> dict[str, Any]:
-        return {**asdict(citation.work), "held": citation.number is not None, "withdrawn": citation.withdrawn}
-
-    return {
-        "notices": [asdict(notice) for notice in paper.notices],
-        "cites": list(map(as_json, catalog.cites(paper))),
-        "cited_by": list(map(as_json, catalog.cited_by(paper))),
-        "cited_by_is_complete": catalog.is_current,
-    }
-
-
-def _provenance(catalog: Catalog, paper: Paper) -> dict[str, Any]:
-    mirror, number = catalog.mirror, paper.number
-    held = catalog.ledger.holdings.record(number) if catalog.ledger else None
+def _details(catalog: Catalog, paper: Paper) -> PaperDetails:
+    ledger = catalog.ledger
+    held = ledger.holdings.record(paper.number) if ledger else None
+    gone_since = ledger.refresh.gone_since(paper.number) if ledger else None
     versions = catalog.numbers(arxiv_target(paper.arxiv)) if paper.arxiv else []
-    gone_since = catalog.ledger.refresh.gone_since(number) if catalog.ledger else None
-    return {
-        "first_stored": held and timestamp(held.added_at),
-        "last_checked": held and timestamp(min(held.checked_at, time.time())),
-        "gone_since": gone_since and timestamp(gone_since),
-        "sources": {
-            "answered": held and held.source,
-            "hinted": [site.base for site in hints_in(paper.documents[0])[0]],
-        },
-        "history": _history(mirror, Kind.BUNDLE, number),
-        "record_history": _history(mirror, Kind.RECORD, number),
-        "citation_record_history": _history(mirror, Kind.CITATION_RECORD, paper.arxiv) if paper.arxiv else [],
-        "other_versions": [other for other in versions if other != number],
-        "versions": [{"version": _version(catalog.version(other)), "number": other} for other in versions],
-    }
+    hinted, _ = hints_in(paper.documents[0])
+    return PaperDetails(
+        notices=paper.notices,
+        cites=catalog.cites(paper),
+        cited_by=catalog.cited_by(paper),
+        cited_by_is_complete=catalog.is_current,
+        first_stored=timestamp(held.added_at) if held else None,
+        last_checked=timestamp(min(held.checked_at, time.time())) if held else None,
+        gone_since=timestamp(gone_since) if gone_since else None,
+        sources=ShownSources(held.source if held else None, [site.base for site in hinted]),
+        histories={kind: _history(catalog, kind, paper) for kind in Kind},
+        other_versions=[other for other in versions if other != paper.number],
+        versions=[ShownVersion(_version(catalog.version(other)), other) for other in versions],
+    )
 
 
-def _history(mirror: OpenMirror, kind: Kind, name: str) -> list[dict[str, Any]]:
-    listed = mirror.store.scan(history_prefix(name, kind))
-    keys = [item.key for item in listed if (place := classify(item.key)) and kind_in(place[0]) == kind]
-    verdicts = filter(None, (_examine(mirror, kind, name, key) for key in keys))
-    entries = [
-        {key: _document(verdict)[key] for key in ("key", "date", "valid", "reason")} for verdict in verdicts
-    ]
-    return sorted(entries, key=lambda entry: entry["date"] or "")
+def _history(catalog: Catalog, kind: Kind, paper: Paper) -> list[ReplacedCopy]:
+    name = paper.arxiv if kind.is_named_by_paper else paper.number
+    if name is None:
+        return []
+    ref = DocRef(kind, name)
+    copies = []
+    for item in catalog.mirror.store.scan(ref.history_prefix):
+        verdict = _examine(catalog.mirror, ref, item.key) if document_of(item.key) == ref else None
+        if verdict:
+            date = _date(verdict.document) if verdict.document else None
+            copies.append(ReplacedCopy(item.key, date, verdict.document is not None, verdict.reason))
+    return sorted(copies, key=lambda copy: copy.date or "")
 
 
-def _diff(catalog: Catalog, document: Document) -> Iterator[dict[str, Any]]:
+def _diff(catalog: Catalog, document: Document) -> Iterator[ShownUpdate]:
     earlier = [old for old in catalog.history(document) if old.stamp < document.stamp]
     for old in earlier[-1:]:
-        yield {
-            "kind": document.kind,
-            "before": _date(old),
-            "after": _date(document),
-            "what": summary(old, document),
-            "fields": list(map(asdict, differences(old, document, catalog.is_withdrawn))),
-        }
+        fields = differences(old, document, catalog.is_withdrawn)
+        yield ShownUpdate(document.kind, _date(old), _date(document), summary(old, document), fields)

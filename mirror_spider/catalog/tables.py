@@ -112,13 +112,14 @@ class Tables:
         is_withdrawn = self._catalog.is_withdrawn
         noticed = Counter(notice.work for notice in notices(document, is_withdrawn))
         for work in references(document, is_withdrawn):
+            citation = self._catalog.citation(work)
             self._citations.write(
                 {
                     "citing_arxiv": document.name,
                     "cited_arxiv": work.arxiv,
                     "cited_doi": work.doi,
-                    "cited_title": work.title,
-                    "held": self._catalog.citation(work).number is not None,
+                    "cited_title": citation.work.title,
+                    "held": citation.number is not None,
                     "notices": noticed[work],
                 }
             )

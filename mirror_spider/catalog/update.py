@@ -1,22 +1,29 @@
-"""Bringing the catalog up to date. Runs do not keep it: whoever reads takes what the feed has gained since."""
+"""Bringing the catalog up to date. Runs do not keep it: whoever reads takes what the feed has gained since.
+
+1. The feed says which copy of a document stands. Dates decide nothing here.
+2. If `FeedReader` says that the feed was restored or replaced, the catalog starts again. If it cannot tell, the
+   catalog reads the feed's indexes, and takes only what differs.
+3. What a run has stored but not yet published is read from the store, and checked again after each other run.
+4. If the feed cannot be read, the whole store is.
+"""
 
 import hashlib
 import heapq
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
 from itertools import islice
 from typing import TypeVar
 
 from mirror_spider.catalog.database import Database
-from mirror_spider.catalog.indexer import Copy, Indexer, digest_of
-from mirror_spider.feed.format import Entry, FeedError, Head, PackRef, read_index, read_pack
-from mirror_spider.feed.reader import FeedReader, read_head
-from mirror_spider.ledger.database import Ledger
+from mirror_spider.catalog.indexer import Copy, Indexer, short_digest
+from mirror_spider.feed.format import Entry, FeedError, PackRef
+from mirror_spider.feed.reader import Cursor, FeedReader, Rewind
 from mirror_spider.mirror.last_writer import read_last_writer
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.pith import Kind
-from mirror_spider.store.layout import BUNDLES, classify, key_for
+from mirror_spider.store.layout import BUNDLES, DocRef, document_of, key_for
 
 log = logging.getLogger(__name__)
 
@@ -38,14 +45,14 @@ class FeedMoved(Exception):
     """A file of the feed went while it was being read, as in a withdrawal. The new head lists others."""
 
 
-def _head_and_state(mirror: OpenMirror) -> tuple[Head | None, str]:
-    """The mirror's head, if it has one, and a value that changes when the catalog has to."""
+def _feed_and_state(mirror: OpenMirror) -> tuple[FeedReader | None, str]:
+    """The mirror's feed, if it has one, and a value that changes when the catalog has to."""
     try:
-        head = read_head(mirror.store)
+        feed = FeedReader.of_store(mirror.store)
     except FeedError:
-        head = None
-    if head and head.mirror_id == mirror.descriptor.mirror_id:
-        return head, hashlib.sha256(head.encode()).hexdigest()
+        feed = None
+    if feed and feed.head.mirror_id == mirror.descriptor.mirror_id:
+        return feed, feed.head.fingerprint
     # Every run writes a feed, so a store that has none changes only with its last writer.
     return None, repr(read_last_writer(mirror.store))
 
@@ -53,138 +60,191 @@ def _head_and_state(mirror: OpenMirror) -> tuple[Head | None, str]:
 class Update:
     """Make it before reading the withdrawals, so that no entry that it takes is newer than they are."""
 
-    def __init__(self, db: Database, mirror: OpenMirror) -> None:
+    def __init__(self, db: Database, mirror: OpenMirror, progress: OnProgress) -> None:
         self._db = db
         self._mirror = mirror
         self._store = mirror.store
-        self._head, self._state = _head_and_state(mirror)
+        self._progress = progress
+        self._feed, self._state = _feed_and_state(mirror)
+
+    def clear_if_rewound(self) -> None:
+        """This is quick, so even a reader who cannot wait gives nothing that the store no longer has."""
+        mirror_id = self._mirror.descriptor.mirror_id
+        rewind = self._feed.rewind_from(self._cursor) if self._feed else None
+        if rewind not in (None, Rewind.UNKNOWN) or self._db.get("mirror_id") != mirror_id:
+            self._db.clear()
+            self._db.set("mirror_id", mirror_id)
 
     @property
     def backlog(self) -> float:
         """About how many documents wait to be entered."""
         if self._db.get("state") == self._state:
             return 0
-        if self._head is None:
+        if self._feed is None:
             return float("inf")
-        return max(1, self._head.serial - (0 if self._is_another_feed(self._head) else self._read_to))
+        return max(1, self._feed.head.serial - self._cursor.serial)
 
-    def run(self, mirror: OpenMirror, ledger: Ledger | None, progress: OnProgress) -> None:
-        def enter(copies: Iterable[Copy], total: int | None = None) -> None:
-            indexer, done = Indexer(self._db, mirror, ledger), 0
-            for batch in batches(copies):
-                indexer.enter(batch)
-                done += len(batch)
-                progress("Updating the catalog", done, total, "documents")
-
+    def run(self) -> None:
         if self.backlog:
-            self._mirror = mirror
-            if self._db.get("mirror_id") != mirror.descriptor.mirror_id:
-                self._start_again()
             try:
-                packs = self._unread_packs()
-                enter(self._from_feed(packs, self._read_to), sum(pack.documents for pack in packs))
+                self._read_feed()
             except FeedError as error:
                 self._check_that_the_head_stands()
                 log.warning(
                     "The feed cannot be read (%s), so the whole store is. Run `audit --repair`.", error
                 )
-                enter(self._from_store(self._everything()))
+                self._enter(self._from_store(self._everything()))
             self._db.set("state", self._state)
-        if ledger:
-            enter(self._from_store(self._unpublished(ledger), time.time()))
+        self._enter(self._from_store(self._unpublished_in_ledger(), time.time()))
+        self._check_unpublished()
+
+    def _enter(self, copies: Iterable[Copy], total: int | None = None) -> None:
+        indexer = Indexer(self._db, self._mirror)
+        done = 0
+        for batch in batches(copies):
+            indexer.enter(batch)
+            done += len(batch)
+            self._progress("Updating the catalog", done, total, "documents")
+
+    # The feed
 
     @property
-    def _read_to(self) -> int:
-        return int(self._db.get("read_to", (0, 0))[0])
+    def _cursor(self) -> Cursor:
+        """The indexer moves its serial, in the transaction that enters the documents."""
+        return Cursor(**self._db.get("cursor", {}))
 
-    def _start_again(self) -> None:
-        self._db.clear()
-        self._db.set("mirror_id", self._mirror.descriptor.mirror_id)
+    def _save_cursor(self, cursor: Cursor) -> None:
+        self._db.set("cursor", asdict(cursor))
 
     def _check_that_the_head_stands(self) -> None:
-        if _head_and_state(self._mirror)[1] != self._state:
+        if _feed_and_state(self._mirror)[1] != self._state:
             raise FeedMoved
 
-    def _unread_packs(self) -> list[PackRef]:
-        if self._head is None:
+    def _read_feed(self) -> None:
+        feed = self._feed
+        if feed is None:
             raise FeedError("it has no usable head")
-        packs = FeedReader(self._head, self._store.read).packs()
-        if self._is_another_feed(self._head) or self._went_back(packs):
-            self._start_again()
-        with self._db.transaction():
-            self._db.set("session", self._head.session)
-            self._db.execute("DELETE FROM packs")
-            self._db.executemany("INSERT OR IGNORE INTO packs VALUES (?)", [(pack.path,) for pack in packs])
-        read_to = self._read_to
-        return [pack for pack in packs if pack.last_serial > read_to]
+        news = feed.since(self._cursor)
+        if news.rewind:
+            self._take_differences(feed, news.packs)
+            return
+        self._save_cursor(feed.cursor(news.after))
+        copies = self._from_packs(feed, news.packs, lambda entry: entry.serial > news.after)
+        self._enter(copies, sum(pack.documents for pack in news.packs))
 
-    def _is_another_feed(self, head: Head) -> bool:
-        return bool(self._db.get("session", head.session) != head.session or head.serial < self._read_to)
+    def _take_differences(self, feed: FeedReader, packs: Sequence[PackRef]) -> None:
+        """The cursor keeps its old head until the end, so an interrupted comparison is made again."""
+        db = self._db
+        self._list_latest_entries(feed, packs)
+        with db.transaction():
+            self._save_cursor(replace(self._cursor, serial=0))
+            unlisted = db.execute(
+                """SELECT name, kind FROM documents WHERE (held OR fault IS NOT NULL) AND NOT unpublished
+                   AND (name, kind) NOT IN (SELECT name, kind FROM latest)"""
+            )
+            db.forget(unlisted.fetchall())
+            db.execute(
+                """DELETE FROM latest WHERE EXISTS (
+                       SELECT 1 FROM documents WHERE name = latest.name AND kind = latest.kind
+                       AND listed = latest.digest AND (held OR fault IS NOT NULL))"""
+            )
+        differing = [packs[place] for (place,) in db.execute("SELECT DISTINCT pack FROM latest ORDER BY 1")]
 
-    def _went_back(self, packs: Sequence[PackRef]) -> bool:
-        """Whether serials that were read now stand for other documents, as after a restore from a backup.
+        def differs(entry: Entry) -> bool:
+            return bool(db.one("SELECT 1 FROM latest WHERE serial = ?", entry.serial))
 
-        What compaction has written since the last look holds only current entries, so each must be known.
-        """
-        read_to = self._read_to
-        listed = {path for (path,) in self._db.execute("SELECT path FROM packs")}
-        query = "SELECT serial = ? AND digest = ? FROM documents WHERE name = ? AND kind = ?"
-        return any(
-            entry.serial <= read_to
-            and not self._db.one(query, entry.serial, digest_of(entry), entry.name, pack.kind)
-            for pack in packs
-            if pack.path not in listed and pack.first_serial <= read_to
-            for entry in read_index(pack, self._store.read)
+        self._enter(self._from_packs(feed, differing, differs), db.one("SELECT count(*) FROM latest"))
+        self._save_cursor(feed.cursor())
+
+    def _list_latest_entries(self, feed: FeedReader, packs: Sequence[PackRef]) -> None:
+        """Fill the temporary table `latest` with each document's last entry, and the place of its pack."""
+        self._db.execute("DROP TABLE IF EXISTS temp.latest")
+        self._db.execute(
+            "CREATE TEMP TABLE latest (serial INTEGER PRIMARY KEY, name, kind, digest, pack, UNIQUE (name, kind))"
         )
+        for place, pack in enumerate(packs):
+            entries = [
+                (entry.serial, entry.name, pack.kind, short_digest(bytes.fromhex(entry.sha256)), place)
+                for entry in feed.index(pack)
+            ]
+            with self._db.transaction():
+                self._db.executemany("REPLACE INTO latest VALUES (?, ?, ?, ?, ?)", entries)
 
-    def _from_feed(self, packs: Sequence[PackRef], after: int) -> Iterator[Copy]:
+    def _from_packs(
+        self, feed: FeedReader, packs: Sequence[PackRef], is_wanted: Callable[[Entry], bool]
+    ) -> Iterator[Copy]:
         """In the order of their serials, so that one number says how far an interrupted update came."""
 
         def of_kind(kind: Kind) -> Iterator[tuple[int, Copy]]:
             for pack in packs:
-                if pack.kind == kind:
-                    for entry, body in self._contents(pack):
-                        if entry.serial > after:
-                            yield (
-                                entry.serial,
-                                Copy(kind, entry.name, body, entry, entry.at and entry.at / 1000),
-                            )
+                if pack.kind != kind:
+                    continue
+                for entry, body in self._contents(feed, pack):
+                    if is_wanted(entry):
+                        at = entry.at / 1000 if entry.at else None
+                        yield entry.serial, Copy(kind, entry.name, body, entry, at)
 
         return (copy for _, copy in heapq.merge(*map(of_kind, Kind), key=lambda pair: pair[0]))
 
-    def _contents(self, pack: PackRef) -> Sequence[tuple[Entry, bytes | None]]:
+    def _contents(self, feed: FeedReader, pack: PackRef) -> Sequence[tuple[Entry, bytes | None]]:
         try:
-            return read_pack(pack, self._store.read(pack.key))
+            return feed.contents(pack)
         except FeedError as error:
             self._check_that_the_head_stands()
             log.warning("%s is damaged (%s). Run `audit --repair`.", pack.key, error)
-        entries = read_index(pack, self._store.read)
+        entries = feed.index(pack)
         stored = self._store.get_many([key_for(pack.kind, entry.name) for entry in entries])
         return [(entry, found.body if found else None) for entry, found in zip(entries, stored, strict=True)]
 
-    def _unpublished(self, ledger: Ledger) -> Iterator[tuple[Kind, str]]:
+    # The store
+
+    def _unpublished_in_ledger(self) -> Iterator[DocRef]:
         """What a run has stored but not put in the feed, because it is under way or was killed."""
-        query = "SELECT stamp FROM documents WHERE name = ? AND kind = ? AND held"
+        ledger = self._mirror.ledger
+        if ledger is None:
+            return
         for kind in Kind:
             after = ""
             while rows := ledger.holdings.unpublished(kind, after, _BATCH):
                 after = rows[-1][0]
-                for name, *_ in rows:
-                    known = ledger.holdings.known(kind, name)
-                    if known and known.stamp != self._db.one(query, name, kind):
-                        yield kind, name
+                for name, digest, *_ in rows:
+                    if short_digest(digest) != self._held_digest(DocRef(kind, name)):
+                        yield DocRef(kind, name)
 
-    def _everything(self) -> Iterator[tuple[Kind, str]]:
-        kinds = set(map(str, Kind))
+    def _check_unpublished(self) -> None:
+        """The feed cannot show that a restore from a backup has taken these away."""
+        query = "SELECT kind, name FROM documents WHERE unpublished AND held"
+        if not self._db.one(f"{query} LIMIT 1"):
+            return
+        writer = repr(read_last_writer(self._store))
+        if writer != self._db.get("writer"):
+            documents = [DocRef(Kind(kind), name) for kind, name in self._db.execute(query)]
+            self._enter(self._from_store(documents, time.time()))
+            self._db.set("writer", writer)
+
+    def _everything(self) -> Iterator[DocRef]:
         for prefix in (BUNDLES, "pith/", "paper/"):
             for item in self._store.scan(prefix):
-                role, name = classify(item.key) or ("", "")
-                if role in kinds:
-                    yield Kind(role), name
+                ref = document_of(item.key)
+                if ref and ref.key == item.key:
+                    yield ref
 
-    def _from_store(self, names: Iterable[tuple[Kind, str]], at: float | None = None) -> Iterator[Copy]:
-        for batch in batches(names):
-            stored = self._store.get_many([key_for(kind, name) for kind, name in batch])
-            for (kind, name), found in zip(batch, stored, strict=True):
-                if found:
-                    yield Copy(kind, name, found.body, at=at)
+    def _from_store(self, documents: Iterable[DocRef], at: float | None = None) -> Iterator[Copy]:
+        """The copies that differ from the catalog's. It forgets the documents that the store lacks."""
+        for batch in batches(documents):
+            absent = []
+            for ref, found in zip(batch, self._store.get_many([ref.key for ref in batch]), strict=True):
+                held = self._held_digest(ref)
+                if found is None:
+                    if held:
+                        absent.append((ref.name, ref.kind))
+                elif short_digest(hashlib.sha256(found.body).digest()) != held:
+                    yield Copy(ref.kind, ref.name, found.body, at=at)
+            if absent:
+                with self._db.transaction():
+                    self._db.forget(absent)
+
+    def _held_digest(self, ref: DocRef) -> bytes | None:
+        query = "SELECT digest FROM documents WHERE kind = ? AND name = ? AND held"
+        digest: bytes | None = self._db.one(query, *ref)
+        return digest

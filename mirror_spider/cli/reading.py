@@ -13,7 +13,7 @@ import typer
 
 from mirror_spider.cli.logs import log, showing_progress
 from mirror_spider.cli.options import MIRROR, OUTPUT, own, taking
-from mirror_spider.cli.printing import print_json, say
+from mirror_spider.cli.printing import print_result
 from mirror_spider.config import Config, load_config
 from mirror_spider.errors import Exit, UsageError
 from mirror_spider.limits import LIMITS
@@ -121,20 +121,17 @@ def changes(config: Config, at_most: Limit = None) -> int:
 def show(config: Config, seed: Annotated[str, typer.Argument(metavar="SEED", help=f"{SEED_HELP}.")]) -> int:
     """Show a record's paper, citations and notices, each check and its result, its sources and its history."""
     from mirror_spider.catalog.show import show
-    from mirror_spider.cli.record_view import show_differences, show_record
+    from mirror_spider.cli.record_view import difference_lines, record_lines
     from mirror_spider.mirror.seeds import read_seed
 
     wanted = read_seed(seed)
     with _catalog(config, wait=False) as catalog:
-        record = show(catalog, wanted, diff=config.diff)
-    sound = record["held"] and all(document["valid"] for document in record["documents"])
-    if config.as_json:
-        print_json(record)
-    elif sound and config.diff:
-        show_differences(record)
-    elif not (sound and config.quiet):
-        show_record(record)
-    return Exit.GOOD if sound else Exit.FAILURES
+        shown = show(catalog, wanted, diff=config.diff)
+    if not shown.is_sound:
+        print_result(config, shown, record_lines, even_if_quiet=True)
+        return Exit.FAILURES
+    print_result(config, shown, difference_lines if config.diff else record_lines, even_if_quiet=config.diff)
+    return Exit.GOOD
 
 
 @taking(own("as", "status", "notices"), MIRROR, OUTPUT)
@@ -148,6 +145,7 @@ def export(
 ) -> int:
     """Write a verified copy: a BagIt bag for an archive, or tables for analysis."""
     from mirror_spider.catalog.export import check_destination, export
+    from mirror_spider.cli.record_view import export_lines
     from mirror_spider.store.connect import normal_address
 
     if config.export_as is None:
@@ -157,12 +155,7 @@ def export(
     with _exiting_on_signals(), _catalog(config) as catalog:
         _require_ledger(catalog, selection)
         done = export(catalog, selection, folder, config.export_as)
-    if config.as_json:
-        print_json({"destination": str(folder), "as": config.export_as, **vars(done)})
-    elif not config.quiet:
-        say(
-            f"Wrote {counted(done.records, 'record')} to {folder}, from {counted(done.documents, 'verified document')}."
-        )
+    print_result(config, done, export_lines)
     if done.not_held:
         log.warning(
             "Not held, and so left out: %s of the list. `list --list` says why.",
@@ -231,7 +224,10 @@ def _catalog(config: Config, *, wait: bool = True, prints_rows: bool = False) ->
         # Shown only once there is something to report: most readings end before a bar could be drawn.
         meter = cache(lambda: display.enter_context(showing_progress(config)))
         with open_catalog(config, lambda *report: meter().update(*report)) as catalog:
-            catalog.refresh(wait=wait or catalog.ledger is None)
+            if wait:
+                catalog.refresh()
+            else:
+                catalog.refresh_for_lookup()
             if prints_rows and sys.stdout.isatty():  # the bar would be drawn over them
                 display.close()
                 catalog.progress = lambda *_: None

@@ -1,129 +1,133 @@
-"""What `show` prints for people."""
+"""The lines that `show` and `export` print for people."""
 
 import json
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from mirror_spider.cli.printing import say
+from mirror_spider.catalog.export import Exported
+from mirror_spider.catalog.papers import Notice, Work
+from mirror_spider.catalog.reader import Citation
+from mirror_spider.catalog.show import PaperDetails, Shown, ShownDocument, ShownPaper
 from mirror_spider.text import counted
 
 _VALUE_WIDTH = 700
 
 
-def _row(label: str, value: object) -> None:
-    say(f"{label:<15}{value}")
+def export_lines(done: Exported) -> Iterator[str]:
+    documents = counted(done.documents, "verified document")
+    yield f"Wrote {counted(done.records, 'record')} to {done.destination}, from {documents}."
 
 
-def show_record(record: dict[str, Any]) -> None:
-    if not record["held"]:
-        why = "It is withdrawn." if record["withdrawn"] else "`sync` fetches it."
-        say(f"{record['target']} is not in this mirror. {why}")
-    if paper := record["paper"]:
-        _show_paper(paper, record)
-    if queue := record["queue"]:
-        _row("Queue", f"{queue['state']} {queue['detail']}")
-    if paper:
-        _show_notices(record["notices"], record["documents"][0]["key_id"])
-        _show_citations("Cites", record["cites"])
-        _show_citations("Cited by", record["cited_by"])
-        if not record["cited_by_is_complete"]:
-            say(
-                "  Other held papers may cite it: the catalog is behind. `list --limit 0` brings it up to date."
-            )
-    for document in record["documents"]:
-        _show_document(document)
-    if paper:
-        _show_provenance(record)
+def _row(label: str, value: object) -> str:
+    return f"{label:<15}{value}"
 
 
-def _show_paper(paper: dict[str, Any], record: dict[str, Any]) -> None:
-    say(paper["title"] or "(no title)")
-    _row("Authors", paper["authors"])
-    _row("Pith Number", paper["pith_number"])
-    _row("arXiv", f"{paper['arxiv']} ({', '.join(paper['categories'])}), submitted {paper['submitted']}")
-    _row("DOI", paper["doi"] or "none")
-    _row("Abstract", " ".join(paper["abstract"].split()) or "none")
-    if record["gone_since"]:
-        _row(
-            "Gone",
-            f"since {record['gone_since']}: the sources no longer have it. This mirror keeps its copy.",
-        )
+def record_lines(shown: Shown) -> Iterator[str]:
+    details = shown.details
+    if not shown.held:
+        why = "It is withdrawn." if shown.withdrawn else "`sync` fetches it."
+        yield f"{shown.target} is not in this mirror. {why}"
+    if shown.paper and details:
+        yield from _paper_lines(shown.paper, details.gone_since)
+    if shown.queue:
+        yield _row("Queue", f"{shown.queue.state} {shown.queue.detail}")
+    if details:
+        yield from _notice_lines(details.notices, shown.documents[0].key_id)
+        yield from _citation_lines("Cites", details.cites)
+        yield from _citation_lines("Cited by", details.cited_by)
+        if not details.cited_by_is_complete:
+            yield "  Other held papers may cite it: the catalog is behind. `list --limit 0` brings it up to date."
+    for document in shown.documents:
+        yield from _document_lines(document)
+    if details:
+        yield from _provenance_lines(details)
 
 
-def _work(work: dict[str, Any]) -> str:
-    return "  ".join(filter(None, (work["arxiv"] or work["doi"], work["title"]))) or "(not identified)"
+def _paper_lines(paper: ShownPaper, gone_since: str | None) -> Iterator[str]:
+    yield paper.title or "(no title)"
+    yield _row("Authors", paper.authors)
+    yield _row("Pith Number", paper.pith_number)
+    yield _row("arXiv", f"{paper.arxiv} ({', '.join(paper.categories)}), submitted {paper.submitted}")
+    yield _row("DOI", paper.doi or "none")
+    yield _row("Abstract", " ".join(paper.abstract.split()) or "none")
+    if gone_since:
+        yield _row("Gone", f"since {gone_since}: the sources no longer have it. This mirror keeps its copy.")
 
 
-def _show_notices(notices: list[dict[str, Any]], key_id: str) -> None:
+def _work(work: Work) -> str:
+    return "  ".join(filter(None, (work.arxiv or work.doi, work.title))) or "(not identified)"
+
+
+def _notice_lines(notices: Sequence[Notice], key_id: str | None) -> Iterator[str]:
     if notices:
-        say()
+        yield ""
     for notice in notices:
-        if notice["signed"]:
-            _row("Correction", f"of this paper, signed with the key {key_id}")
+        if notice.work is None:
+            yield _row("Correction", f"of this paper, signed with the key {key_id}")
         else:
-            _row(
-                "Notice",
-                f"unsigned, and not on this paper but on a work that it cites: {_work(notice['work'])}",
+            yield _row(
+                "Notice", f"unsigned, and not on this paper but on a work that it cites: {_work(notice.work)}"
             )
-        if notice["content"] is not None:
-            say(f"  {json.dumps(notice['content'], ensure_ascii=False)}")
+        if notice.content is not None:
+            yield f"  {json.dumps(notice.content, ensure_ascii=False)}"
 
 
-def _show_citations(label: str, citations: list[dict[str, Any]]) -> None:
-    say()
-    held = sum(citation["held"] for citation in citations)
-    _row(label, f"{counted(len(citations), 'work')}, {held:,} held (unsigned)" if citations else "none known")
+def _citation_lines(label: str, citations: Sequence[Citation]) -> Iterator[str]:
+    yield ""
+    if not citations:
+        yield _row(label, "none known")
+        return
+    held = sum(citation.number is not None for citation in citations)
+    yield _row(label, f"{counted(len(citations), 'work')}, {held:,} held (unsigned)")
     for citation in citations:
-        standing = "withdrawn" if citation["withdrawn"] else "held" if citation["held"] else ""
-        say(f"  {standing:<10}{_work(citation)}")
+        standing = "held" if citation.number else ""
+        yield f"  {'withdrawn' if citation.withdrawn else standing:<10}{_work(citation.work)}"
 
 
-def _show_document(document: dict[str, Any]) -> None:
-    say()
-    signer = f", key {document['key_id']}" if document["key_id"] else ""
-    verdict = f"{document['level']}, {document['date']}{signer}" if document["valid"] else "INVALID"
-    say(f"{document['key']}: {verdict}")
-    for check in document["passed"]:
-        say(f"  ok      {check}")
-    if not document["valid"]:
-        say(f"  FAILED  {document['reason']}: {document['detail']}")
-    for note in document["notes"]:
-        say(f"  note    {note}")
+def _document_lines(document: ShownDocument) -> Iterator[str]:
+    yield ""
+    signer = f", key {document.key_id}" if document.key_id else ""
+    verdict = f"{document.level}, {document.date}{signer}" if document.valid else "INVALID"
+    yield f"{document.key}: {verdict}"
+    for check in document.passed:
+        yield f"  ok      {check}"
+    if not document.valid:
+        yield f"  FAILED  {document.reason}: {document.detail}"
+    for note in document.notes:
+        yield f"  note    {note}"
 
 
-def _show_provenance(record: dict[str, Any]) -> None:
-    say()
-    _row("First stored", record["first_stored"] or "unknown")
-    answered = record["sources"]["answered"]
-    _row("Last checked", f"{record['last_checked']} with {answered}" if answered else "not known")
-    _row("Hinted sites", ", ".join(record["sources"]["hinted"]) or "none")
-    if record["other_versions"]:
-        _row(
-            "Versions", ", ".join(f"{item['version'] or '?'} {item['number']}" for item in record["versions"])
-        )
-    histories = {
-        "bundle": record["history"],
-        "record": record["record_history"],
-        "citation record": record["citation_record_history"],
-    }
-    totals = [counted(len(found), f"replaced {noun}") for noun, found in histories.items() if found]
-    _row("History", ", ".join(totals) or "0 replaced bundles")
-    for entry in (entry for found in histories.values() for entry in found):
-        say(f"  {entry['date'] if entry['valid'] else 'INVALID: ' + entry['reason']}  {entry['key']}")
+def _provenance_lines(details: PaperDetails) -> Iterator[str]:
+    yield ""
+    yield _row("First stored", details.first_stored or "unknown")
+    answered = details.sources.answered
+    yield _row("Last checked", f"{details.last_checked} with {answered}" if answered else "not known")
+    yield _row("Hinted sites", ", ".join(details.sources.hinted) or "none")
+    if details.other_versions:
+        yield _row("Versions", ", ".join(f"{item.version or '?'} {item.number}" for item in details.versions))
+    totals = [
+        counted(len(copies), f"replaced {kind.replace('_', ' ')}")
+        for kind, copies in details.histories.items()
+        if copies
+    ]
+    yield _row("History", ", ".join(totals) or "0 replaced bundles")
+    for copies in details.histories.values():
+        for copy in copies:
+            date = copy.date if copy.valid else f"INVALID: {copy.reason}"
+            yield f"  {date}  {copy.key}"
 
 
-def show_differences(record: dict[str, Any]) -> None:
-    say(record["paper"]["title"] if record["paper"] else record["target"])
-    if not record["diff"]:
-        say("This mirror has no earlier copy of it.")
-    for change in record["diff"]:
-        say()
-        say(
-            f"The {change['kind'].replace('_', ' ')} of {change['after']}, against that of {change['before']}:"
-        )
-        say(change["what"])
-        for difference in change["fields"]:
-            say(f"  {difference['field']}")
-            for sign, value in (("-", difference["before"]), ("+", difference["after"])):
+def difference_lines(shown: Shown) -> Iterator[str]:
+    yield shown.paper.title if shown.paper else shown.target
+    if not shown.diff:
+        yield "This mirror has no earlier copy of it."
+        return
+    for update in shown.diff:
+        yield ""
+        yield f"The {update.kind.replace('_', ' ')} of {update.after}, against that of {update.before}:"
+        yield update.what
+        for difference in update.fields:
+            yield f"  {difference.field}"
+            for sign, value in (("-", difference.before), ("+", difference.after)):
                 if value is not None:
                     text = json.dumps(value, ensure_ascii=False)
-                    say(f"    {sign} {text[:_VALUE_WIDTH]}{'…' * (len(text) > _VALUE_WIDTH)}")
+                    yield f"    {sign} {text[:_VALUE_WIDTH]}{'…' * (len(text) > _VALUE_WIDTH)}"

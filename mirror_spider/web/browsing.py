@@ -84,7 +84,9 @@ class Browsing:
     def search(self, query: str) -> Future[Results]:
         def work(catalog: Catalog) -> Results:
             try:
-                found = list(rows.search(catalog, query, self._limits.search_results))
+                best = rows.search(catalog, query, self._limits.search_results)
+                # On a full disk, `withdraw` may be able to delete a record but not to write anything.
+                found = [row for row in best if row.number and catalog.is_stored(row.number)]
             except UsageError as error:
                 raise NoRecord("bad_query", error.cause) from None
             return Results(found, catalog.is_current, catalog.count_faulty())
@@ -105,6 +107,9 @@ class Browsing:
         return render(template, root=root, keys=self._keys, query=query, **values)
 
     def _with_catalog(self, work: Callable[[Catalog], T]) -> T:
+        if self._catalog and self._catalog.db.is_deleted:
+            self._catalog = None
+            self._opened.close()
         if self._catalog is None:
             self._catalog = self._opened.enter_context(open_catalog(self._config, with_ledger=False))
         try:

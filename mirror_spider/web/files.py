@@ -17,6 +17,7 @@ from mirror_spider.text import printable
 from mirror_spider.web import replies
 from mirror_spider.web.clients import Clients
 from mirror_spider.web.page import with_search
+from mirror_spider.web.withheld import Withheld
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +25,11 @@ _PART = 128 * KIB
 
 
 class Files:
-    def __init__(self, store: Store, readers: Executor, clients: Clients, limits: Limits) -> None:
+    def __init__(
+        self, store: Store, withheld: Withheld, readers: Executor, clients: Clients, limits: Limits
+    ) -> None:
         self._store = store
+        self._withheld = withheld
         self._readers = readers
         self._clients = clients
         self._limits = limits
@@ -49,7 +53,7 @@ class Files:
 
     def _open(self, key: str) -> bytes | Opened:
         """A small file is read at once."""
-        opened = self._store.open(key)
+        opened = None if self._withheld.includes(key) else self._store.open(key)
         if opened is None:
             raise web.HTTPNotFound
         if self._limits.unstreamed_bytes < opened.size <= self._limits.object_bytes:

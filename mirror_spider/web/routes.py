@@ -29,6 +29,7 @@ from mirror_spider.web.arxiv_table import ArxivTable
 from mirror_spider.web.browsing import STATUSES, Browsing, NoRecord
 from mirror_spider.web.clients import Clients
 from mirror_spider.web.files import Files
+from mirror_spider.web.withheld import Withheld
 
 log = logging.getLogger(__name__)
 
@@ -42,14 +43,17 @@ _TABLE_SECONDS = 1.0
 
 
 class Routes:
-    def __init__(self, store: Store, config: Config, clients: Clients, limits: Limits) -> None:
+    def __init__(
+        self, store: Store, config: Config, mirror_id: str, clients: Clients, limits: Limits
+    ) -> None:
         self._store = store
         self._config = config
         self._clients = clients
         self._limits = limits
         self._browsing = Browsing(config, limits)
         self._readers = ThreadPoolExecutor(_READERS)
-        self._files = Files(store, self._readers, clients, limits)
+        self._withheld = Withheld(store, config, mirror_id)
+        self._files = Files(store, self._withheld, self._readers, clients, limits)
         self._table = ArxivTable(store)
 
     def close(self) -> None:
@@ -186,11 +190,13 @@ class Routes:
         return None
 
     async def _first_held(self, numbers: list[str]) -> str | None:
-        """The table never forgets, so the store has the last word on what was withdrawn."""
+        """The table never forgets, so the log and the store have the last word."""
 
         def search() -> str | None:
             for number in numbers:
-                if (bundle := self._store.read(layout.key_for(Role.BUNDLE, number))) is not None:
+                key = layout.key_for(Role.BUNDLE, number)
+                bundle = None if self._withheld.includes(key) else self._store.read(key)
+                if bundle is not None:
                     return _in_full(number, bundle)
             return None
 

@@ -39,11 +39,11 @@ def run_server(store: Store, config: Config, on_ready: Callable[[str], None], li
 
     The process must end soon after.
     """
-    require_descriptor(store, config)
+    mirror_id = require_descriptor(store, config).mirror_id
     clients = Clients(limits)
     with (
         _listen(config.host, config.port) as listener,
-        closing(Routes(store, config, clients, limits)) as routes,
+        closing(Routes(store, config, mirror_id, clients, limits)) as routes,
     ):
         number = asyncio.run(_run(routes.application(), listener, clients, on_ready))
     # Python waits at exit for every pool's threads, so a store that hangs would keep a stopped server alive.
