@@ -26,6 +26,7 @@ from mirror_spider.pith import ArxivId, Kind
 from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.store import layout
 from mirror_spider.store.base import Store
+from mirror_spider.store.folder import FolderStore
 from mirror_spider.store.layout import DocRef
 
 #: To load the log takes several requests to the store, so one load serves all the replies of this many seconds.
@@ -58,7 +59,7 @@ class Withheld:
         self._failure: MirrorError | None = None
         self._failed_at = float("-inf")
         self._as_of = float("-inf")
-        self._state_changed_at = 0
+        self._loaded_folder_times: list[int] = []
 
     def includes(self, key: str) -> bool:
         """Raises `MirrorError` if the log cannot be read."""
@@ -72,10 +73,8 @@ class Withheld:
             # Those who have waited for a load share its failure, or each would wait as long again.
             if self._failure and self._failed_at > asked_at:
                 raise self._failure.with_traceback(None)
-            changed_at = 0
-            with suppress(OSError):  # the folder's time changes when a run saves the log in it
-                changed_at = self._state.folder.stat().st_mtime_ns
-            if self._as_of < asked_at - age or changed_at != self._state_changed_at:
+            folder_times = self._folder_times()
+            if self._as_of < asked_at - age or folder_times != self._loaded_folder_times:
                 began_at = time.monotonic()
                 try:
                     self._reload()
@@ -84,8 +83,19 @@ class Withheld:
                     self._failed_at = time.monotonic()
                     raise
                 self._as_of = began_at
-                self._state_changed_at = changed_at
+                self._loaded_folder_times = folder_times
             return self._loaded
+
+    def _folder_times(self) -> list[int]:
+        """A local folder's time changes when the log is saved in it, and is cheap enough to ask for each reply."""
+        folders = [self._state.folder]
+        if isinstance(self._store, FolderStore):
+            folders.append(self._store.root / layout.PRIVATE)
+        times = []
+        for folder in folders:
+            with suppress(OSError):
+                times.append(folder.stat().st_mtime_ns)
+        return times
 
     def _reload(self) -> None:
         descriptor = read_descriptor(self._store)
