@@ -1,6 +1,9 @@
 """Each archive here is a mirror and its state as a released version wrote them. Never regenerate one: add the next.
 
 format-1 has simulated papers: one with a history, one withdrawn, one failing, one missing and one with an old-style id.
+release-2 was written by the second release. It has a paper with a history, one of q-bio, one that was withdrawn and
+restored, and one that is withdrawn and has a history. Beside it is a follower that was told to ignore the first.
+In its ledgers, the path of the folder was replaced with /srv.
 """
 
 import tarfile
@@ -16,13 +19,17 @@ REPLACED, WITHDRAWN = "4EMI3E2IHLQ66GEEMZZALJJTQN", "CQXP3PYMLIT54QSBUXDZTVYZTN"
 HELD = {REPLACED, "YO3DLCY7OEFW65BHBHPY57JGEA", "XE5IE65JZ6PTM42B3DP36X753A"}
 
 
+def unpack(name, folder):
+    with tarfile.open(Path(__file__).with_name(name)) as archive:
+        archive.extractall(folder, filter="data")
+    mirror = Mirror(folder)
+    mirror.trust = [folder / "key.json"]
+    return mirror
+
+
 @pytest.fixture
 def released(tmp_path):
-    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    mirror = Mirror(tmp_path)
-    mirror.trust = [tmp_path / "key.json"]
-    return mirror
+    return unpack("format-1.tar.xz", tmp_path)
 
 
 def test_format_1_opens_whole(released):
@@ -52,3 +59,22 @@ def test_format_1_can_be_extended_and_followed(released, has_ledger):
     follower.trust = released.trust
     follower.run("follow", released.folder, "--hints", "none")
     assert follower.held() == HELD | {registry.papers[0].number}
+
+
+def test_the_second_release_opens_whole(tmp_path):
+    mirror = unpack("release-2.tar.xz", tmp_path)
+    follower = Mirror(tmp_path / "follower")
+    follower.trust = mirror.trust
+    for each, held in ((mirror, 3), (follower, 2)):
+        status = each.run("status").json
+        assert (status["has_ledger"], status["held"], status["withdrawn"]) == (
+            True,
+            held,
+            ["arxiv:2401.00003"],
+        )
+        assert each.run("audit").json["faults"] == []
+    assert len(mirror.run("restore", "2401.00003").json["restored"]) == 1
+    for paper in ("2401.00001", "2401.00003"):
+        assert len(mirror.run("show", paper).json["history"]) == 1
+    follower.run("follow", mirror.folder, "--hints", "none")
+    assert follower.held() == mirror.held() and len(mirror.held()) == 4
