@@ -3,6 +3,7 @@
 1. A withdrawal is applied unless this mirror knows its lifting. That includes one of this mirror's own, which a restore
    from a backup has made it forget.
 2. A lifting is applied, unless it would end a withdrawal that this mirror's operator made and has not lifted.
+   One by the withdrawal's author is also recorded where it ends nothing, since this mirror's followers may need it.
 3. A withdrawal that only vanishes from the upstream's list stays.
 4. The list is not signed by Pith. So after the first run, more than `--max-withdrawals` at once need a person.
 """
@@ -40,6 +41,7 @@ def apply_upstream_withdrawals(run: Run, upstream: Upstream, head: Head) -> None
     tell = run.report.warn if has_changed else run.report.note
     before = run.mirror.withdrawals
     log = before.adding(lifted=_liftings_to_apply(run, listed, tell))
+    log = log.adding(lifted=_liftings_to_pass_on(run, listed))
     log = log.adding(_withdrawals_to_apply(run, upstream, log, listed, tell))
     if log.decisions() != before.decisions():
         run.mirror.save_withdrawals(log)
@@ -83,6 +85,18 @@ def _liftings_to_apply(run: Run, listed: WithdrawalList, tell: _Tell) -> list[Li
         f"The upstream has lifted {counted(len(liftings), 'withdrawal')}, and so has this mirror."
     )
     return liftings
+
+
+def _liftings_to_pass_on(run: Run, listed: WithdrawalList) -> list[Lifting]:
+    """They lose `numbers` and `paper`, because nothing of this mirror's has to come back."""
+    if not run.config.apply_withdrawals:
+        return []
+    own_id = run.mirror.descriptor.mirror_id
+    return [
+        lifting.model_copy(update={"numbers": (), "paper": None})
+        for lifting in listed.lifted
+        if lifting.lifted_by == lifting.by and lifting.by != own_id
+    ]
 
 
 def _withdrawals_to_apply(

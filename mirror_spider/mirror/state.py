@@ -3,7 +3,8 @@
 1. Only its owner may read it. Each run that writes makes it so.
 2. Without `--state`, each store has a folder that is named after its address. So two copies of one store never share
    a ledger, and a run on an empty mount point finds the ledger of the store that should be there.
-3. A store that has moved takes its folder along. It has moved if its mirror is no longer at the old address.
+3. A store that has moved takes its folder along. It has moved if its mirror is no longer at the old address,
+   or if that is only a link to the new one.
 """
 
 import hashlib
@@ -70,11 +71,17 @@ class StateFolder:
         )
         self.ledger_path = self.folder / _LEDGER
         self.quarantine = self.folder / "quarantine"
+        self._withdrawals_in_old_ledger: tuple[str, str] | None = None
 
     @property
     def _is_readable(self) -> bool:
-        """Another user's is not."""
-        return self._remote or os.access(self.folder, os.R_OK | os.X_OK)
+        """Another user's is not. In a shared folder, only the modes of the files show that."""
+        if self._remote:
+            return True
+        if not os.access(self.folder, os.R_OK | os.X_OK):
+            return False
+        log = self.folder / _WITHDRAWALS
+        return os.access(log, os.R_OK) or not log.exists()
 
     def lock(self) -> Lock:
         lock = file_lock(self.folder / "lock", f"the state folder {self.folder}")
@@ -109,11 +116,19 @@ class StateFolder:
         """A mirror's id, and its log as JSON. Both are empty if there is no sound copy."""
         body = self.private.read(_WITHDRAWALS) if self._is_readable else b""
         if body is None:
-            return withdrawals_in_ledger(self.ledger_path, store)
+            return self._read_withdrawals_in_old_ledger(store)
         try:
             return _WITHDRAWALS_FORM.read(body.decode(errors="replace"))
         except meta.CorruptValue:
             return "", ""
+
+    def _read_withdrawals_in_old_ledger(self, store: Store) -> tuple[str, str]:
+        """This is done once, since it may take a copy of the whole ledger."""
+        if self._withdrawals_in_old_ledger is None:
+            with ExitStack() as stack:
+                path = self._ledger_file_to_read(stack)
+                self._withdrawals_in_old_ledger = withdrawals_in_ledger(path, store) if path else ("", "")
+        return self._withdrawals_in_old_ledger
 
     def save_withdrawals(self, mirror_id: str, log: str) -> None:
         self.private.put(_WITHDRAWALS, _WITHDRAWALS_FORM.write((mirror_id, log)).encode())
@@ -125,12 +140,12 @@ class StateFolder:
 
     def open_ledger(self, store: Store) -> Ledger:
         """For the run that holds the lock."""
+        migrated = self.folder / "ledger.migrated"
+        _remove_ledger(migrated)  # a run that was killed may have left it
         try:
             return Ledger(self.ledger_path)
         except OldFormat:
             self.save_withdrawals(*self.read_withdrawals(store))
-            migrated = self.folder / "ledger.migrated"
-            _remove_ledger(migrated)
             migrate_ledger(self.ledger_path, migrated, store)
             # Unlike a rename, this is one transaction, which also replaces the old write-ahead log.
             with closing(Ledger(migrated)) as new, closing(sqlite3.connect(self.ledger_path)) as old:
@@ -184,27 +199,35 @@ class StateFolder:
                 ) from None
 
     def _open_to_read(self, store: Store, stack: ExitStack) -> Ledger | None:
-        def scratch_path() -> Path:
-            return Path(stack.enter_context(tempfile.TemporaryDirectory())) / _LEDGER
+        path = self._ledger_file_to_read(stack)
+        if path is None:
+            return None
+        try:
+            return Ledger(path, read_only=True)
+        except OldFormat:
+            migrated = _scratch_ledger(stack)
+            migrate_ledger(path, migrated, store)
+            return Ledger(migrated, read_only=True)
 
+    def _ledger_file_to_read(self, stack: ExitStack) -> Path | None:
+        """The ledger, or a copy that SQLite can open. None if there is none that this user may read."""
         path = self.ledger_path
         if self._remote:
-            path = scratch_path()
+            path = _scratch_ledger(stack)
             self.private.download(_LEDGER, path)
         if not os.access(path, os.R_OK):
             return None
         if not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
             # SQLite must write beside a database even to read its write-ahead log.
-            path = scratch_path()
+            path = _scratch_ledger(stack)
             for suffix in ("", "-wal"):
                 with suppress(FileNotFoundError):
                     shutil.copyfile(f"{self.ledger_path}{suffix}", f"{path}{suffix}")
-        try:
-            return Ledger(path, read_only=True)
-        except OldFormat:
-            migrated = scratch_path()
-            migrate_ledger(path, migrated, store)
-            return Ledger(migrated, read_only=True)
+        return path
+
+
+def _scratch_ledger(stack: ExitStack) -> Path:
+    return Path(stack.enter_context(tempfile.TemporaryDirectory())) / _LEDGER
 
 
 def _move_ledger(ledger: Path, to: Path) -> Path:
@@ -252,7 +275,8 @@ def _folder_before_a_move(default: Path, config: Config) -> Path | None:
             and folder.name.startswith(_default_folder(address, None, config).name)
         ):
             with suppress(MirrorError):
-                if _mirror_in(address, config) != mirror_id:
+                is_link_to_here = normal_address(address) == normal_address(config.to)
+                if is_link_to_here or _mirror_in(address, config) != mirror_id:
                     return folder
     return None
 

@@ -175,11 +175,17 @@ def _copy_and_list(mirror: LockedMirror, entries: Sequence[Withdrawal]) -> list[
         keys += objects
         if entry.keep_copy:
             keep_private_copies(mirror.state.private, objects)
-            if not entry.has_copy and any(number in key for key in objects for number in entry.numbers):
+            if not entry.has_copy and _has_private_copy(mirror.state.private, entry):
                 copied.append(entry.model_copy(update={"has_copy": True}))
     if copied:
         mirror.save_withdrawals(mirror.withdrawals.replacing(copied))
     return list(dict.fromkeys(keys))
+
+
+def _has_private_copy(private: Store, entry: Withdrawal) -> bool:
+    """The state folder is asked, because an earlier try may have made the copy and deleted the documents."""
+    documents = [document for document in documents_of(entry) if not document.kind.is_named_by_paper]
+    return any(private.get_many([PRIVATE_COPIES + document.key for document in documents]))
 
 
 def keep_private_copies(private: Store, objects: Mapping[str, bytes]) -> None:

@@ -54,7 +54,8 @@ class Run(Context):
         patience = self.config.outage_seconds(self.report.command)
         self.outages = OutagePolicy(patience, self.stop.requested, self.report.note, self.tick, self.limits)
         #: If this crawl is good, the mirror is current as of no later than this. None if it shows nothing of the kind.
-        self.current_up_to: float | None = float("inf")
+        #: A follower has to show it, by reading its upstream's feed or by a refresh.
+        self.current_up_to: float | None = None if self.ledger.get(meta.UPSTREAMS) else float("inf")
         #: False once something may have been written that the ledger has not heard of.
         self.accounted_for = True
         self._published_at = self._saved_at = time.monotonic()

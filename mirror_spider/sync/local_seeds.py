@@ -14,6 +14,7 @@ from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
 from mirror_spider.mirror.decide import Action
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.local_files import LocalFile, find_files
+from mirror_spider.mirror.takedown import learn_papers
 from mirror_spider.net.findings import Findings
 from mirror_spider.pith import Document, Kind, Reason, Rejected, verify
 from mirror_spider.run.outcomes import Outcome
@@ -89,8 +90,11 @@ def _store(run: Run, workers: Workers, root: Path, batch: list[tuple[Path, Docum
     batch.sort(key=lambda pair: list(Kind).index(pair[1].kind))
     findings, jobs = Findings(), []
     results = run.mirror.add([document for _, document in batch])
+    withdrawn_papers = {}
     for (path, document), published in zip(batch, results, strict=True):
         published.report(findings, "files", str(path), document.raw)
+        if published.action == Action.WITHDRAWN and document.kind == Kind.BUNDLE and document.arxiv:
+            withdrawn_papers[document.name] = document.arxiv.paper
         count_document(run, document.kind, document.name, published.action)
         if path == root and published.action == Action.OUT_OF_SCOPE:
             run.report.failures.append(
@@ -101,6 +105,7 @@ def _store(run: Run, workers: Workers, root: Path, batch: list[tuple[Path, Docum
             # Like any seed, it is also asked for at the sources, and leads on to its neighbours.
             target = arxiv_target(document.name) if document.kind == Kind.CITATION_RECORD else document.name
             jobs.append(Job(target, JobReason.LINK, run.config.depth))
+    learn_papers(run.mirror, withdrawn_papers)
     with run.ledger.transaction():
         run.add_findings(findings)
         run.ledger.queue.add(jobs, revive=JobState)

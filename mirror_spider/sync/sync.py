@@ -69,6 +69,7 @@ def _sync(run: Run, seeds: Seeds, lists: ListTable | None, listing: Listing) -> 
         _retry_failures(run, crawl, plan)
         _walk_months(run, crawl, plan, listing)
         _refresh(crawl, plan)
+        run.current_up_to = float("inf")
         _retry_what_was_refused(run, crawl, refusing)
         _retry(run, crawl, plan.misses())
         fetch_wanted(run, crawl)

@@ -103,10 +103,11 @@ def _look_up(store: Store, keys: Keyring, names: Sequence[str]) -> tuple[list[An
     indexes = {pack: _papers_in(feed, pack) for pack in feed.packs()} if feed else {}
     numbers: dict[str, set[str]] = {name: set() for name in names}
     versions: defaultdict[str, set[str]] = defaultdict(set)
+    lengths = {len(name) for name in names}  # a short number is the start of a whole one
     for number, paper in _papers(store, keys, indexes).items():
         versions[paper].add(number)
-        for name in names:
-            if number.startswith(name) or name == arxiv_target(paper):
+        for name in (arxiv_target(paper), *(number[:length] for length in lengths)):
+            if name in numbers:
                 numbers[name].add(number)
     taken = set().union(*numbers.values())
     last_versions = {

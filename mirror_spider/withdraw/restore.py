@@ -26,13 +26,14 @@ def restore(context: Context, arguments: Sequence[str]) -> None:
         found = _find(mirror, seeds)
         if not context.config.no_copy:
             _require_private_copies(mirror, found)
-    result = Restored(sorted({entry.target for entry in found}))
+    targets = {entry.target for entry in found}
+    result = Restored(sorted(targets))
 
     def work(run: Run) -> None:
-        _lift(run, result.lifted)
+        _lift(run, targets)
         numbers = dict.fromkeys(number for entry in found for number in entry.numbers)
         result.restored = list(filter(run.ledger.holdings.mentions, numbers))
-        _fail_if_copies_remain(run, result.lifted)
+        _fail_if_copies_remain(run, targets)
 
     if not context.config.dry_run:
         write_to_mirror(
@@ -82,7 +83,7 @@ def _require_private_copies(mirror: OpenMirror, found: Sequence[Announcement]) -
             )
 
 
-def _lift(run: Run, targets: Sequence[str]) -> None:
+def _lift(run: Run, targets: set[str]) -> None:
     """The decision is stored first, so that a killed run is finished by the next."""
     log, own_id = run.mirror.withdrawals, run.mirror.descriptor.mirror_id
     liftings = [lifting_for(entry, own_id) for entry in log.withdrawals if entry.target in targets]
@@ -90,7 +91,7 @@ def _lift(run: Run, targets: Sequence[str]) -> None:
     apply_withdrawals(run.mirror)
 
 
-def _fail_if_copies_remain(run: Run, targets: Sequence[str]) -> None:
+def _fail_if_copies_remain(run: Run, targets: set[str]) -> None:
     for lifting in unapplied_liftings(run.mirror.withdrawals, run.ledger):
         if lifting.target in targets:
             run.report.failures.append(

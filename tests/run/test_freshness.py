@@ -8,7 +8,7 @@ from mirror_spider.store.layout import FEED_HEAD, Role
 from mirror_spider.sync.sync import sync
 from tests.support.backups import clock_moved_by
 from tests.support.cli import Mirror
-from tests.support.damage import documents, key_of, numbers
+from tests.support.damage import documents, key_of, numbers, write_list
 
 
 def sync_here(mirror, seeds=(), **options):
@@ -31,6 +31,20 @@ def test_a_dead_primary_makes_the_whole_chain_stale(tmp_path, mirror, follower, 
     follower.run("follow", mirror.folder)
     third.run("follow", follower.folder, "--max-age", "2d")
     third.run("status", "--max-age", "2d")
+
+
+def test_only_a_refresh_at_a_source_makes_a_follower_fresher_than_its_upstream(mirror, follower, registry):
+    with clock_moved_by(-5 * DAY):
+        assert sync_here(mirror, [registry.papers[0].number]).exit_code == 0
+    follower.run("follow", mirror.folder)
+    follower.source = mirror.source
+    file = follower.home / "bundle.json"
+    file.write_bytes(registry.bundle(registry.papers[1]))
+    follower.run("sync", "--offline", file)
+    follower.run("backfill", write_list(follower, registry.papers[2:3]))
+    follower.run("status", "--max-age", "2d", code=1)
+    follower.run("sync")
+    follower.run("status", "--max-age", "2d")
 
 
 def test_one_run_with_the_clock_ten_years_ahead_stops_nothing(mirror, follower, registry):

@@ -8,6 +8,7 @@ import pytest
 
 from mirror_spider.store.layout import DESCRIPTOR, Role
 from tests.support.backups import Backup
+from tests.support.cli import obey_permissions
 from tests.support.damage import documents, lose_ledger, numbers, write_list
 
 
@@ -49,6 +50,25 @@ def test_a_moved_store_finds_its_state_and_its_empty_old_place_is_noticed(mirror
     result = mirror.run("sync", paper.number, "--to", old_place, code=5)
     assert result.json["alarms"][0]["reason"] == "store_emptied"
     assert "Rebuilding" not in mirror.run("sync").err
+
+
+def test_a_moved_store_with_a_link_in_its_old_place_finds_its_state(mirror, registry):
+    mirror.state = None
+    paper = with_a_history(mirror, registry)
+    whole = documents(mirror)
+    mirror.run("withdraw", paper.number)
+    mirror.folder.symlink_to(mirror.folder.rename(mirror.home / "larger-disk"))
+    assert mirror.run("restore", paper.number).json["restored"] == [paper.number]
+    assert documents(mirror) == whole
+
+
+def test_another_user_reads_a_mirror_whose_state_is_in_a_shared_folder(mirror, registry):
+    paper = with_a_history(mirror, registry)
+    mirror.run("withdraw", paper.number)
+    for path in mirror.state.iterdir():
+        path.chmod(0)
+    status = mirror.run("status", preexec_fn=obey_permissions).json
+    assert status["withdrawn"] == [paper.number] and not status["has_ledger"]
 
 
 def test_two_copies_of_a_store_do_not_share_a_ledger(mirror, registry):

@@ -1,4 +1,3 @@
-import ctypes
 import os
 import resource
 import subprocess
@@ -11,7 +10,7 @@ from mirror_spider.store.base import Write
 from mirror_spider.store.connect import acquire, open_store
 from mirror_spider.store.guard import StoreGuard
 from mirror_spider.store.layout import PRIVATE, Role
-from tests.support.cli import Mirror
+from tests.support.cli import Mirror, obey_permissions
 from tests.support.damage import documents, faults_in, key_of, numbers, write_list
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY
 from tests.support.s3_proxy import Fault, FaultyProxy
@@ -138,13 +137,6 @@ def test_a_write_that_is_cut_short_leaves_no_half_document(mirror, registry, ori
     result = mirror.run("sync", *numbers(registry.papers), code=3, preexec_fn=limit_files)
     assert "too large" in result.err and mirror.store.read(key_of(large)) is None
     assert_catches_up(mirror, registry.papers)
-
-
-def obey_permissions():
-    """In the child: root gives up its right to write anywhere."""
-    drop_from_bounding_set, dac_override = 24, 1
-    if os.geteuid() == 0 and ctypes.CDLL(None).prctl(drop_from_bounding_set, dac_override, 0, 0, 0):
-        os._exit(1)
 
 
 def test_a_read_only_folder(mirror, registry):

@@ -1,5 +1,6 @@
 """Running the command in a process of its own, as a user would."""
 
+import ctypes
 import json
 import os
 import subprocess
@@ -63,6 +64,14 @@ def finish(process, code=0, stdin=None):
 def run(*arguments, code=0, stdin=None, **options):
     options |= {} if stdin is None else {"stdin": subprocess.PIPE}
     return finish(start(*arguments, **options), code, stdin)
+
+
+def obey_permissions():
+    """In the child: root gives up its right to read and write anywhere."""
+    drop_from_bounding_set, dac_override, dac_read_search = 24, 1, 2
+    for capability in (dac_override, dac_read_search):
+        if os.geteuid() == 0 and ctypes.CDLL(None).prctl(drop_from_bounding_set, capability, 0, 0, 0):
+            os._exit(1)
 
 
 class Mirror:

@@ -5,6 +5,7 @@ import pytest
 from mirror_spider.simulator import faults
 from mirror_spider.store.layout import Role
 from tests.support.backups import Backup
+from tests.support.cli import Mirror
 from tests.support.damage import documents, faults_in, key_of, packs_of
 from tests.withdraw.test_withdraw import traces
 
@@ -89,3 +90,32 @@ def test_a_later_version_has_its_citation_record(mirror, follower, registry, cop
         assert each.held() == {second.number}
         assert each.store.read(key_of(second, Role.CITATION_RECORD))
         assert each.run("audit").json["faults"] == []
+
+
+def test_a_number_that_was_never_held_takes_its_citation_record_when_files_bring_it(mirror, registry):
+    paper, other = registry.papers[:2]
+    mirror.run("sync", other.number)
+    mirror.run("withdraw", paper.number)
+    mirror.run("sync", "--offline", registry.write_tree(mirror.home / "files"))
+    assert len(mirror.held()) == 7 and not traces(mirror, paper)
+    assert paper.arxiv not in mirror.held(Role.CITATION_RECORD)
+
+
+def test_a_lifting_passes_through_a_mirror_that_has_forgotten_the_withdrawal(
+    tmp_path, mirror, follower, registry
+):
+    paper, third = registry.papers[0], Mirror(tmp_path / "third", registry)
+
+    def follow_down_the_chain():
+        follower.run("follow", mirror.folder)
+        third.run("follow", follower.folder)
+
+    mirror.run("sync", paper.number)
+    follow_down_the_chain()
+    backup = Backup(follower)
+    mirror.run("withdraw", paper.number)
+    follow_down_the_chain()
+    backup.restore()
+    mirror.run("restore", paper.number)
+    follow_down_the_chain()
+    assert third.held() == {paper.number}
