@@ -45,7 +45,6 @@ class Limits:
     known_mirrors: int = 16
     citations_per_record: int = 200
     # One record
-    unsigned_date_ahead: float = 10 * MINUTE
     # arXiv's metadata
     arxiv_pace: float = 3.0  # seconds between requests, by arXiv's terms
     oai_page_bytes: int = 64 * MIB
@@ -54,7 +53,6 @@ class Limits:
     paper_versions: int = 500
     # The store
     object_bytes: int = 64 * MIB
-    spot_checks: int = 16
     races_lost: int = 8
     runs_kept: int = 200
     hosts_kept: int = 500
@@ -85,12 +83,7 @@ class Limits:
     packs_in_head: int = 64
     small_packs: int = 8
     serials_per_catalogue_page: int = 250_000
-    pending_per_run: int = 5000
-    update_patience: float = 2 * DAY
     feed_grace: float = DAY
-    head_ahead_seconds: float = 10 * MINUTE
-    remembered_entries: int = 2000
-    packs_taken_singly: int = 3
     # The pages and `serve`
     lookup_shard_entries: int = 6000
     page_stale_after: float = 2 * DAY  # a daily run may be late, or fail once, before the page says so

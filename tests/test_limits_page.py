@@ -53,7 +53,7 @@ ROWS = {
     "Zstandard's window in a pack": "pack_window_bytes",
     "An index, a catalogue page or the withdrawals": "feed_file_bytes",
     "The download of a feed file": "pack_seconds",
-    "A head's date, ahead of the follower's clock": "head_ahead_seconds",
+    "A head's date, ahead of the follower's clock": "clock:ALLOWANCE",
     "The time that a file stays after the feed has dropped it": "feed_grace",
     "A client's time to finish a request, or to read more of a reply": "client_seconds",
     "Connections to `serve`": "clients",
