@@ -8,8 +8,9 @@ import atheris
 from harness import run
 
 with atheris.instrument_imports(include=["mirror_spider", "urllib"]):
+    from mirror_spider.lists.entries import Wanted
     from mirror_spider.lists.export_lines import export_line
-    from mirror_spider.lists.lists import Wanted, read_list
+    from mirror_spider.lists.lists import read_rows
     from mirror_spider.lists.seeds import Seed, ShortNumber, parse_seed
     from mirror_spider.pith.ids import BadIdentifier
 
@@ -62,7 +63,8 @@ def check_export(text: str, seed: Seed | ShortNumber | None) -> None:
 
 def read_back(line: str) -> list[Seed | ShortNumber]:
     body = io.BytesIO(f"{ID}\n{line}\n".encode())
-    entries = read_list("http://lists.invalid/list", column=None, download=lambda *_: nullcontext(body))
+    rows = read_rows("http://lists.invalid/list", column=None, download=lambda *_: nullcontext(body))
+    entries = (entry for row in rows for entry in row.entries)
     return [entry.seed for entry in entries if isinstance(entry, Wanted)]
 
 

@@ -11,7 +11,8 @@ from harness import run
 
 with atheris.instrument_imports(include=["mirror_spider"]):
     from mirror_spider.errors import UsageError
-    from mirror_spider.lists.lists import Category, Month, Unreadable, Wanted, read_list
+    from mirror_spider.lists.entries import Category, Month, Unreadable, Wanted
+    from mirror_spider.lists.lists import read_rows
 
 COLUMNS = (None, None, "id", "2")
 EXAMPLES = [
@@ -44,7 +45,8 @@ def check(data: bytes) -> None:
         assert url.lower().startswith(("http://", "https://"))
         return nullcontext(io.BytesIO(body))
 
-    entries = read_list("http://lists.invalid/list", column=COLUMNS[options & 3], download=download)
+    rows = read_rows("http://lists.invalid/list", column=COLUMNS[options & 3], download=download)
+    entries = (entry for row in rows for entry in row.entries)
     with suppress(UsageError):
         for entry in islice(entries, 300):
             if not isinstance(entry, Month | Category):

@@ -9,7 +9,8 @@ from typing import NoReturn
 from mirror_spider.arxiv.raw_record import read_record
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.ledger.papers import Paper
-from mirror_spider.lists.lists import Row, Unreadable, read_rows
+from mirror_spider.lists.entries import Row, Unreadable
+from mirror_spider.lists.lists import read_rows
 from mirror_spider.pith import BadIdentifier
 
 _KEYS = {"id", "title", "abstract", "categories", "versions"}

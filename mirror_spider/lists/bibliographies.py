@@ -130,10 +130,8 @@ def _row(fields: list[tuple[str, str]], file: ListFile, number: int) -> Row:
                 value = f"{named.get('primaryclass') or named.get('eprintclass', '')}/{value}"
         elif name == "eprint" and archive and "arxiv" not in archive:
             column = IdColumn(Rank.VENUE)
-        elif (
-            says_arxiv and name in _RANKS and re.fullmatch(r"\d{4}\.\d{4,5}(v\d+)?", value)
-        ):  # as in `volume`
-            value = f"arXiv:{value}"
+        elif says_arxiv and name in _RANKS and re.fullmatch(r"\d{4}\.\d{4,5}(v\d+)?", value):
+            value = f"arXiv:{value}"  # as in `volume`
         cells.append((column, value))
     return row_of(file.label, number, cells, [named.get(name, "") for name in ("title", "ti", "t1")])
 

@@ -48,7 +48,7 @@ _NAMES = {
     Rank.TITLE: re.compile(r".*title"),
 }
 _NEVER = re.compile(
-    r"refer|^refs|bibliogr|cite[sd]|citing|citation|related|seealso|parent|abstract(?:$|inv|note|text)|summary"
+    r"(?<!p)refer|^refs|bibliogr|cite[sd]|citing|citation|related|seealso|parent|abstract(?:$|inv|note|text)|summary"
     r"|(?:score|relevance|similarity|weight|price|cost|amount)$"
 )
 # Semantic Scholar puts each paper of a list of citations or references under one of these.
@@ -68,9 +68,8 @@ class NoSuchColumn(UsageError):
     def __init__(self, problem: str, names: Sequence[str]) -> None:
         listed = ", ".join(shown(name) for name in names[:100] if name) + ", ..." * (len(names) > 100)
         unnamed = f"It has no header; --column also takes a position, here from 1 to {max(len(names), 1)}."
-        super().__init__(
-            problem, f"Its columns are: {listed}. Name one with --column." if listed else unnamed
-        )
+        named = f"Its columns are: {listed}. Name one with --column."
+        super().__init__(problem, named if listed else unnamed)
 
 
 class IdColumn(NamedTuple):
@@ -97,14 +96,19 @@ def _rank_of(name: str) -> Rank:
     return next(ranks, Rank.OTHER)
 
 
+def has_id_name(cells: Sequence[str], column: str | None = None) -> bool:
+    """Whether a row could be a header: it has a usual name for a column of ids, or that of `--column`."""
+    wanted = plain_name(column or "")
+    return any(rank_of(cell) <= Rank.EXTRA or (wanted and plain_name(cell) == wanted) for cell in cells)
+
+
 def _named_column(names: Sequence[str], wanted: str, label: str) -> IdColumn:
     """The column that `--column` means: by name in any spelling, else by its position, counting from 1."""
     for spelling in (str.strip, plain_name):
         for at, name in enumerate(names):
             if spelling(name) == spelling(wanted) != "":
-                return IdColumn(
-                    Rank.EXTRA if rank_of(name) is Rank.EXTRA else Rank.CONTENT, Trust.DECLARED, at
-                )
+                rank = Rank.EXTRA if rank_of(name) is Rank.EXTRA else Rank.CONTENT
+                return IdColumn(rank, Trust.DECLARED, at)
     if re.fullmatch(r"[1-9][0-9]{0,3}", wanted) and int(wanted) <= len(names):
         return IdColumn(Rank.CONTENT, Trust.DECLARED, int(wanted) - 1)
     raise NoSuchColumn(f"{label} has no column {shown(wanted)!r}.", names)
@@ -128,10 +132,8 @@ def choose_columns(
             raise UsageError(problem, "Choose one with --column.")
     ranks |= dict.fromkeys(found, Rank.CONTENT)
     order = sorted(ranks, key=lambda at: (ranks[at], -shapes[at][Shape.ID] if at in found else 0))
-    return [
-        IdColumn(ranks[at], Trust.SIDE if at in prose else trust_for(ranks[at], shapes[at]), at)
-        for at in order
-    ]
+    trust = {at: Trust.SIDE if at in prose else trust_for(ranks[at], shapes[at]) for at in ranks}
+    return [IdColumn(ranks[at], trust[at], at) for at in order]
 
 
 def _columns_of_ids(

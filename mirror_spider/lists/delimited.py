@@ -12,9 +12,9 @@ from itertools import islice
 
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.cells import BULLET, IDENTIFIERS, Shape, mentions_paper, shape_of
-from mirror_spider.lists.columns import plain_name
+from mirror_spider.lists.columns import has_id_name, plain_name
 from mirror_spider.lists.entries import Item
-from mirror_spider.lists.table_rows import RULE, id_names_in, is_comment
+from mirror_spider.lists.table_rows import RULE, is_comment
 from mirror_spider.lists.unpacking import Line
 
 EXCEL_HINT = re.compile(r'"?sep=([^\w"])"?[,;\s]*', re.IGNORECASE)
@@ -53,10 +53,10 @@ def _is_table(table: list[Item], separator: str, column: str | None) -> bool:
     rows: list[list[str]] = [item.value[: LIMITS.columns] for item in table]
     data = [cells for cells in rows if not is_comment(cells)]
     if separator == " ":  # words of free text are not cells
-        return len(set(map(len, data))) == 1 and len(data[0]) > 1 and id_names_in(data[0], column) > 0
+        return len(set(map(len, data))) == 1 and len(data[0]) > 1 and has_id_name(data[0], column)
     for position, cells in enumerate(rows[: LIMITS.title_rows]):
         has_title = any(plain_name(cell[:20]) in ("title", "abstract") for cell in cells)
-        if len(cells) > 1 and (has_title or id_names_in(cells, column)):
+        if len(cells) > 1 and (has_title or has_id_name(cells, column)):
             if _fit_header(cells, [row for row in rows[position + 1 :] if not is_comment(row)]):
                 return True
         elif not is_comment(cells) and any(map(mentions_paper, cells)):

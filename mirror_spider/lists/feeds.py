@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from mirror_spider.errors import UsageError
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.cells import paper_of
 from mirror_spider.lists.columns import IdColumn, Rank, rank_of, row_of
-from mirror_spider.lists.entries import Item, Row, Wanted, asks_for_papers
+from mirror_spider.lists.entries import Item, Row, Wanted
 from mirror_spider.lists.seeds import Seed, shown
 from mirror_spider.lists.unpacking import FORMATS, ListFile
 
@@ -59,11 +60,9 @@ class XmlList:
         """The paper at one of the item's own addresses, or else one that a feed's entry links to."""
         addresses = addresses_in(item.value)
         cells = [(IdColumn(Rank.ADDRESS), address) for address in addresses]
-        row = row_of(self._file.label, item.number, cells, addresses)
         if self.root not in FEEDS:
-            return row
-        if not asks_for_papers(row.entries):
-            row = row_of(self._file.label, item.number, [*cells, *_other_fields(item.value)], addresses)
+            return row_of(self._file.label, item.number, cells, addresses)
+        row = row_of(self._file.label, item.number, chain(cells, _other_fields(item.value)), addresses)
         # A feed's entry is about the paper, at whichever version.
         paper = paper_of(row.entries[0])
         if paper.startswith("arxiv:"):

@@ -26,10 +26,10 @@ from mirror_spider.lists.cells import (
     read_mentions,
     shape_of,
 )
-from mirror_spider.lists.columns import Rank, rank_of
+from mirror_spider.lists.columns import Rank, has_id_name, rank_of
 from mirror_spider.lists.entries import Entry, OutOfScope, Range, Row, Unreadable, Wanted, asks_for_papers
 from mirror_spider.lists.seeds import shown, tidy
-from mirror_spider.lists.table_rows import RULE, id_names_in, is_comment
+from mirror_spider.lists.table_rows import RULE, is_comment
 from mirror_spider.lists.unpacking import Line, ListFile
 
 # Outside a plain list `# ` begins a heading, unless it strikes out an id or an item.
@@ -99,9 +99,10 @@ def read_prose(lines: Iterable[Line], label: str) -> Iterator[Row]:
             continue
         where = f"{label}:{number}"
         cells = line.strip().removeprefix("|").split("|")[: LIMITS.columns] if "|" in line else []
-        is_header = not cells or not ranks or _is_header_under_title(cells, ranks)
+        is_header = not cells or not ranks
         if is_header:
-            ranks = [rank_of(cell) for cell in cells]
+            is_title = sum(bool(cell.strip()) for cell in cells) == 1 and not has_id_name(cells)
+            ranks = [] if is_title else [rank_of(cell) for cell in cells]
         entries = _read_prose_line(line, where)
         entries = _merged(_read_cells(cells, ranks, where, has_links=asks_for_papers(entries)), entries)
         is_item = BULLET.match(line) or "://" in line or (not is_header and line.strip("| "))
@@ -161,13 +162,6 @@ def _read_cells(cells: list[str], ranks: list[Rank], where: str, *, has_links: b
         elif rank <= Rank.GENERAL and not has_links and _NEARLY_ID.fullmatch(word):
             entries += read_cell(word, where, Trust.MAIN)
     return entries
-
-
-def _is_header_under_title(cells: list[str], ranks: list[Rank]) -> bool:
-    """A sheet that was saved as a page may have a title in its first row."""
-    if min(ranks) <= Rank.EXTRA or not id_names_in(cells, None):
-        return False
-    return not any(shape_of(cell) in IDENTIFIERS for cell in cells)
 
 
 def _merged(first: list[Entry], more: list[Entry]) -> list[Entry]:

@@ -118,9 +118,7 @@ class _JsonDocument:
                 else:
                     yield from self._elements() if first == "[" else [self._value()]
         except (ValueError, RecursionError):
-            why = (
-                f"The JSON is cut short, is not valid, or has a record over {LIMITS.row_chars:,} characters."
-            )
+            why = f"The JSON is cut short or not valid, or a record has over {LIMITS.row_chars:,} characters."
             self._file.break_off(why, self._line)
 
     def _object(self, depth: int) -> Iterator[Item]:

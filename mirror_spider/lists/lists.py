@@ -8,43 +8,30 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import Any, BinaryIO
+from typing import BinaryIO
 from urllib.parse import urljoin
 
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.limits import LIMITS, Limits
 from mirror_spider.lists.bibliographies import is_bibtex, is_ris, read_bibtex, read_ris
 from mirror_spider.lists.cells import IDENTIFIERS, Shape, Trust, first_word, parse_cell, shape_of
+from mirror_spider.lists.columns import has_id_name
 from mirror_spider.lists.delimited import EXCEL_HINT, find_separator, split
-from mirror_spider.lists.entries import (
-    Category,
-    Entry,
-    Item,
-    Month,
-    OutOfScope,
-    Range,
-    Row,
-    Unreadable,
-    Wanted,
-    asks_for_papers,
-    broken_row,
-)
+from mirror_spider.lists.entries import Item, Range, Row, Unreadable, asks_for_papers, broken_row
 from mirror_spider.lists.export_lines import TOLERATED
 from mirror_spider.lists.feeds import FEEDS, ROOTS, XmlList, addresses_in
 from mirror_spider.lists.free_text import html_lines, is_plain_list, read_plain_list, read_prose
 from mirror_spider.lists.json_lists import read_json
 from mirror_spider.lists.seeds import is_never_fetched, shown
 from mirror_spider.lists.spreadsheets import read_workbook
-from mirror_spider.lists.table_rows import id_names_in, is_comment, read_table, sample_of
+from mirror_spider.lists.table_rows import is_comment, read_table, sample_of
 from mirror_spider.lists.unpacking import ListFile
 from mirror_spider.pith.ids import BadIdentifier
 from mirror_spider.text import printable, redact
-
-__all__ = ["Category", "Month", "OutOfScope", "Row", "Unreadable", "Wanted", "read_list", "read_rows"]
 
 #: Gives the body of a URL, or raises `MirrorError`. The second argument is the location of the sitemap
 #: index that named the URL, or None when the operator did.
@@ -66,11 +53,6 @@ RANGE_IDS_IN_ROW = 100_000
 RANGE_IDS_IN_LIST = 5_000_000
 
 
-def read_list(location: str, **options: Any) -> Iterator[Entry]:
-    for row in read_rows(location, **options):
-        yield from row.entries
-
-
 def read_rows(
     location: str,
     *,
@@ -88,8 +70,8 @@ def read_rows(
     if location != "-" and not os.path.lexists(location):
         where = _label(location)
         try:
-            return iter(
-                [_with_ranges_filled(Row(1, where, location, parse_cell(location, where, Trust.LINE)))]
+            return _fill_ranges(
+                [Row(1, where, location, parse_cell(location, where, Trust.LINE))], check_stop
             )
         except BadIdentifier as error:
             if not _WEB.match(location) or is_never_fetched(location):
@@ -125,13 +107,30 @@ class _ListReader:
                 rows = self._xml_rows(xml, file, (*indexes, location))
             else:
                 rows = _read_text(file, column)
-            count, problem = yield from _until_an_id(chain(rows, file.losses()), self._dois_count)
-            if count is None or (count == 0 and TOLERATED in file.head):
+            rows = chain(rows, file.losses())
+            count = 0
+            problem = ""
+            for row in rows:
+                yield row
+                if self._shows_an_id(row):
+                    yield from rows
+                    return
+                count += 1
+                if not problem and isinstance(row.entries[0], Unreadable):
+                    problem = f"{row.where}: {row.entries[0].message}"
+            if count == 0 and TOLERATED in file.head:
                 return
             # arXiv's feeds are empty at weekends. Among a site's sitemaps, some list only other pages.
             if xml and not problem and (indexes or (xml.root in FEEDS and count == 0)):
                 return
             raise UsageError(f"Found no ids in {label}.", _advice(file, count, problem))
+
+    def _shows_an_id(self, row: Row) -> bool:
+        """A mistyped id, or a sitemap that could not be fetched, also shows that this is a real list."""
+        if asks_for_papers(row.entries) or (self._dois_count and getattr(row.entries[0], "doi", None)):
+            return True
+        failures = (entry for entry in row.entries if isinstance(entry, Unreadable))
+        return any(shape_of(first_word(entry.text)) in IDENTIFIERS for entry in failures)
 
     def _open(self, location: str, indexes: tuple[str, ...]) -> AbstractContextManager[BinaryIO]:
         if indexes or _WEB.match(location):
@@ -194,7 +193,7 @@ def _read_text(file: ListFile, column: str | None) -> Iterator[Row]:
     if not is_plain_list(texts):
         return read_prose(lines, file.label)
     first = next((text for text in texts if text and not is_comment([text])), "")
-    if id_names_in([first], None) and ":" not in first:  # a CSV file of one column
+    if has_id_name([first]) and ":" not in first:  # a CSV file of one column
         return read_table(split(lines, None), file.label, None)
     return read_plain_list(lines, file.label)
 
@@ -208,18 +207,18 @@ def _advice(file: ListFile, count: int, problem: str) -> str:
     return f"Rows with no id: {count:,}. {hint}" if count else "It has no rows."
 
 
-def _fill_ranges(rows: Iterator[Row], check_stop: Callable[[], None]) -> Iterator[Row]:
+def _fill_ranges(rows: Iterable[Row], check_stop: Callable[[], None]) -> Iterator[Row]:
     # Reading ahead refuses a short list of huge ranges before any of them is filled in.
     _, rows_again = sample_of(_limit_ranges(rows))
     for row in rows_again:
         if Range in map(type, row.entries):
             check_stop()
-            yield _with_ranges_filled(row)
-        else:
-            yield row
+            papers = (entry.papers() if isinstance(entry, Range) else [entry] for entry in row.entries)
+            row.entries[:] = chain.from_iterable(papers)
+        yield row
 
 
-def _limit_ranges(rows: Iterator[Row]) -> Iterator[Row]:
+def _limit_ranges(rows: Iterable[Row]) -> Iterator[Row]:
     total = 0
     for row in rows:
         count = sum(len(entry.serials) for entry in row.entries if isinstance(entry, Range))
@@ -230,33 +229,6 @@ def _limit_ranges(rows: Iterator[Row]) -> Iterator[Row]:
                 "Name whole months as arxiv:YYMM instead.",
             )
         yield row
-
-
-def _with_ranges_filled(row: Row) -> Row:
-    entries: list[Entry] = []
-    for entry in row.entries:
-        if isinstance(entry, Range):
-            entries += entry.papers()
-        else:
-            entries.append(entry)
-    return row._replace(entries=entries)
-
-
-def _until_an_id(rows: Iterator[Row], dois_count: bool) -> Generator[Row, None, tuple[int | None, str]]:
-    """Pass the rows on. If none held an id, as in a login page, return their count and the first problem."""
-    count = 0
-    problem = ""
-    for count, row in enumerate(rows, 1):  # noqa: B007
-        yield row
-        # A botched id, or a sitemap that could not be fetched, is a failure in a real list.
-        failures = [entry for entry in row.entries if isinstance(entry, Unreadable)]
-        has_doi = dois_count and getattr(row.entries[0], "doi", None)
-        is_botched = any(shape_of(first_word(entry.text)) in IDENTIFIERS for entry in failures)
-        if has_doi or is_botched or asks_for_papers(row.entries):
-            yield from rows
-            return None, ""
-        problem = problem or "".join(f"{entry.where}: {entry.message}" for entry in failures[:1])
-    return count, problem
 
 
 def _label(location: str) -> str:

@@ -17,10 +17,10 @@ from typing import IO, Any
 
 from mirror_spider.errors import UsageError
 from mirror_spider.lists.cells import ATTEMPTS, IDENTIFIERS, Number, read_mentions, shape_of
-from mirror_spider.lists.columns import NoSuchColumn, row_of
+from mirror_spider.lists.columns import NoSuchColumn, has_id_name, row_of
 from mirror_spider.lists.entries import Item, OutOfScope, Row, Unreadable
 from mirror_spider.lists.seeds import shown
-from mirror_spider.lists.table_rows import id_names_in, read_table, sample_of
+from mirror_spider.lists.table_rows import read_table, sample_of
 from mirror_spider.lists.unpacking import ListFile
 
 _HYPERLINK = re.compile(r'(?i)(?:of:)?=HYPERLINK\(\s*"([^"]+)"\s*[,;)]')
@@ -55,7 +55,7 @@ def _read_sheets(file: ListFile, column: str | None, *, is_xls: bool) -> Iterato
         # With zeros added, a price such as 1204.25 would be an id.
         cells = (cell for row in sample for cell in row.value if not re.fullmatch(r"\d+\.\d\d?", cell))
         has_ids = any(shape_of(cell) in IDENTIFIERS or read_mentions(cell, "") for cell in cells)
-        if has_ids or id_names_in(sample[0].value, column):
+        if has_ids or has_id_name(sample[0].value, column):
             try:
                 yield from read_table(table, label, column)
                 has_list = True

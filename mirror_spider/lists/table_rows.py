@@ -1,21 +1,13 @@
 """Rows of cells under a header, from CSV, a spreadsheet or JSON. The first rows decide the id columns."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import TypeVar
 
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.cells import ATTEMPTS, Shape, Trust, read_mentions, shape_of
-from mirror_spider.lists.columns import (
-    IdColumn,
-    NoSuchColumn,
-    Rank,
-    choose_columns,
-    plain_name,
-    rank_of,
-    row_of,
-)
+from mirror_spider.lists.columns import IdColumn, NoSuchColumn, Rank, choose_columns, has_id_name, row_of
 from mirror_spider.lists.entries import Item, Row, Unreadable, asks_for_papers, broken_row
 from mirror_spider.lists.seeds import shown
 
@@ -70,23 +62,14 @@ def is_comment(cells: list[str]) -> bool:
     return bool(cells) and cells[0].lstrip().startswith(("#", "//", "```"))
 
 
-def id_names_in(cells: Sequence[str], column: str | None) -> int:
-    """How much a row looks like a header."""
-    wanted = plain_name(column or "")
-    return sum(2 if wanted and plain_name(cell) == wanted else rank_of(cell) <= Rank.EXTRA for cell in cells)
-
-
 def _find_header(sample: list[list[str]], column: str | None) -> tuple[int, list[str]]:
     """How many rows come before the data, and the header among them, if there is one."""
     width = max((len(cells) for cells in sample if not is_comment(cells)), default=0)
     above: dict[int, list[str]] = {}  # rows before the first id
-    commented: list[str] = []
     first_data = None
     for at, cells in enumerate(sample):
-        if is_comment(cells):
-            # `#,arxiv,title` and `# arxiv,title` are headers.
-            if len(cells) == width > 1 and id_names_in(cells, column) and not above and first_data is None:
-                commented = cells
+        # `#,arxiv,title` and `# arxiv,title` are headers.
+        if is_comment(cells) and not (len(cells) == width > 1 and has_id_name(cells, column)):
             continue
         if len(above) == LIMITS.title_rows:
             break
@@ -98,21 +81,20 @@ def _find_header(sample: list[list[str]], column: str | None) -> tuple[int, list
             first_data = at
         if is_data:
             break
-    named = [at for at, cells in above.items() if id_names_in(cells, column)]
+    named = [at for at, cells in above.items() if has_id_name(cells, column)]
     titles = [at for at in above if (width > 1 if first_data is None else at < first_data)]
-    if not named and (commented or not titles):
-        return 0, commented
+    likely = [at for at in named if not is_comment(above[at])] or named or titles
+    if not likely:
+        return 0, []
     # A title fills fewer cells than the header; rows without an id come after it.
-    best = max(named or titles, key=lambda at: (sum(map(bool, above[at])), at if width == 1 else -at))
+    best = max(likely, key=lambda at: (sum(map(bool, above[at])), at if width == 1 else -at))
     return best + 1, above[best]
 
 
 def _columns(names: list[str], body: list[list[str]], label: str, column: str | None) -> list[IdColumn]:
-    if column is not None:
-        return choose_columns(names, body, label, column)
-    if len(names) == 1:
-        return [IdColumn(Rank.CONTENT, Trust.DECLARED if rank_of(names[0]) is Rank.PITH else Trust.LINE)]
-    columns = choose_columns(names, body, label, None)
+    columns = choose_columns(names, body, label, column)
+    if len(names) == 1 and not any(each.trust is Trust.DECLARED for each in columns):
+        return [IdColumn(Rank.CONTENT, Trust.LINE)]
     if columns and columns[0].rank <= Rank.EXTRA:
         return columns
     if any(names) and any(asks_for_papers(_row(label, 0, cells, columns).entries) for cells in body):

@@ -18,8 +18,9 @@ from mirror_spider.ledger.database import Ledger, scratch_database
 from mirror_spider.ledger.rows import arxiv_target
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.cells import Shape, shape_of
+from mirror_spider.lists.entries import Category, Month, OutOfScope, Row, Unreadable
 from mirror_spider.lists.export_lines import TOLERATED
-from mirror_spider.lists.lists import Category, Month, OutOfScope, Row, Unreadable, read_rows
+from mirror_spider.lists.lists import read_rows
 from mirror_spider.lists.seeds import Seed, ShortNumber
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.net.fetch import FetchError

@@ -5,7 +5,8 @@ from contextlib import nullcontext
 
 from mirror_spider.errors import MirrorError
 from mirror_spider.limits import Limits
-from mirror_spider.lists.lists import Category, Month, OutOfScope, Unreadable, read_list, read_rows
+from mirror_spider.lists.entries import Category, Month, OutOfScope, Unreadable
+from mirror_spider.lists.lists import read_rows
 from mirror_spider.lists.seeds import ShortNumber
 
 ID = "DSN7CWMLJYUVK2HBKYVACSSFO5"
@@ -27,6 +28,11 @@ class Site:
             raise MirrorError("The server answered 404.")
         body = self.bodies[url]
         return nullcontext(io.BytesIO(body.encode() if isinstance(body, str) else body))
+
+
+def read_list(location, **options):
+    for row in read_rows(location, **options):
+        yield from row.entries
 
 
 def entries(body, column=None, **limits):

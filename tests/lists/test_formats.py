@@ -6,8 +6,8 @@ import pytest
 
 from mirror_spider.errors import UsageError
 from mirror_spider.limits import LIMITS
-from mirror_spider.lists.lists import Category, read_list
-from tests.lists.reading import BAD, ID, OUT, URL, A, B, C, Site, brief, entries, read, rows
+from mirror_spider.lists.entries import Category
+from tests.lists.reading import BAD, ID, OUT, URL, A, B, C, Site, brief, entries, read, read_list, rows
 
 OTHER = "2402.99999"
 ABS = "https://arxiv.org/abs"

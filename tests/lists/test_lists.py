@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mirror_spider.errors import MirrorError, UsageError
-from mirror_spider.lists.lists import Month, Wanted, read_list
+from mirror_spider.lists.entries import Month, Wanted
 from mirror_spider.lists.seeds import Seed
-from tests.lists.reading import BAD, ID, OUT, URL, A, B, Site, brief, entries
+from tests.lists.reading import BAD, ID, OUT, URL, A, B, Site, brief, entries, read_list
 
 
 def offline(location):

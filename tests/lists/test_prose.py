@@ -2,7 +2,7 @@
 
 import pytest
 
-from mirror_spider.lists.lists import Category
+from mirror_spider.lists.entries import Category
 from tests.lists.reading import BAD, OUT, A, B, C, read
 
 ABS = "https://arxiv.org/abs"

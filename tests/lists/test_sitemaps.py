@@ -4,9 +4,9 @@ import pytest
 
 from mirror_spider.errors import UsageError
 from mirror_spider.limits import LIMITS, Limits
-from mirror_spider.lists.lists import Wanted, read_list
+from mirror_spider.lists.entries import Wanted
 from mirror_spider.lists.seeds import Seed
-from tests.lists.reading import BAD, ID, OUT, URL, A, B, Site, brief, entries, read
+from tests.lists.reading import BAD, ID, OUT, URL, A, B, Site, brief, entries, read, read_list
 
 HOST = "http://lists.invalid"
 HEAD = '<?xml version="1.0" encoding="UTF-8"?>\n'

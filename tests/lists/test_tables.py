@@ -5,7 +5,7 @@ import pytest
 
 from mirror_spider.errors import UsageError
 from mirror_spider.limits import LIMITS
-from mirror_spider.lists.lists import Month, OutOfScope, Wanted
+from mirror_spider.lists.entries import Month, OutOfScope, Wanted
 from mirror_spider.lists.seeds import Seed, ShortNumber
 from tests.lists.reading import BAD, ID, OUT, URL, A, B, C, entries, read
 

@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from mirror_spider.errors import UsageError
-from mirror_spider.lists.lists import OutOfScope
+from mirror_spider.lists.entries import OutOfScope
 from tests.lists.reading import BAD, OUT, URL, A, B, brief, entries, read
 
 TABLE = f"title;id\na;{A}\nCafé \u201cnoir\u201d;\nb;{B}\n"
