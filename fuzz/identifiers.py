@@ -11,8 +11,8 @@ with atheris.instrument_imports(include=["mirror_spider", "urllib"]):
     from mirror_spider.lists.entries import Wanted
     from mirror_spider.lists.export_lines import export_line
     from mirror_spider.lists.lists import read_rows
-    from mirror_spider.lists.seeds import Seed, ShortNumber, parse_seed
     from mirror_spider.pith.ids import BadIdentifier
+    from mirror_spider.seeds import Seed, ShortNumber, parse_seed
 
 ID = "DSN7CWMLJYUVK2HBKYVACSSFO5"
 TARGET = re.compile(r"[A-Z2-7]{26}|arxiv:(\d{4}\.\d{4,5}|[a-z-]+/\d{7})(v[1-9]\d*)?", re.ASCII)

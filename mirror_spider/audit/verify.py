@@ -10,13 +10,13 @@ from mirror_spider.config import Config
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.limits import LIMITS
-from mirror_spider.lists.seeds import Seed, is_never_fetched, parse_seed
 from mirror_spider.mirror.copies import expected
 from mirror_spider.mirror.local_files import LocalFile, find_files
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.mirror.verdict import DocumentVerdict, judge
 from mirror_spider.net.fetch import FetchError
 from mirror_spider.pith import BadIdentifier, Keyring, Kind
+from mirror_spider.seeds import Seed, is_never_fetched, parse_seed
 from mirror_spider.stop import Stop
 from mirror_spider.store.layout import HISTORY_KINDS, Role, key_for, kind_in
 from mirror_spider.text import redact

@@ -22,11 +22,11 @@ from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import is_corruption
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.limits import LIMITS
-from mirror_spider.lists.seeds import Seed, ShortNumber, parse_seed
 from mirror_spider.mirror.open_mirror import OpenMirror, UnknownShortNumber
 from mirror_spider.mirror.opening import reading
 from mirror_spider.mirror.withdrawals import Withdrawal
 from mirror_spider.pith import ArxivId, Document, Kind
+from mirror_spider.seeds import Seed, ShortNumber, parse_seed
 from mirror_spider.store.layout import DocRef
 
 log = logging.getLogger(__name__)

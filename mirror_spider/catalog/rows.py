@@ -17,9 +17,9 @@ from mirror_spider.feed.format import Announcement
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import JobState, arxiv_in, arxiv_target
 from mirror_spider.limits import LIMITS
-from mirror_spider.lists.seeds import Seed, ShortNumber, parse_seed
 from mirror_spider.mirror.open_mirror import UnknownShortNumber
 from mirror_spider.pith import ArxivId, BadIdentifier
+from mirror_spider.seeds import Seed, ShortNumber, parse_seed
 from mirror_spider.text import timestamp
 
 

@@ -13,7 +13,7 @@ from mirror_spider.errors import UsageError
 from mirror_spider.ledger.rows import arxiv_target
 from mirror_spider.lists import lists
 from mirror_spider.lists.entries import Category, Entry, Month, OutOfScope, Unreadable, Wanted
-from mirror_spider.lists.seeds import Seed, ShortNumber
+from mirror_spider.seeds import Seed, ShortNumber
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from mirror_spider.catalog.differences import Difference, differences, summary
 from mirror_spider.catalog.papers import Notice, Paper, paper_of
 from mirror_spider.catalog.reader import Catalog, Citation
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
-from mirror_spider.lists.seeds import Seed, ShortNumber
 from mirror_spider.mirror.copies import expected
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.verdict import DocumentVerdict, judge
 from mirror_spider.net.order import hints_in
 from mirror_spider.pith import Document, Kind
 from mirror_spider.pith.agreement import disagreements
+from mirror_spider.seeds import Seed, ShortNumber
 from mirror_spider.store.layout import DocRef, document_of
 from mirror_spider.text import timestamp
 

@@ -122,7 +122,7 @@ def show(config: Config, seed: Annotated[str, typer.Argument(metavar="SEED", hel
     """Show a record's paper, citations and notices, each check and its result, its sources and its history."""
     from mirror_spider.catalog.show import show
     from mirror_spider.cli.record_view import difference_lines, record_lines
-    from mirror_spider.mirror.seeds import read_seed
+    from mirror_spider.seeds import read_seed
 
     wanted = read_seed(seed)
     with _catalog(config, wait=False) as catalog:
@@ -190,7 +190,7 @@ def _selection(
     seeds: list[str] | None, lists: list[str] | None, column: str | None, keep: "Filter"
 ) -> "Selection":
     from mirror_spider.catalog.selection import Selection
-    from mirror_spider.mirror.seeds import read_seed
+    from mirror_spider.seeds import read_seed
 
     named = [read_seed(seed, " For a file, use --list." * os.path.isfile(seed)) for seed in seeds or ()]
     return Selection(named, lists or (), column, keep)

@@ -9,8 +9,8 @@ from enum import Enum, auto
 
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.entries import Category, Entry, Month, OutOfScope, Range, Unreadable, Wanted
-from mirror_spider.lists.seeds import NotCovered, Seed, ShortNumber, parse_seed, shown, tidy
 from mirror_spider.pith.ids import ARCHIVES, BadIdentifier, parse_arxiv, serial_width
+from mirror_spider.seeds import NotCovered, Seed, ShortNumber, parse_seed, shown, tidy
 
 _FLAGS = re.ASCII | re.IGNORECASE
 BULLET = re.compile(r"\s*+(?:[-*+\u2022\u25e6\u2013]|\d{1,6}[.)]|\[\d{1,6}\])\s+")

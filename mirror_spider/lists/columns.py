@@ -15,7 +15,7 @@ from typing import NamedTuple
 from mirror_spider.errors import UsageError
 from mirror_spider.lists.cells import Shape, Trust, paper_of, read_cell, read_mentions, shape_of
 from mirror_spider.lists.entries import Entry, OutOfScope, Row, Unreadable, asks_for_papers
-from mirror_spider.lists.seeds import shown, tidy
+from mirror_spider.seeds import shown, tidy
 
 
 class Rank(IntEnum):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from mirror_spider.lists.seeds import Seed, ShortNumber, shown
+from mirror_spider.seeds import Seed, ShortNumber, shown
 
 
 @dataclass(frozen=True, slots=True)

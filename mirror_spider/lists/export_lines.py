@@ -4,7 +4,7 @@ import re
 
 from mirror_spider.lists.cells import IDENTIFIERS, Trust, read_cell, shape_of
 from mirror_spider.lists.entries import Wanted
-from mirror_spider.lists.seeds import Seed, shown
+from mirror_spider.seeds import Seed, shown
 
 #: Begins the comment for an unreadable row that its list could afford. A list of only those is not an error.
 TOLERATED = "# tolerated: "

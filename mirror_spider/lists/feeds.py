@@ -11,8 +11,8 @@ from mirror_spider.limits import LIMITS
 from mirror_spider.lists.cells import paper_of
 from mirror_spider.lists.columns import IdColumn, Rank, rank_of, row_of
 from mirror_spider.lists.entries import Item, Row, Wanted
-from mirror_spider.lists.seeds import Seed, shown
 from mirror_spider.lists.unpacking import FORMATS, ListFile
+from mirror_spider.seeds import Seed, shown
 
 FEEDS = ("feed", "rss", "rdf", "oai-pmh")
 ROOTS = (*FEEDS, "urlset", "sitemapindex")

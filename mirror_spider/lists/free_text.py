@@ -28,9 +28,9 @@ from mirror_spider.lists.cells import (
 )
 from mirror_spider.lists.columns import Rank, has_id_name, rank_of
 from mirror_spider.lists.entries import Entry, OutOfScope, Range, Row, Unreadable, Wanted, asks_for_papers
-from mirror_spider.lists.seeds import shown, tidy
 from mirror_spider.lists.table_rows import RULE, is_comment
 from mirror_spider.lists.unpacking import Line, ListFile
+from mirror_spider.seeds import shown, tidy
 
 # Outside a plain list `# ` begins a heading, unless it strikes out an id or an item.
 _STRUCK_OUT = re.compile(r"\s*(?://|#[^#\s]|# (?:[-*] |https?:|arxiv:|\d{4}\.))", re.IGNORECASE)

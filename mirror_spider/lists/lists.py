@@ -26,11 +26,11 @@ from mirror_spider.lists.export_lines import TOLERATED
 from mirror_spider.lists.feeds import FEEDS, ROOTS, XmlList, addresses_in
 from mirror_spider.lists.free_text import html_lines, is_plain_list, read_plain_list, read_prose
 from mirror_spider.lists.json_lists import read_json
-from mirror_spider.lists.seeds import is_never_fetched, shown
 from mirror_spider.lists.spreadsheets import read_workbook
 from mirror_spider.lists.table_rows import is_comment, read_table, sample_of
 from mirror_spider.lists.unpacking import ListFile
 from mirror_spider.pith.ids import BadIdentifier
+from mirror_spider.seeds import is_never_fetched, shown
 from mirror_spider.text import printable, redact
 
 #: Gives the body of a URL, or raises `MirrorError`. The second argument is the location of the sitemap

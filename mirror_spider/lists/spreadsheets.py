@@ -19,9 +19,9 @@ from mirror_spider.errors import UsageError
 from mirror_spider.lists.cells import ATTEMPTS, IDENTIFIERS, Number, read_mentions, shape_of
 from mirror_spider.lists.columns import NoSuchColumn, has_id_name, row_of
 from mirror_spider.lists.entries import Item, OutOfScope, Row, Unreadable
-from mirror_spider.lists.seeds import shown
 from mirror_spider.lists.table_rows import read_table, sample_of
 from mirror_spider.lists.unpacking import ListFile
+from mirror_spider.seeds import shown
 
 _HYPERLINK = re.compile(r'(?i)(?:of:)?=HYPERLINK\(\s*"([^"]+)"\s*[,;)]')
 # In a sheet's XML, or in the file beside it that holds its links' targets.

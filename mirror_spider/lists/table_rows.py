@@ -9,7 +9,7 @@ from mirror_spider.limits import LIMITS
 from mirror_spider.lists.cells import ATTEMPTS, Shape, Trust, read_mentions, shape_of
 from mirror_spider.lists.columns import IdColumn, NoSuchColumn, Rank, choose_columns, has_id_name, row_of
 from mirror_spider.lists.entries import Item, Row, Unreadable, asks_for_papers, broken_row
-from mirror_spider.lists.seeds import shown
+from mirror_spider.seeds import shown
 
 T = TypeVar("T")
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.holdings import Holdings
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
-from mirror_spider.lists.seeds import Seed, parse_seed
 from mirror_spider.mirror.copies import claimed_name
 from mirror_spider.pith import ArxivId, BadIdentifier
+from mirror_spider.seeds import Seed, parse_seed
 
 
 @dataclass(frozen=True)

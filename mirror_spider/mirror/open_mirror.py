@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import Fingerprint
-from mirror_spider.lists.seeds import Seed, ShortNumber
 from mirror_spider.mirror.copies import verify_held
 from mirror_spider.mirror.decide import Action
 from mirror_spider.mirror.descriptor import Descriptor
@@ -18,6 +17,7 @@ from mirror_spider.mirror.state import StateFolder
 from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.mirror.write import Case, DocumentWriter, Written, read_history
 from mirror_spider.pith import Document, Keyring, Rejected
+from mirror_spider.seeds import Seed, ShortNumber
 from mirror_spider.store.base import Store
 from mirror_spider.store.layout import DocRef
 

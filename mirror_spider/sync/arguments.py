@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mirror_spider.ledger.rows import Job, JobReason
-from mirror_spider.lists.seeds import Seed, ShortNumber
 from mirror_spider.mirror.open_mirror import OpenMirror
-from mirror_spider.mirror.seeds import read_seed
 from mirror_spider.pith import Kind
+from mirror_spider.seeds import Seed, ShortNumber, read_seed
 from mirror_spider.urls import site_of
 
 

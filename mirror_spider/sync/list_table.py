@@ -21,7 +21,6 @@ from mirror_spider.lists.cells import Shape, shape_of
 from mirror_spider.lists.entries import Category, Month, OutOfScope, Row, Unreadable
 from mirror_spider.lists.export_lines import TOLERATED
 from mirror_spider.lists.lists import read_rows
-from mirror_spider.lists.seeds import Seed, ShortNumber
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.net.fetch import FetchError
 from mirror_spider.net.findings import Findings
@@ -29,6 +28,7 @@ from mirror_spider.run.context import Context
 from mirror_spider.run.details import ListCoverage, RowCounts
 from mirror_spider.run.leftovers import Leftover, comment_on, leftovers_in
 from mirror_spider.run.outcomes import Outcome
+from mirror_spider.seeds import Seed, ShortNumber
 from mirror_spider.stop import Stopped
 from mirror_spider.text import printable, redact
 from mirror_spider.urls import is_http, origin_of, site_of, split_credentials

@@ -15,10 +15,10 @@ from mirror_spider.config import Config
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.ledger.rows import arxiv_target
 from mirror_spider.limits import Limits
-from mirror_spider.lists.seeds import Seed, ShortNumber
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.pith import Reason, Rejected
 from mirror_spider.pith.documents import bundle_sha256_of
+from mirror_spider.seeds import Seed, ShortNumber
 from mirror_spider.text import printable
 from mirror_spider.web.page import key_entries, owner_of
 from mirror_spider.web.rendering import render

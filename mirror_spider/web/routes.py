@@ -15,11 +15,11 @@ from mirror_spider.config import Config
 from mirror_spider.errors import MirrorError, StoreError
 from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.limits import Limits
-from mirror_spider.lists.seeds import Seed, ShortNumber, parse_seed
 from mirror_spider.mirror.opening import require_descriptor
 from mirror_spider.net.resolver import RESOLVER_PATH
 from mirror_spider.pith import ArxivId, BadIdentifier, Rejected, parse_json
 from mirror_spider.pith.fields import arxiv_or_none, number_or_none, text_at
+from mirror_spider.seeds import Seed, ShortNumber, parse_seed
 from mirror_spider.store import layout
 from mirror_spider.store.base import Store
 from mirror_spider.store.layout import Role

@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from mirror_spider.errors import UsageError
 from mirror_spider.feed.format import Announcement
 from mirror_spider.ledger.rows import arxiv_target
-from mirror_spider.lists.seeds import Seed, ShortNumber
 from mirror_spider.mirror.last_writer import read_last_writer
 from mirror_spider.mirror.open_mirror import OpenMirror, lengthen
 from mirror_spider.mirror.opening import reading
-from mirror_spider.mirror.seeds import read_seed
 from mirror_spider.mirror.state import PRIVATE_COPIES
 from mirror_spider.mirror.takedown import apply_withdrawals, stored_objects, unapplied_liftings
 from mirror_spider.mirror.withdrawals import Withdrawal, lifting_for
 from mirror_spider.run.context import Context
 from mirror_spider.run.details import Restored
 from mirror_spider.run.writing import Run, write_to_mirror
+from mirror_spider.seeds import Seed, ShortNumber, read_seed
 from mirror_spider.withdraw.withdraw import name_of
 
 

@@ -6,10 +6,8 @@ from mirror_spider.config import Config
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
-from mirror_spider.lists.seeds import Seed, ShortNumber
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.opening import reading
-from mirror_spider.mirror.seeds import read_seed
 from mirror_spider.mirror.state import PRIVATE_COPIES
 from mirror_spider.mirror.takedown import (
     apply_withdrawals,
@@ -22,6 +20,7 @@ from mirror_spider.mirror.withdrawals import Withdrawal, WithdrawalLog
 from mirror_spider.run.context import Context
 from mirror_spider.run.details import Withdrawn
 from mirror_spider.run.writing import Run, write_to_mirror
+from mirror_spider.seeds import Seed, ShortNumber, read_seed
 from mirror_spider.store.layout import CHANGES, FEED_HEAD, FRONT_PAGE, LOOKUP_ROOT
 from mirror_spider.text import counted
 from mirror_spider.urls import site_of

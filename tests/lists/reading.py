@@ -7,7 +7,7 @@ from mirror_spider.errors import MirrorError
 from mirror_spider.limits import Limits
 from mirror_spider.lists.entries import Category, Month, OutOfScope, Unreadable
 from mirror_spider.lists.lists import read_rows
-from mirror_spider.lists.seeds import ShortNumber
+from mirror_spider.seeds import ShortNumber
 
 ID = "DSN7CWMLJYUVK2HBKYVACSSFO5"
 A, B, C = "2401.00001", "0704.0010", "hep-th/9802116"

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from mirror_spider.lists.entries import Month
 from mirror_spider.lists.export_lines import export_line
-from mirror_spider.lists.seeds import ShortNumber
+from mirror_spider.seeds import ShortNumber
 from tests.lists.reading import BAD, ID, OUT, A, B, read
 
 

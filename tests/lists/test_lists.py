@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.lists.entries import Month, Wanted
-from mirror_spider.lists.seeds import Seed
+from mirror_spider.seeds import Seed
 from tests.lists.reading import BAD, ID, OUT, URL, A, B, Site, brief, entries, read_list
 
 

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mirror_spider.lists.seeds import NotCovered, Seed, ShortNumber, parse_seed
 from mirror_spider.pith.ids import BadIdentifier
+from mirror_spider.seeds import NotCovered, Seed, ShortNumber, parse_seed
 
 ID = "DSN7CWMLJYUVK2HBKYVACSSFO5"
 PITH = "https://pith.science"

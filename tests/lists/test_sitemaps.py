@@ -5,7 +5,7 @@ import pytest
 from mirror_spider.errors import UsageError
 from mirror_spider.limits import LIMITS, Limits
 from mirror_spider.lists.entries import Wanted
-from mirror_spider.lists.seeds import Seed
+from mirror_spider.seeds import Seed
 from tests.lists.reading import BAD, ID, OUT, URL, A, B, Site, brief, entries, read, read_list
 
 HOST = "http://lists.invalid"

@@ -6,7 +6,7 @@ import pytest
 from mirror_spider.errors import UsageError
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.entries import Month, OutOfScope, Wanted
-from mirror_spider.lists.seeds import Seed, ShortNumber
+from mirror_spider.seeds import Seed, ShortNumber
 from tests.lists.reading import BAD, ID, OUT, URL, A, B, C, entries, read
 
 OTHER = "2402.99999"

@@ -9,8 +9,8 @@ from importlib import resources
 
 import pytest
 
-from mirror_spider.lists.seeds import ShortNumber, parse_seed
 from mirror_spider.pith import BadIdentifier, Keyring, Reason, Rejected, canonical_json, parse_json, verify
+from mirror_spider.seeds import ShortNumber, parse_seed
 from mirror_spider.simulator import Registry, SigningKey
 from mirror_spider.simulator.bundle_builder import event_hashes
 from mirror_spider.simulator.signer import digest_without

@@ -5,9 +5,11 @@ import unicodedata
 from dataclasses import dataclass
 from urllib.parse import SplitResult, parse_qs, unquote, urlsplit
 
+from mirror_spider.errors import UsageError
 from mirror_spider.limits import LIMITS
 from mirror_spider.pith.ids import ARCHIVES, BadIdentifier, parse_arxiv, parse_number, serial_width
 from mirror_spider.text import printable
+from mirror_spider.urls import site_of
 
 _FLAGS = re.ASCII | re.IGNORECASE
 _TYPOGRAPHY = str.maketrans("\u2010\u2011\u2013\u2212", "----", "\ufeff\u200b\u200e\u200f\u2060\u00ad")
@@ -116,6 +118,18 @@ def parse_seed(text: str) -> Seed | ShortNumber:
     if _OTHER_IDENTIFIER.fullmatch(text):
         raise NotCovered(text)
     raise _unreadable(text, text)
+
+
+def read_seed(text: str, remark: str = "") -> Seed | ShortNumber:
+    """A seed from the command line, or raise `UsageError`."""
+    try:
+        seed = parse_seed(text)
+        if isinstance(seed, Seed) and seed.source:
+            site_of(seed.source)
+    except (BadIdentifier, ValueError) as error:
+        advice = "A seed is a Pith Number, an arXiv id or DOI, a Pith or arXiv URL, or a file or folder of documents."
+        raise UsageError(f"{str(error).rstrip('.')}.{'' if '://' in text else remark}", advice) from None
+    return seed
 
 
 def tidy(text: str) -> str:
