@@ -132,6 +132,7 @@ class StateFolder:
 
     def save_withdrawals(self, mirror_id: str, log: str) -> None:
         self.private.put(_WITHDRAWALS, _WITHDRAWALS_FORM.write((mirror_id, log)).encode())
+        self.make_private()  # the new file has the usual mode
 
     def fetch_ledger(self) -> None:
         fetched = self.folder / "ledger.fetched"

@@ -32,7 +32,7 @@ def test_a_shared_folder_keeps_its_mode_and_the_state_in_it_is_private(mirror, r
     mirror.run("sync", registry.papers[0].number)
     mirror.run("withdraw", registry.papers[0].number)
     assert stat.S_IMODE(mirror.state.stat().st_mode) == 0o755
-    for name in ("ledger.sqlite", "withdrawn", "quarantine"):
+    for name in ("ledger.sqlite", "withdrawals.json", "withdrawn", "quarantine"):
         assert not (mirror.state / name).stat().st_mode & 0o077
 
 
