@@ -10,10 +10,10 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from mirror_spider.catalog import changes, rows
+from mirror_spider.catalog import changes, record_rows
 from mirror_spider.catalog.changes import Change
-from mirror_spider.catalog.papers import Notice, Paper, Work
-from mirror_spider.catalog.reader import Catalog, open_catalog
+from mirror_spider.catalog.descriptions import Notice, Paper, Work
+from mirror_spider.catalog.open_catalog import Catalog, open_catalog
 from mirror_spider.catalog.update import batches
 from mirror_spider.config import Config
 from mirror_spider.errors import UsageError
@@ -45,17 +45,17 @@ class Mirror:
 
     def __len__(self) -> int:
         self._catalog.refresh()
-        return rows.count(self._catalog)
+        return record_rows.count(self._catalog)
 
     def __iter__(self) -> Iterator[Paper]:
         """Every version of every paper, by arXiv id. Each is verified as it comes, as by `get`."""
         self._catalog.refresh()
-        return self._papers(rows.stored(self._catalog))
+        return self._papers(record_rows.stored(self._catalog))
 
     def search(self, words: str, *, limit: int | None = LIMITS.search_results) -> list[Paper]:
         """The papers with all these words in their title, authors or abstract, best first."""
         self._refresh_or_warn()
-        return list(self._papers(rows.search(self._catalog, words, limit)))
+        return list(self._papers(record_rows.search(self._catalog, words, limit)))
 
     def changes(self, after: str | datetime | None = None, *, limit: int | None = None) -> list[Change]:
         """Oldest first. `after` is a time, a date, an age such as "7d", or a change's cursor."""
@@ -68,7 +68,7 @@ class Mirror:
             message = f"Left out: {counted(faulty, 'stored document')} that did not verify."
             warnings.warn(f"{message} Check `trust`, and run audit.", RuntimeWarning, stacklevel=3)
 
-    def _papers(self, found: Iterable[rows.Row]) -> Iterator[Paper]:
+    def _papers(self, found: Iterable[record_rows.RecordRow]) -> Iterator[Paper]:
         for batch in batches(found):
             yield from self._catalog.papers([row.number for row in batch if row.number])
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from mirror_spider import __version__
 from mirror_spider.catalog.csv_cells import CsvTable
-from mirror_spider.catalog.papers import Paper
-from mirror_spider.catalog.rows import Row
+from mirror_spider.catalog.descriptions import Paper
+from mirror_spider.catalog.record_rows import RecordRow
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.pith import Document, Kind
 from mirror_spider.store.layout import Role, key_for
@@ -43,7 +43,7 @@ class Bag:
         self._bytes = self._count = 0
         (folder / "data").mkdir()
 
-    def add_paper(self, paper: Paper, row: Row) -> None:
+    def add_paper(self, paper: Paper, row: RecordRow) -> None:
         for document in filter(None, (paper.bundle, paper.record)):
             self._add(document, paper.pith_number, paper.title)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from mirror_spider.catalog.reader import Catalog
+from mirror_spider.catalog.open_catalog import Catalog
 from mirror_spider.clock import is_in_future
 from mirror_spider.config import Age
 from mirror_spider.errors import UsageError

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from mirror_spider.catalog.papers import IsWithdrawn, Work, citing_papers, notices, paper_of, references
+from mirror_spider.catalog.descriptions import IsWithdrawn, Work, citing_papers, notices, paper_of, references
 from mirror_spider.pith import Document, Kind, canonical_json
 from mirror_spider.pith.documents import content_of, values_of
 from mirror_spider.pith.fields import text_at

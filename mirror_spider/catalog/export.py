@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
-from mirror_spider.catalog import rows
+from mirror_spider.catalog import record_rows
 from mirror_spider.catalog.bag import Bag
-from mirror_spider.catalog.papers import Paper, paper_of
-from mirror_spider.catalog.reader import Catalog
-from mirror_spider.catalog.rows import EVERYTHING, IN_STORE, Row
+from mirror_spider.catalog.descriptions import Paper, paper_of
+from mirror_spider.catalog.open_catalog import Catalog
+from mirror_spider.catalog.record_rows import EVERYTHING, IN_STORE, RecordRow
 from mirror_spider.catalog.selection import Selection, named, select
 from mirror_spider.catalog.tables import Tables, require_pyarrow
 from mirror_spider.catalog.update import batches
@@ -36,14 +36,14 @@ class ExportFailed(MirrorError):
 
 
 class Writer(Protocol):
-    def add_paper(self, paper: Paper, row: Row) -> None: ...
+    def add_paper(self, paper: Paper, row: RecordRow) -> None: ...
     def add_citation_record(self, document: Document) -> None: ...
     def finish(self) -> None: ...
     def close(self) -> None: ...
 
 
 @dataclass
-class Exported:
+class ExportResult:
     destination: Path
     form: Form
     records: int = 0
@@ -69,9 +69,9 @@ def check_destination(destination: str, store_address: str, form: Form) -> Path:
     return path
 
 
-def export(catalog: Catalog, selection: Selection, destination: Path, form: Form) -> Exported:
+def export(catalog: Catalog, selection: Selection, destination: Path, form: Form) -> ExportResult:
     withdrawn = set(catalog.mirror.withdrawals.targets)
-    exported = Exported(destination, form)
+    exported = ExportResult(destination, form)
     with _staging(destination) as folder:
         writer = Bag(folder, catalog.mirror) if form == "bagit" else Tables(folder, catalog, form)
         with closing(writer), closing(_Export(catalog, writer, exported)) as work:
@@ -102,7 +102,7 @@ def _staging(destination: Path) -> Iterator[Path]:
 
 
 class _Export:
-    def __init__(self, catalog: Catalog, writer: Writer, exported: Exported) -> None:
+    def __init__(self, catalog: Catalog, writer: Writer, exported: ExportResult) -> None:
         self.exported = exported
         self._catalog = catalog
         self._writer = writer
@@ -113,7 +113,7 @@ class _Export:
 
     def run(self, selection: Selection) -> None:
         catalog, is_whole = self._catalog, not selection.names_records and selection.keep == EVERYTHING
-        total = rows.count(catalog) if is_whole else None
+        total = record_rows.count(catalog) if is_whole else None
         if not selection.names_records and (faulty := catalog.count_faulty()):
             raise ExportFailed(f"{faulty:,} of the stored documents do not verify.", _ADVICE)
         for batch in batches(self._wanted(selection)):
@@ -126,7 +126,7 @@ class _Export:
                 for document in self._read(Kind.CITATION_RECORD, names).values():
                     self._write_citation_record(document)
 
-    def _wanted(self, selection: Selection) -> Iterator[Row]:
+    def _wanted(self, selection: Selection) -> Iterator[RecordRow]:
         for row, _ in (named if selection.names_records else select)(self._catalog, selection):
             if row.is_faulty:
                 raise ExportFailed(f"{row.pith_number}: {row.reason}.", _ADVICE)
@@ -138,7 +138,7 @@ class _Export:
     def _is_new(self, name: str | None) -> bool:
         return bool(self._seen.execute("INSERT OR IGNORE INTO seen VALUES (?)", (name,)).rowcount)
 
-    def _write(self, batch: Sequence[Row]) -> None:
+    def _write(self, batch: Sequence[RecordRow]) -> None:
         numbers = [row.number for row in batch if row.number]
         bundles, records = self._read(Kind.BUNDLE, numbers), self._read(Kind.RECORD, numbers)
         citing = self._read(Kind.CITATION_RECORD, [row.arxiv for row in batch if row.arxiv])

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mirror_spider.catalog.database import Database
+from mirror_spider.catalog.descriptions import notices, paper_of, references
 from mirror_spider.catalog.differences import summary, summary_of_first
-from mirror_spider.catalog.papers import notices, paper_of, references
 from mirror_spider.catalog.words import fold
 from mirror_spider.clock import is_in_future
 from mirror_spider.feed.format import Entry

@@ -6,9 +6,9 @@ from itertools import chain
 from typing import NoReturn
 
 from mirror_spider.arxiv.sets import ALL, ArxivSet
-from mirror_spider.catalog import rows
-from mirror_spider.catalog.reader import Catalog
-from mirror_spider.catalog.rows import EVERYTHING, IN_STORE, Filter, Row, Status
+from mirror_spider.catalog import record_rows
+from mirror_spider.catalog.open_catalog import Catalog
+from mirror_spider.catalog.record_rows import EVERYTHING, IN_STORE, Filter, RecordRow, Status
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.rows import arxiv_target
 from mirror_spider.lists import lists
@@ -28,20 +28,20 @@ class Selection:
         return bool(self.seeds or self.lists)
 
 
-def select(catalog: Catalog, selection: Selection) -> Iterator[tuple[Row, lists.Row | None]]:
+def select(catalog: Catalog, selection: Selection) -> Iterator[tuple[RecordRow, lists.Row | None]]:
     """Each with the row of a list that named it, if one did."""
     keep = selection.keep
     if selection.names_records:
         return (pair for pair in named(catalog, selection) if keep.admits(pair[0]))
     wants_stored = not keep.statuses or {*IN_STORE, Status.FAILING}.intersection(keep.statuses)
-    absent = filter(keep.admits, rows.absent(catalog, keep.statuses))
-    return ((row, None) for row in chain(rows.stored(catalog, keep) if wants_stored else (), absent))
+    absent = filter(keep.admits, record_rows.absent(catalog, keep.statuses))
+    return ((row, None) for row in chain(record_rows.stored(catalog, keep) if wants_stored else (), absent))
 
 
-def named(catalog: Catalog, selection: Selection) -> Iterator[tuple[Row, lists.Row | None]]:
+def named(catalog: Catalog, selection: Selection) -> Iterator[tuple[RecordRow, lists.Row | None]]:
     """The rows of the seeds and lists, before the filter."""
     for seed in selection.seeds:
-        yield rows.row_of(catalog, seed), None
+        yield record_rows.row_of(catalog, seed), None
     knows_dois = catalog.ledger is not None and catalog.ledger.papers.has_dois()
     for location in selection.lists:
         for listed in lists.read_rows(
@@ -58,37 +58,37 @@ def _refuse_download(url: str, _: str | None) -> NoReturn:
     )
 
 
-def _rows_of(catalog: Catalog, entry: Entry) -> Iterator[Row]:
+def _rows_of(catalog: Catalog, entry: Entry) -> Iterator[RecordRow]:
     match entry:
         case Wanted():
-            yield rows.row_of(catalog, entry.seed)
+            yield record_rows.row_of(catalog, entry.seed)
         case Unreadable():
-            yield Row(Status.UNREADABLE, reason=entry.message)
+            yield RecordRow(Status.UNREADABLE, reason=entry.message)
         case OutOfScope():
             papers = catalog.ledger.papers.with_doi(entry.doi) if catalog.ledger and entry.doi else []
-            yield from (rows.row_of(catalog, Seed(arxiv_target(paper))) for paper in papers)
+            yield from (record_rows.row_of(catalog, Seed(arxiv_target(paper))) for paper in papers)
             if not papers:
-                yield Row(Status.OUT_OF_SCOPE, reason="the row has no arXiv id or Pith Number")
+                yield RecordRow(Status.OUT_OF_SCOPE, reason="the row has no arXiv id or Pith Number")
         case Month() | Category():
             found = _rows_in(catalog, entry)
-            yield next(found, Row(Status.UNKNOWN, reason="none of its papers is held"))
+            yield next(found, RecordRow(Status.UNKNOWN, reason="none of its papers is held"))
             yield from found
 
 
-def _rows_in(catalog: Catalog, entry: Month | Category) -> Iterator[Row]:
+def _rows_in(catalog: Catalog, entry: Month | Category) -> Iterator[RecordRow]:
     """What is held of it, and then the other papers that arXiv's metadata puts in it."""
     papers, keep = catalog.ledger and catalog.ledger.papers, EVERYTHING
     listed: Iterable[str]
     if isinstance(entry, Month):
-        yield from rows.stored(catalog, prefix=f"{entry.month}.")
+        yield from record_rows.stored(catalog, prefix=f"{entry.month}.")
         listed = papers.of_month(entry.month) if papers else ()
     else:
         wanted = ArxivSet.named(entry.name)
         keep = keep if wanted.name == ALL else Filter(categories=(wanted.name,))
-        yield from rows.stored(catalog, keep)
+        yield from record_rows.stored(catalog, keep)
         listed = (paper for paper, names in papers.categories() if wanted.holds(names)) if papers else ()
     for paper in listed:
-        row = rows.row_of(catalog, Seed(arxiv_target(paper)))
+        row = record_rows.row_of(catalog, Seed(arxiv_target(paper)))
         # A held paper may have joined the category since.
         if not (catalog.numbers(arxiv_target(paper)) and keep.admits_paper(row)):
             yield row

@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from mirror_spider.catalog.descriptions import Notice, Paper, paper_of
 from mirror_spider.catalog.differences import Difference, differences, summary
-from mirror_spider.catalog.papers import Notice, Paper, paper_of
-from mirror_spider.catalog.reader import Catalog, Citation
+from mirror_spider.catalog.open_catalog import Catalog, Citation
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.mirror.copies import expected
 from mirror_spider.mirror.open_mirror import OpenMirror

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from mirror_spider.catalog.csv_cells import CsvTable
-from mirror_spider.catalog.papers import Paper, notices, references
-from mirror_spider.catalog.reader import Catalog
-from mirror_spider.catalog.rows import Row
+from mirror_spider.catalog.descriptions import Paper, notices, references
+from mirror_spider.catalog.open_catalog import Catalog
+from mirror_spider.catalog.record_rows import RecordRow
 from mirror_spider.errors import UsageError
 from mirror_spider.pith import Document
 from mirror_spider.pith.fields import parse_time
@@ -93,7 +93,7 @@ class Tables:
         self._files.callback(table.close)
         return table
 
-    def add_paper(self, paper: Paper, row: Row) -> None:
+    def add_paper(self, paper: Paper, row: RecordRow) -> None:
         corrections = sum(notice.signed for notice in paper.notices)
         self._papers.write(
             {

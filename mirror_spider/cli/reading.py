@@ -20,8 +20,8 @@ from mirror_spider.limits import LIMITS
 from mirror_spider.text import counted
 
 if TYPE_CHECKING:
-    from mirror_spider.catalog.reader import Catalog
-    from mirror_spider.catalog.rows import Filter
+    from mirror_spider.catalog.open_catalog import Catalog
+    from mirror_spider.catalog.record_rows import Filter
     from mirror_spider.catalog.selection import Selection
 
 T = TypeVar("T")
@@ -90,12 +90,12 @@ def search(
     at_most: Limit = None,
 ) -> int:
     """Search titles, authors and abstracts."""
-    from mirror_spider.catalog import rows
+    from mirror_spider.catalog import record_rows
     from mirror_spider.cli.row_views import print_records
 
     keep, limit = _filter(config, categories, submitted_since), _limit(at_most)
     with _catalog(config, prints_rows=True) as catalog:
-        found = rows.search(catalog, " ".join(words), None, keep)
+        found = record_rows.search(catalog, " ".join(words), None, keep)
         shown = islice(found, LIMITS.search_results if limit is None else limit)
         print_records(config, ((row, None) for row in shown), from_lists=False)
         if limit is None and next(found, None):
@@ -172,7 +172,7 @@ def _flags(**given: object) -> Config:
 
 def _filter(config: Config, categories: list[str] | None, since: str | None) -> "Filter":
     from mirror_spider.arxiv.sets import split_patterns
-    from mirror_spider.catalog.rows import Filter, Status
+    from mirror_spider.catalog.record_rows import Filter, Status
 
     flags = _flags(category=categories, since=since)
     names = [name.lower().replace("-", "_").replace(" ", "_") for name in _split(config.status)]
@@ -198,7 +198,7 @@ def _selection(
 
 def _require_ledger(catalog: "Catalog", selection: "Selection") -> None:
     """Without one, no row would have such a status, and that would pass for good news."""
-    from mirror_spider.catalog.rows import Status
+    from mirror_spider.catalog.record_rows import Status
 
     needing = [
         status
@@ -214,7 +214,7 @@ def _require_ledger(catalog: "Catalog", selection: "Selection") -> None:
 @contextmanager
 def _catalog(config: Config, *, wait: bool = True, prints_rows: bool = False) -> Iterator["Catalog"]:
     """Without `wait`, a long update is left out where the ledger can stand in."""
-    from mirror_spider.catalog.reader import open_catalog
+    from mirror_spider.catalog.open_catalog import open_catalog
 
     if config.csv and config.as_json:
         raise UsageError(

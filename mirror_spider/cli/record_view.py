@@ -3,16 +3,16 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from mirror_spider.catalog.export import Exported
-from mirror_spider.catalog.papers import Notice, Work
-from mirror_spider.catalog.reader import Citation
+from mirror_spider.catalog.descriptions import Notice, Work
+from mirror_spider.catalog.export import ExportResult
+from mirror_spider.catalog.open_catalog import Citation
 from mirror_spider.catalog.show import PaperDetails, Shown, ShownDocument, ShownPaper
 from mirror_spider.text import counted
 
 _VALUE_WIDTH = 700
 
 
-def export_lines(done: Exported) -> Iterator[str]:
+def export_lines(done: ExportResult) -> Iterator[str]:
     documents = counted(done.documents, "verified document")
     yield f"Wrote {counted(done.records, 'record')} to {done.destination}, from {documents}."
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import chain, count
 from typing import TYPE_CHECKING, Any
 
-from mirror_spider.catalog import changes, rows
+from mirror_spider.catalog import changes, record_rows
 from mirror_spider.catalog.csv_cells import arxiv_cell
 from mirror_spider.cli.printing import is_for_people, open_csv, print_rows, say
 from mirror_spider.config import Config
@@ -19,13 +19,13 @@ from mirror_spider.pith import Kind
 if TYPE_CHECKING:
     from mirror_spider.lists import lists
 
-_LISTED_FIELDS = ("row", "input", *rows.FIELDS)
+_LISTED_FIELDS = ("row", "input", *record_rows.FIELDS)
 _BARE_ARXIV = re.compile(r"\d{4}\.\d{4,5}")
 
 
 @dataclass(frozen=True)
 class _ShownRecord:
-    row: rows.Row
+    row: record_rows.RecordRow
     #: The row of the user's list that names it.
     listed: "lists.Row | None"
     from_lists: bool
@@ -35,7 +35,7 @@ class _ShownRecord:
 
 
 def print_records(
-    config: Config, found: Iterable[tuple[rows.Row, "lists.Row | None"]], from_lists: bool
+    config: Config, found: Iterable[tuple[record_rows.RecordRow, "lists.Row | None"]], from_lists: bool
 ) -> None:
     if config.csv and from_lists:
         _print_with_own_columns(found)
@@ -46,7 +46,9 @@ def print_records(
         statuses[shown.row.status] += 1
         yield _line(shown.row, shown.listed)
 
-    print_rows(config, (_ShownRecord(row, listed, from_lists) for row, listed in found), view, rows.FIELDS)
+    print_rows(
+        config, (_ShownRecord(row, listed, from_lists) for row, listed in found), view, record_rows.FIELDS
+    )
     if is_for_people(config) and not config.quiet:
         totals = ", ".join(
             f"{count:,} {status.replace('_', ' ')}" for status, count in statuses.most_common()
@@ -54,11 +56,11 @@ def print_records(
         print(f"{totals or 'No record matches'}.", file=sys.stderr)
 
 
-def _values(row: rows.Row, listed: "lists.Row | None") -> dict[str, Any]:
+def _values(row: record_rows.RecordRow, listed: "lists.Row | None") -> dict[str, Any]:
     return {"row": listed and listed.number, "input": listed and listed.text, **row.as_json()}
 
 
-def _line(row: rows.Row, listed: "lists.Row | None") -> str:
+def _line(row: record_rows.RecordRow, listed: "lists.Row | None") -> str:
     arxiv = (row.arxiv or "") + f"v{row.version}" * bool(row.version)
     about = row.title or (listed.text if listed and not (row.number or row.arxiv) else "")
     remarks = [row.reason, f"notices: {row.notices}" if row.notices else None]
@@ -69,7 +71,7 @@ def _line(row: rows.Row, listed: "lists.Row | None") -> str:
     return f"{names}  {row.status:<7} {words}"
 
 
-def _print_with_own_columns(found: Iterable[tuple[rows.Row, "lists.Row | None"]]) -> None:
+def _print_with_own_columns(found: Iterable[tuple[record_rows.RecordRow, "lists.Row | None"]]) -> None:
     """A later sheet, file or long row may bring new columns, so the rows wait on disk until all are known."""
     places: dict[tuple[str, int], int] = {}
     with tempfile.TemporaryFile("w+", encoding="ascii") as waiting:
@@ -109,7 +111,7 @@ def _unique(names: Iterable[str]) -> list[str]:
     return list(taken)[len(_LISTED_FIELDS) :]
 
 
-def _keeping_zeros(cell: str, row: rows.Row) -> str:
+def _keeping_zeros(cell: str, row: record_rows.RecordRow) -> str:
     return (
         arxiv_cell(row.arxiv) if cell.strip() == row.arxiv and _BARE_ARXIV.fullmatch(cell.strip()) else cell
     )

@@ -9,8 +9,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from mirror_spider.catalog import rows
-from mirror_spider.catalog.reader import Catalog, open_catalog
+from mirror_spider.catalog import record_rows
+from mirror_spider.catalog.open_catalog import Catalog, open_catalog
 from mirror_spider.config import Config
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.ledger.rows import arxiv_target
@@ -50,7 +50,7 @@ class NoRecord(Exception):
 
 @dataclass(frozen=True)
 class Results:
-    rows: list[rows.Row]
+    rows: list[record_rows.RecordRow]
     #: False while the catalog is being built.
     is_complete: bool
     #: Documents that do not verify with this server's keys, and cannot be found.
@@ -84,7 +84,7 @@ class Browsing:
     def search(self, query: str) -> Future[Results]:
         def work(catalog: Catalog) -> Results:
             try:
-                best = rows.search(catalog, query, self._limits.search_results)
+                best = record_rows.search(catalog, query, self._limits.search_results)
                 # On a full disk, `withdraw` may be able to delete a record but not to write anything.
                 found = [row for row in best if row.number and catalog.is_stored(row.number)]
             except UsageError as error:
@@ -135,10 +135,10 @@ class Browsing:
 
 
 def _number_of(catalog: Catalog, seed: Seed | ShortNumber) -> str:
-    row = rows.row_of(catalog, seed)
-    if row.status == rows.Status.WITHDRAWN:
+    row = record_rows.row_of(catalog, seed)
+    if row.status == record_rows.Status.WITHDRAWN:
         raise NoRecord("withdrawn", f"It was {row.reason}")
-    if row.status == rows.Status.UNREADABLE:
+    if row.status == record_rows.Status.UNREADABLE:
         raise NoRecord("ambiguous", row.reason or "")
     if row.number:
         return row.number

@@ -15,7 +15,7 @@ from mirror_spider.config import Config
 from mirror_spider.errors import MirrorError, StoreError
 from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.limits import Limits
-from mirror_spider.mirror.opening import require_descriptor
+from mirror_spider.mirror.descriptor import read_descriptor
 from mirror_spider.net.resolver import RESOLVER_PATH
 from mirror_spider.pith import ArxivId, BadIdentifier, Rejected, parse_json
 from mirror_spider.pith.fields import arxiv_or_none, number_or_none, text_at
@@ -47,7 +47,6 @@ class Routes:
         self, store: Store, config: Config, mirror_id: str, clients: Clients, limits: Limits
     ) -> None:
         self._store = store
-        self._config = config
         self._clients = clients
         self._limits = limits
         self._browsing = Browsing(config, limits)
@@ -110,7 +109,11 @@ class Routes:
         return await asyncio.wrap_future(self._readers.submit(work))
 
     async def _health(self, request: web.Request) -> web.Response:
-        descriptor = await self._in_thread(lambda: require_descriptor(self._store, self._config))
+        descriptor = await self._in_thread(lambda: read_descriptor(self._store))
+        if descriptor is None:
+            raise StoreError(
+                f"{self._store.address} has no {layout.DESCRIPTOR}.", "Check that its disk is mounted."
+            )
         return replies.answer({"status": "ok", "mirror_id": descriptor.mirror_id})
 
     async def _record(self, request: web.Request) -> web.Response:

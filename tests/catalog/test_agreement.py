@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from mirror_spider.catalog.reader import open_catalog
+from mirror_spider.catalog.open_catalog import open_catalog
 from mirror_spider.catalog.update import Update
 from mirror_spider.feed.reader import FeedReader, read_head
 from mirror_spider.net.resolver import RESOLVER_PATH

@@ -10,8 +10,8 @@ from contextlib import closing, suppress
 import pytest
 
 import mirror_spider
-from mirror_spider.catalog import rows
-from mirror_spider.catalog.reader import open_catalog
+from mirror_spider.catalog import record_rows
+from mirror_spider.catalog.open_catalog import open_catalog
 from mirror_spider.feed.reader import read_head
 from mirror_spider.mirror.withdrawals import Withdrawal, WithdrawalLog
 from mirror_spider.pith import BadIdentifier, Rejected, verify
@@ -233,7 +233,9 @@ def test_a_withdrawal_holds_for_a_catalog_that_cannot_be_updated_just_now(librar
         WithdrawalLog(withdrawals=(entry,)).save(library.store)  # and then the run is killed
         with other.db.updating():
             catalog.refresh(wait=False)
-        assert catalog.get(paper.number) is None and list(rows.search(catalog, paper.title, None)) == []
+        assert (
+            catalog.get(paper.number) is None and list(record_rows.search(catalog, paper.title, None)) == []
+        )
     assert paper.title not in library.run("show", paper.number, code=1).out
 
 
@@ -260,5 +262,5 @@ def test_withdrawals_during_an_update_are_neither_damage_nor_kept(library, regis
 
     with open_catalog(library.context("list").config, withdraw_once) as catalog:
         catalog.refresh()
-        assert (rows.count(catalog), catalog.count_faulty(), caplog.text) == (76, 0, "")
+        assert (record_rows.count(catalog), catalog.count_faulty(), caplog.text) == (76, 0, "")
         assert not holds_secret(library.state)

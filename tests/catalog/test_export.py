@@ -8,7 +8,7 @@ import bagit
 import pytest
 
 from mirror_spider.catalog.export import export
-from mirror_spider.catalog.reader import open_catalog
+from mirror_spider.catalog.open_catalog import open_catalog
 from mirror_spider.catalog.selection import Selection
 from mirror_spider.errors import MirrorError
 from mirror_spider.simulator import forge

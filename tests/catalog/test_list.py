@@ -3,8 +3,8 @@ import csv
 import pytest
 
 from mirror_spider.catalog.csv_cells import text_cell
-from mirror_spider.catalog.reader import open_catalog
-from mirror_spider.catalog.rows import stored
+from mirror_spider.catalog.open_catalog import open_catalog
+from mirror_spider.catalog.record_rows import stored
 from mirror_spider.simulator import Site, faults
 from mirror_spider.simulator.registry import NOWHERE
 from mirror_spider.store.layout import FEED_FILES, Role, key_for

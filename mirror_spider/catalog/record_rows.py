@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from mirror_spider.arxiv.sets import matches
-from mirror_spider.catalog.reader import Catalog
+from mirror_spider.catalog.open_catalog import Catalog
 from mirror_spider.catalog.words import match_expression
 from mirror_spider.errors import UsageError
 from mirror_spider.feed.format import Announcement
@@ -66,7 +66,7 @@ _PAGE = 1000
 _BEST = LIMITS.search_results + 1
 
 
-class Row(NamedTuple):
+class RecordRow(NamedTuple):
     status: Status
     #: The ID alone.
     number: str | None = None
@@ -99,11 +99,11 @@ class Filter:
     since: str | None = None
     notices: bool = False
 
-    def admits(self, row: Row) -> bool:
+    def admits(self, row: RecordRow) -> bool:
         is_wanted = row.status in self.statuses or (row.is_failing and Status.FAILING in self.statuses)
         return (is_wanted or not self.statuses) and self.admits_paper(row)
 
-    def admits_paper(self, row: Row) -> bool:
+    def admits_paper(self, row: RecordRow) -> bool:
         """Whatever its status."""
         if (self.notices and not row.notices) or (self.since and (row.submitted or "") < self.since):
             return False
@@ -117,7 +117,7 @@ def count(catalog: Catalog) -> int:
     return int(catalog.db.one("SELECT count(*) FROM papers"))
 
 
-def stored(catalog: Catalog, keep: Filter = EVERYTHING, prefix: str = "") -> Iterator[Row]:
+def stored(catalog: Catalog, keep: Filter = EVERYTHING, prefix: str = "") -> Iterator[RecordRow]:
     """The records in the store, by arXiv id and version; or those whose id begins with `prefix`."""
     if keep.statuses == (Status.GONE,) and catalog.ledger:  # few among many
         gone = (number for number, _, until in catalog.ledger.refresh.disappearances() if until is None)
@@ -133,11 +133,11 @@ def stored(catalog: Catalog, keep: Filter = EVERYTHING, prefix: str = "") -> Ite
         after = _place(page[-1])
 
 
-def _place(row: Row) -> tuple[str, int, str]:
+def _place(row: RecordRow) -> tuple[str, int, str]:
     return row.arxiv or "", row.version or 0, row.number or ""
 
 
-def absent(catalog: Catalog, statuses: Sequence[Status]) -> Iterator[Row]:
+def absent(catalog: Catalog, statuses: Sequence[Status]) -> Iterator[RecordRow]:
     """What was asked for and is not held, and what is withdrawn."""
     for state, (status, _) in _OF_JOBS.items():
         if catalog.ledger and status in statuses:
@@ -150,27 +150,27 @@ def absent(catalog: Catalog, statuses: Sequence[Status]) -> Iterator[Row]:
                 yield _withdrawn(catalog, target, entry)
 
 
-def row_of(catalog: Catalog, seed: Seed | ShortNumber) -> Row:
+def row_of(catalog: Catalog, seed: Seed | ShortNumber) -> RecordRow:
     """An arXiv id without a version means the latest that is held."""
     try:
         target = catalog.target(seed)
     except UnknownShortNumber:
-        return Row(Status.UNKNOWN, reason="no held record has this short number")
+        return RecordRow(Status.UNKNOWN, reason="no held record has this short number")
     except UsageError as error:
-        return Row(Status.UNREADABLE, reason=error.cause)
+        return RecordRow(Status.UNREADABLE, reason=error.cause)
     for number in catalog.numbers(target):
         for row in _rows(catalog, "number = ?", [number]):
             return row
     return _not_held(catalog, target)
 
 
-def search(catalog: Catalog, query: str, limit: int | None, keep: Filter = EVERYTHING) -> Iterator[Row]:
+def search(catalog: Catalog, query: str, limit: int | None, keep: Filter = EVERYTHING) -> Iterator[RecordRow]:
     """The records that have every word, best first. A query that is a seed finds its record."""
     rows = (row for row in _matches(catalog, query) if row.status in IN_STORE and keep.admits(row))
     return islice(rows, limit)
 
 
-def _matches(catalog: Catalog, query: str) -> Iterator[Row]:
+def _matches(catalog: Catalog, query: str) -> Iterator[RecordRow]:
     expression, named = match_expression(query), None
     with suppress(BadIdentifier):
         yield (named := row_of(catalog, parse_seed(query)))
@@ -196,15 +196,15 @@ def _ranked(catalog: Catalog, expression: str) -> Iterator[int]:
 
 def _rows(
     catalog: Catalog, condition: str, values: Sequence[Any], keep: Filter = EVERYTHING
-) -> Iterator[Row]:
+) -> Iterator[RecordRow]:
     return _with_status(catalog, _papers(catalog, condition, values), keep)
 
 
-def _papers(catalog: Catalog, condition: str, values: Sequence[Any]) -> list[Row]:
+def _papers(catalog: Catalog, condition: str, values: Sequence[Any]) -> list[RecordRow]:
     """As the catalog alone knows them."""
     found = catalog.db.execute(f"SELECT {_COLUMNS} FROM papers WHERE {condition}", values)
     return [
-        Row(Status.FAILING if fault else Status.HELD, *plain)._replace(
+        RecordRow(Status.FAILING if fault else Status.HELD, *plain)._replace(
             categories=tuple(categories.split()),
             last_changed=changed_at and timestamp(changed_at),
             reason=fault,
@@ -214,7 +214,7 @@ def _papers(catalog: Catalog, condition: str, values: Sequence[Any]) -> list[Row
     ]
 
 
-def _with_status(catalog: Catalog, rows: Iterable[Row], keep: Filter) -> Iterator[Row]:
+def _with_status(catalog: Catalog, rows: Iterable[RecordRow], keep: Filter) -> Iterator[RecordRow]:
     ledger, withdrawals = catalog.ledger, catalog.mirror.withdrawals
     for row in filter(keep.admits_paper, rows):
         assert row.number
@@ -224,7 +224,7 @@ def _with_status(catalog: Catalog, rows: Iterable[Row], keep: Filter) -> Iterato
                 yield row
 
 
-def _by_the_ledger(ledger: Ledger, number: str, row: Row) -> Row:
+def _by_the_ledger(ledger: Ledger, number: str, row: RecordRow) -> RecordRow:
     record = ledger.holdings.record(number)
     if record and not ledger.holdings.numbers(number):
         return row._replace(status=Status.FAILING, reason="the store has lost its bundle", is_faulty=True)
@@ -238,13 +238,13 @@ def _by_the_ledger(ledger: Ledger, number: str, row: Row) -> Row:
     return row
 
 
-def _named(status: Status, target: str, reason: str) -> Row:
+def _named(status: Status, target: str, reason: str) -> RecordRow:
     if arxiv := arxiv_in(target):
-        return Row(status, arxiv=arxiv.paper, version=arxiv.version, reason=reason)
-    return Row(status, target, f"pith:{target}", reason=reason)
+        return RecordRow(status, arxiv=arxiv.paper, version=arxiv.version, reason=reason)
+    return RecordRow(status, target, f"pith:{target}", reason=reason)
 
 
-def _withdrawn(catalog: Catalog, target: str, entry: Announcement) -> Row:
+def _withdrawn(catalog: Catalog, target: str, entry: Announcement) -> RecordRow:
     row = _named(
         Status.WITHDRAWN, target, "withdrawn from this mirror" + f": {entry.reason}" * bool(entry.reason)
     )
@@ -254,7 +254,7 @@ def _withdrawn(catalog: Catalog, target: str, entry: Announcement) -> Row:
     return row._replace(pith_number=pith_number, arxiv=paper, version=version)
 
 
-def _not_held(catalog: Catalog, target: str) -> Row:
+def _not_held(catalog: Catalog, target: str) -> RecordRow:
     withdrawal = catalog.withdrawal_of(target)
     if withdrawal:
         return _withdrawn(catalog, catalog.former_number(target) or target, withdrawal)

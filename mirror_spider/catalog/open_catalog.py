@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 
 from mirror_spider.catalog.database import Database, discard, open_database
-from mirror_spider.catalog.papers import Paper, Work, citing_papers, paper_of
+from mirror_spider.catalog.descriptions import Paper, Work, citing_papers, paper_of
 from mirror_spider.catalog.update import FeedMoved, OnProgress, Update
 from mirror_spider.config import Config
 from mirror_spider.errors import MirrorError, StoreError
