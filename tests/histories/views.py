@@ -14,7 +14,7 @@ from mirror_spider.cli.app import app
 from mirror_spider.cli.options import Invocation
 from mirror_spider.errors import MirrorError
 from mirror_spider.pith import Kind
-from mirror_spider.store.layout import key_for
+from mirror_spider.store.layout import document_of, key_for
 from tests.histories.evidence import is_covered
 
 WORD = "quokka"
@@ -88,7 +88,8 @@ def check_export(mirror, evidence, check, numbers_in):
         return
     exported = {str(path.relative_to(bag / "data")): path.read_bytes() for path in bag.glob("data/**/*.json")}
     shutil.rmtree(bag)
-    assert all(body == evidence.stored[key].raw for key, body in exported.items())
+    # After a kill, the store's second copy of a bundle may lag behind the first.
+    assert all(body == evidence.stored[document_of(key).key].raw for key, body in exported.items())
     check("export", b"".join(exported.values()).decode(), numbers_in(" ".join(exported)))
 
 
