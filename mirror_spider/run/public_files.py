@@ -20,9 +20,9 @@ from mirror_spider.store.base import Write
 from mirror_spider.store.layout import CHANGES, FRONT_PAGE, MANIFEST, RECORD_PAGE, Role, key_for
 from mirror_spider.text import timestamp
 from mirror_spider.urls import site_of
-from mirror_spider.web.lookup import publish_lookup
+from mirror_spider.web.lookup_index import publish_lookup
 from mirror_spider.web.page import (
-    Change,
+    ChangeLine,
     PageFacts,
     RunLine,
     SourceLine,
@@ -129,7 +129,7 @@ def _facts(mirror: LockedMirror, config: Config, this_run: dict[str, Any] | None
         added_by_day=ledger.tally("added"),
         categories=ledger.tally("category"),
         changes=[
-            Change(at, number, "added" if action == "stored" else action, title, arxiv)
+            ChangeLine(at, number, "added" if action == "stored" else action, title, arxiv)
             for at, number, action, title, arxiv in reversed(mirror.changes)
             if ledger.holdings.numbers(number)
         ],

@@ -21,7 +21,7 @@ _FORM = re.compile(rb'<form role="search".*?</form>', re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangeLine:
     at: float
     #: A validated ID.
     number: str
@@ -70,7 +70,7 @@ class PageFacts:
     added_by_day: dict[str, int]
     categories: dict[str, int]
     #: The newest first.
-    changes: list[Change]
+    changes: list[ChangeLine]
     #: The runs that fetch documents, the oldest first.
     runs: list[RunLine]
     sources: list[SourceLine]

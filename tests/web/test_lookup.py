@@ -13,7 +13,7 @@ from mirror_spider.pith import ArxivId, Kind
 from mirror_spider.pith.ids import number_from_digest
 from mirror_spider.store.folder import FolderStore
 from mirror_spider.store.layout import LOOKUP_ROOT, LOOKUP_SHARDS, history_key
-from mirror_spider.web.lookup import publish_lookup
+from mirror_spider.web.lookup_index import publish_lookup
 
 
 class Watched(FolderStore):

@@ -16,7 +16,14 @@ from mirror_spider.pith import Keyring
 from mirror_spider.simulator import SigningKey
 from mirror_spider.store.layout import is_published
 from mirror_spider.web.chart import growth_chart
-from mirror_spider.web.page import Change, PageFacts, RunLine, SourceLine, render_changes, render_front_page
+from mirror_spider.web.page import (
+    ChangeLine,
+    PageFacts,
+    RunLine,
+    SourceLine,
+    render_changes,
+    render_front_page,
+)
 from mirror_spider.web.rendering import is_ours
 
 ATOM = {"": "http://www.w3.org/2005/Atom"}
@@ -40,7 +47,7 @@ FACTS = PageFacts(
     runs=[RunLine("2026-12-24T11:00:00Z", False, 7), RunLine("2026-12-25T11:00:00Z", True, 0)],
     added_by_day={"2026-12-01": 1000, "2026-12-24": 234},
     categories={"hep-th": 234, "cs.LG": 1000},
-    changes=[Change(NOW - HOUR, NUMBER, "added", "On Mirrors", "2401.00001v2")],
+    changes=[ChangeLine(NOW - HOUR, NUMBER, "added", "On Mirrors", "2401.00001v2")],
     sources=[SourceLine("https://origin.example", "paused", NOW - 2 * HOUR, "asked to slow down")],
     keys=list(Keyring.builtin()),
     feed_serial=3534,
@@ -127,7 +134,7 @@ def page_saying(words):
         public_url=words,
         scope=Scope(categories=(words,), since=words),
         categories={words: 1},
-        changes=[Change(NOW, NUMBER, words, words, words)],
+        changes=[ChangeLine(NOW, NUMBER, words, words, words)],
         runs=[RunLine(words, False, 1)],
         sources=[SourceLine(words, words, None, words)],
         keys=[replace(FACTS.keys[0], key_id=words)],
@@ -182,8 +189,8 @@ def test_says_what_is_wrong(changed, words):
 def test_the_atom_feed_has_what_rfc_4287_requires():
     title = "<b>&amp; \x00\ufffe ]]>"
     changes = [
-        Change(NOW, NUMBER, "updated", title, "2401.00001v2"),
-        Change(NOW - DAY, NUMBER, "added", "", None),
+        ChangeLine(NOW, NUMBER, "updated", title, "2401.00001v2"),
+        ChangeLine(NOW - DAY, NUMBER, "added", "", None),
     ]
     feed = ElementTree.fromstring(render_changes(replace(FACTS, changes=changes)))
     empty = ElementTree.fromstring(render_changes(replace(FACTS, changes=[], public_url=None)))
