@@ -24,7 +24,7 @@ from mirror_spider.seeds import Seed, ShortNumber, read_seed
 from mirror_spider.store.layout import CHANGES, FEED_HEAD, FRONT_PAGE, LOOKUP_ROOT
 from mirror_spider.text import counted
 from mirror_spider.urls import site_of
-from mirror_spider.web.lookup import publish_lookup
+from mirror_spider.web.lookup_index import publish_lookup
 from mirror_spider.withdraw.full_disk import is_out_of_space, withdraw_on_a_full_disk
 
 
