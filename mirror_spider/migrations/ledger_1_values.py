@@ -50,6 +50,7 @@ def _migrate(values: _Values, db: sqlite3.Connection, store: Store) -> None:
         _migrate_upstream(values, db, address, position)
     _defer(db, dict.fromkeys(values.get("passed_over") or ()))
     values.set("current_as_of", _current_as_of(values, db, upstreams))
+    _restart_harvests(values, db)
     _add_descriptor(values, db, store)
     db.executemany("DELETE FROM main.meta WHERE key = ?", [(key,) for key in _DROPPED])
 
@@ -70,6 +71,14 @@ def _migrate_upstream(
     # That comparison also finds the records and updates that packs had failed to bring.
     memory = values.pop(f"memory of {address}") or {}
     _defer(db, memory.get("ignored", {}))
+
+
+def _restart_harvests(values: _Values, db: sqlite3.Connection) -> None:
+    """The old harvests could skip papers, so each reads its list once more from its start."""
+    for (key,) in db.execute("SELECT key FROM main.meta WHERE key GLOB 'harvest *'").fetchall():
+        old = values.get(key)
+        if old is not None:
+            values.set(key, {"start": old["start"], "since": old["start"], "was_whole": old["was_whole"]})
 
 
 def _defer(db: sqlite3.Connection, papers_by_number: dict[str, Any]) -> None:

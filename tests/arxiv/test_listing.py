@@ -263,6 +263,13 @@ def test_a_paper_that_shows_up_late_is_mirrored(mirror, registry, origin, listin
     assert listing().counts == {"stored": 1} and bundles_asked(origin) == [late.number]
 
 
+def test_a_paper_that_the_earlier_release_skipped_is_found(mirror, registry, listing, second_release):
+    registry.today += 30 * ONE_DAY
+    listing(program=second_release.command)
+    skipped = registry.add(days_late=20)
+    assert listing().counts == {"stored": 1} and skipped.number in mirror.held()
+
+
 def test_a_position_in_the_future_hides_no_changes(mirror, registry, listing):
     listing()
     edit_position(mirror, lambda position: position | {"since": "2999-01-01"})
