@@ -6,9 +6,7 @@ Text between BibTeX entries is prose.
 
 import logging
 import re
-from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
 
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.cells import Trust, mentions_paper
@@ -17,11 +15,11 @@ from mirror_spider.lists.entries import Item, Row, asks_for_papers, broken_row
 from mirror_spider.lists.free_text import read_prose
 from mirror_spider.lists.unpacking import ListFile
 
-if TYPE_CHECKING:
-    from bibtexparser.model import Block
-
 _BIBTEX_START = re.compile(r"^[ \t]*@[a-zA-Z]+[ \t]*[{(]", re.MULTILINE)
 _RIS_START = re.compile(r"^TY {1,2}- ", re.MULTILINE)
+# The first entry of a bibliography. In YAML or Markdown, one that is quoted is indented.
+_FIRST_BIBTEX = re.compile(r"(?m)^ ?@[a-zA-Z]+[ \t]*[{(]")
+_TEX_COMMENT = re.compile(r"(?m)^[ \t]*%.*")
 _RIS_FIELD = re.compile(r"^([A-Z][A-Z0-9]) {1,2}-(?: |$)(.*(?:\n(?![A-Z][A-Z0-9] {1,2}-).*)*)", re.MULTILINE)
 _TEX = re.compile(r'\\(?:url|href|text\w\w)\b|[{}"]|\\(?![a-z])')
 # The parser takes the next field for more of the value.
@@ -38,32 +36,25 @@ _FIELDS = {
 }
 _RANKS = {name: rank for rank, names in _FIELDS.items() for name in names.split()}
 _PLACES = {name: place for place, name in enumerate(_RANKS)}
-# This many characters at the start decide whether a file is BibTeX.
-_SAMPLE = 100_000
 
 logging.getLogger("bibtexparser").setLevel(logging.CRITICAL)  # a broken entry is reported as a row
 
 
-def is_bibtex(head: str) -> bool:
-    """Whether entries make up most of the text. A README may hold a few, perhaps broken or as a template."""
-    if not _BIBTEX_START.search(head):
-        return False
-    sizes = Counter[str]()
-    for block in _blocks(head[:_SAMPLE]):
-        sizes[type(block).__name__] += len(block.raw or "")
-    return sizes["ImplicitComment"] <= sizes["Entry"] + sizes["String"] + sizes["ExplicitComment"]
+def bibliography_reader(head: str) -> Callable[[ListFile], Iterator[Row]] | None:
+    """Text is a bibliography if an entry comes before any paper or block of code, unlike in a README."""
+    for first_entry, reader in ((_FIRST_BIBTEX, _read_bibtex), (_RIS_START, _read_ris)):
+        before, *entries = first_entry.split(_TEX_COMMENT.sub("", head), maxsplit=1)
+        if entries and not ("```" in before or mentions_paper(before)):
+            return reader
+    return None
 
 
-def is_ris(head: str) -> bool:
-    start = _RIS_START.search(head)
-    return start is not None and not mentions_paper(head[: start.start()])
-
-
-def read_bibtex(file: ListFile) -> Iterator[Row]:
+def _read_bibtex(file: ListFile) -> Iterator[Row]:
+    from bibtexparser.entrypoint import parse_string
     from bibtexparser.model import Entry, ImplicitComment, ParsingFailedBlock
 
     for first, text in _entries(file, _BIBTEX_START):
-        for block in _blocks(text):
+        for block in parse_string(_TEX_COMMENT.sub("", text), parse_stack=[]).blocks:
             number = first + (block.start_line or 0)
             raw = block.raw or ""
             entry = getattr(block, "ignore_error_block", None) or block  # a repeated field does no harm
@@ -79,17 +70,11 @@ def read_bibtex(file: ListFile) -> Iterator[Row]:
                 yield from (row for row in rows if asks_for_papers(row.entries))
 
 
-def _blocks(text: str) -> list["Block"]:
-    from bibtexparser.entrypoint import parse_string
-
-    return parse_string(re.sub(r"(?m)^[ \t]*%.*", "", text), parse_stack=[]).blocks
-
-
 def _plain(tex: str) -> str:
     return _TEX.sub("", tex.replace("}{", " ").replace("~", " ")).strip()
 
 
-def read_ris(file: ListFile) -> Iterator[Row]:
+def _read_ris(file: ListFile) -> Iterator[Row]:
     """Not with rispy, which drops an entry without its `ER` in silence."""
     for number, text in _entries(file, _RIS_START):
         fields = [(tag.lower(), value.strip()) for tag, value in _RIS_FIELD.findall(text)]

@@ -1,7 +1,7 @@
 """CSV and TSV: whether text is clearly a table, and its rows of cells.
 
 Text is a table if its first rows fit a header with a known name, or line up with ids in cells of their own.
-Commas in sentences and the bars of a table inside Markdown do not make one.
+Commas in sentences and the bars of a Markdown table do not make one.
 """
 
 import csv
@@ -28,10 +28,10 @@ csv.field_size_limit(max(csv.field_size_limit(), 2 * LIMITS.row_chars))
 def find_separator(sample: list[Line], column: str | None) -> str | None:
     """None if the text is not clearly a table. `--column` with a position says that it is one."""
     lines = [line for _, line in sample if line.strip() and not is_comment([line])]
+    if column is None and any("|" in line and RULE.fullmatch(line.strip()[:500]) for line in lines):
+        return None
     text = "\n".join(lines)
     present = [separator for separator in "\t;,| " if separator in text]
-    if column is None and _is_markdown_around_table(lines):
-        present = []
     fitting = [each for each in present if _is_table(list(split(sample, each)), each, column)]
     if not fitting and column and column.isdigit():
         fitting = [each for each in present if each != " "]
@@ -42,11 +42,6 @@ def find_separator(sample: list[Line], column: str | None) -> str | None:
         if dialect and dialect.delimiter in fitting:
             return dialect.delimiter
     return fitting[0] if fitting else None
-
-
-def _is_markdown_around_table(lines: list[str]) -> bool:
-    has_rule = any("|" in line and RULE.fullmatch(line.strip()[:500]) for line in lines)
-    return has_rule and any("](" in line or "<a " in line or "|" not in line for line in lines)
 
 
 def _is_table(table: list[Item], separator: str, column: str | None) -> bool:

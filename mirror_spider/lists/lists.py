@@ -17,7 +17,7 @@ from urllib.parse import urljoin
 
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.limits import LIMITS, Limits
-from mirror_spider.lists.bibliographies import is_bibtex, is_ris, read_bibtex, read_ris
+from mirror_spider.lists.bibliographies import bibliography_reader
 from mirror_spider.lists.cells import IDENTIFIERS, Shape, Trust, first_word, parse_cell, shape_of
 from mirror_spider.lists.columns import has_id_name
 from mirror_spider.lists.delimited import EXCEL_HINT, find_separator, split
@@ -179,10 +179,8 @@ def _read_text(file: ListFile, column: str | None) -> Iterator[Row]:
     start = _PREAMBLE.sub("", file.head, count=1)
     if _JSON.match(start):
         return read_json(file, start, column)
-    if is_bibtex(file.head):
-        return read_bibtex(file)
-    if is_ris(file.head):
-        return read_ris(file)
+    if read_bibliography := bibliography_reader(file.head):
+        return read_bibliography(file)
     if start.startswith("%0 "):  # as prose, its abstracts would be searched
         raise UsageError(f"{file.label} is in EndNote's own format.", "Export RIS or BibTeX instead.")
     sample, lines = sample_of(file.lines(), lambda line: not is_comment([line[1] or "#"]))

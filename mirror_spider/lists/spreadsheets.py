@@ -102,9 +102,8 @@ def _print_rows(memory: int, seconds: int) -> None:
         sheet = workbook.get_sheet_by_name(name)
         margin = [""] * sheet.start[1] if sheet.start else []  # calamine leaves out empty columns on the left
         rows = (margin + row for row in sheet.iter_rows()) if sheet.start else ()
-        for number, (row, linked) in enumerate(
-            zip_longest(rows, links.get(name, ()), fillvalue=list[Any]()), 1
-        ):
+        rows_with_links = zip_longest(rows, links.get(name, ()), fillvalue=list[Any]())
+        for number, (row, linked) in enumerate(rows_with_links, 1):
             if linked or row.count("") < len(row):
                 cells = [_cell(*pair) for pair in zip_longest(row, linked, fillvalue="")]
                 if any(cells):
