@@ -9,6 +9,7 @@ import os
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -24,13 +25,25 @@ _FORM = TypeAdapter(dict[str, list[str]])
 _LEDGER_ID = Key[str | None]("ledger_id", str | None)
 
 
+class QueueInputs(NamedTuple):
+    """What a run adds to the queue."""
+
+    #: Lists, and seeds whose citations are followed. They are noted at once, since a kill may come days later.
+    lists: Sequence[str]
+    #: The seeds' targets. Those that are still queued when the run ends are noted then.
+    targets: Sequence[str] = ()
+
+
 class UnfinishedWork:
-    def __init__(self, context: Context, mirror: LockedMirror, inputs: Sequence[str]) -> None:
-        """`inputs` are the lists and seeds whose papers this run will queue."""
+    def __init__(self, context: Context, mirror: LockedMirror, inputs: QueueInputs) -> None:
         self._context = context
         self._mirror = mirror
-        self._inputs = {self._hash(text) for text in inputs}
-        self._id = mirror.ledger.get(_LEDGER_ID) or uuid.uuid4().hex
+        self._lists = {self._hash(text) for text in inputs.lists}
+        self._targets = {self._hash(target): target for target in inputs.targets}
+        known_id = mirror.ledger.get(_LEDGER_ID)
+        self._id = known_id or uuid.uuid4().hex
+        if known_id is None and JobState.QUEUED in mirror.ledger.tally("jobs"):
+            self._lists.add(self._hash(self._id))  # nothing says where this ledger's queue came from
         mirror.ledger.set(_LEDGER_ID, self._id)
         self._saved: dict[str, list[str]] = {}
         with suppress(ValidationError):
@@ -42,10 +55,10 @@ class UnfinishedWork:
 
     def begin(self) -> None:
         """A run with the same inputs takes the other ledger's work over. Any other run fails."""
-        own = self._inputs.union(self._saved.get(self._id, ()))
+        own = self._lists.union(self._saved.get(self._id, ()))
         notes = {self._id: sorted(own)} if own else {}
         for ledger, inputs in self._saved.items():
-            left = set(inputs) - self._inputs
+            left = set(inputs).difference(self._lists, self._targets)
             if ledger != self._id and left and not self._context.config.retry_now:
                 notes[ledger] = sorted(left)
         self._save(notes)
@@ -60,6 +73,14 @@ class UnfinishedWork:
         jobs = self._mirror.ledger.tally("jobs")
         if JobState.QUEUED not in jobs and JobState.ACTIVE not in jobs and not self._context.stop.requested():
             self._save({ledger: inputs for ledger, inputs in self._saved.items() if ledger != self._id})
+            return
+        queued = {hashed for hashed, target in self._targets.items() if self._is_queued(target)}
+        if queued:
+            self._save(self._saved | {self._id: sorted(queued.union(self._saved.get(self._id, ())))})
+
+    def _is_queued(self, target: str) -> bool:
+        standing = self._mirror.ledger.queue.standing(target)
+        return standing is not None and standing[0] == JobState.QUEUED
 
     def _save(self, notes: dict[str, list[str]]) -> None:
         if notes == self._saved:

@@ -3,7 +3,7 @@
 import sqlite3
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -31,7 +31,7 @@ from mirror_spider.run.locking import locked
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.public_files import publish_site
 from mirror_spider.run.startup import catch_up, open_locked
-from mirror_spider.run.unfinished_work import UnfinishedWork
+from mirror_spider.run.unfinished_work import QueueInputs, UnfinishedWork
 from mirror_spider.store.connect import open_store
 from mirror_spider.store.layout import CHANGES, FRONT_PAGE, LOOKUP_ROOT, LOOKUP_SHARDS
 from mirror_spider.store.lock import Lock
@@ -142,7 +142,7 @@ def write_to_mirror(
     context: Context,
     work: Callable[[Run], None],
     *,
-    inputs: Sequence[str] | None = None,
+    inputs: QueueInputs | None = None,
     if_skipped: str | None = None,
 ) -> None:
     """Lock the mirror, catch up with it, do the work, and publish the result.
@@ -189,9 +189,7 @@ def write_to_mirror(
             attempt(lock)
 
 
-def _work_and_publish(
-    run: Run, work: Callable[[Run], None], inputs: Sequence[str] | None, token: str
-) -> None:
+def _work_and_publish(run: Run, work: Callable[[Run], None], inputs: QueueInputs | None, token: str) -> None:
     unfinished = None if inputs is None else UnfinishedWork(run, run.mirror, inputs)
     try:
         if unfinished:

@@ -32,6 +32,11 @@ class Seeds:
         return [seed.source for seed in self.named if isinstance(seed, Seed) and seed.source]
 
     @property
+    def targets(self) -> list[str]:
+        """Of all but the short numbers, which name records that are held already."""
+        return [seed.target for seed in self.named if isinstance(seed, Seed)]
+
+    @property
     def has_short_numbers(self) -> bool:
         return any(isinstance(seed, ShortNumber) for seed in self.named)
 

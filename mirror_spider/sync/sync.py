@@ -24,6 +24,7 @@ from mirror_spider.pith import Kind
 from mirror_spider.run.context import Context
 from mirror_spider.run.details import Exported
 from mirror_spider.run.leftovers import export, export_path, leftovers_in
+from mirror_spider.run.unfinished_work import QueueInputs
 from mirror_spider.run.writing import Run, write_to_mirror
 from mirror_spider.store.connect import open_store
 from mirror_spider.sync.arguments import Seeds
@@ -48,7 +49,7 @@ def sync(context: Context, arguments: Sequence[str]) -> None:
         return
     work = partial(_sync, seeds=seeds, lists=lists, listing=listing)
     # Seeds whose citations are followed leave work that a later run would not think of.
-    inputs = [*context.config.list, *(arguments if context.config.depth else ())]
+    inputs = QueueInputs([*context.config.list, *(arguments if context.config.depth else ())], seeds.targets)
     write_to_mirror(context, work, inputs=inputs, if_skipped=_SEEDS_NOT_QUEUED if arguments else None)
 
 
@@ -87,9 +88,8 @@ def backfill(context: Context, locations: Sequence[str]) -> None:
     if context.config.dry_run:
         _dry_run(context, Seeds(), lists, listing)
         return
-    write_to_mirror(
-        context, partial(_backfill, locations=locations, lists=lists, listing=listing), inputs=locations
-    )
+    work = partial(_backfill, locations=locations, lists=lists, listing=listing)
+    write_to_mirror(context, work, inputs=QueueInputs(locations))
 
 
 def _backfill(run: Run, locations: Sequence[str], lists: ListTable | None, listing: Listing) -> None:

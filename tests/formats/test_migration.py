@@ -130,6 +130,16 @@ def test_restore_needs_the_private_copy_of_one_version_of_several(mirror, regist
     assert mirror.run("restore", first.number).json["restored"] == [first.number]
 
 
+def test_a_queue_from_before_the_upgrade_is_missed_in_another_state_folder(mirror, registry, second_release):
+    mirror.run(
+        "backfill", write_list(mirror, registry.papers), "--limit", "3", program=second_release.command
+    )
+    mirror.run("sync", "--limit", "1")
+    assert "another state folder" in mirror.run("sync", "--state", "other", code=1).err
+    assert mirror.run("sync").json["held"] == 8
+    mirror.run("sync", "--state", "other")
+
+
 def test_a_store_that_was_moved_before_the_upgrade_finds_its_state(mirror, registry, release):
     paper, mirror.state = registry.papers[0], None
     mirror.run("sync", paper.number, program=release.command)

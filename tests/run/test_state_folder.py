@@ -94,6 +94,13 @@ def test_restore_refuses_without_the_private_copy_and_works_with_it_later(mirror
     assert documents(mirror) == whole
 
 
+def test_seeds_that_are_left_in_another_state_folder_fail_the_run(mirror, registry):
+    mirror.run("sync", *numbers(registry.papers), "--limit", "3")
+    mirror.state = mirror.home / "other-state"
+    assert "another state folder" in mirror.run("sync", code=1).err
+    assert mirror.run("sync", *numbers(registry.papers)).json["held"] == 8
+
+
 @pytest.mark.parametrize("way_out", ["the first state", "the same list", "--retry-now"])
 def test_work_that_is_left_in_another_state_folder_fails_the_run(mirror, registry, way_out):
     listed, first = write_list(mirror, registry.papers), mirror.state
