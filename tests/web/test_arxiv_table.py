@@ -30,7 +30,7 @@ class Feed(FolderStore):
         self.put(reference.index.key, index)
         return reference
 
-    def publish(self, *packs, session="one", catalogue=()):
+    def publish(self, *packs, session="one", catalogue=(), previous=()):
         head = Head(
             format=FORMAT,
             mirror_id="m",
@@ -39,8 +39,10 @@ class Feed(FolderStore):
             time=datetime.now(UTC),
             packs=packs,
             catalogue=catalogue,
+            previous=previous,
         )
         self.put(FEED_HEAD, head.encode())
+        return head.fingerprint
 
 
 @pytest.fixture
@@ -80,9 +82,9 @@ def test_reads_the_catalogue(feed, find):
 
 def test_reads_only_what_is_new(feed, find):
     old, new = feed.pack(1, A, "2401.00001v1"), feed.pack(2, B, "2401.00002v1")
-    feed.publish(old)
+    first = feed.publish(old)
     assert find("2401.00001").numbers == [A]
-    feed.publish(old, new)
+    feed.publish(old, new, previous=(first,))
     feed.asked.clear()
     assert find("2401.00002", as_of=0).numbers == []
     assert find("2401.00002").numbers == [B]
