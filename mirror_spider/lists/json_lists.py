@@ -48,6 +48,7 @@ def _read_records(
 
     def fields_of(record: dict[str, Any]) -> Iterator[tuple[IdColumn, str]]:
         own = dict(_flatten(record))
+        nested = []  # a record with no id may be a topic or a folder, with many papers in it
         for name, cell in _flatten(record, every_array=True):
             rank = rank_of(name)
             if name == "note" and not column:  # CSL's `note` is Zotero's `Extra`
@@ -55,8 +56,11 @@ def _read_records(
             if name in columns:
                 yield columns[name], cell
             elif not column and rank < Rank.TITLE:
-                # Records leave out what they lack, so a field may first appear after the sample.
-                yield IdColumn(rank, trust_for(rank, Counter())) if name in own else IdColumn(Rank.NOTE), cell
+                if name in own:  # records leave out what they lack, so it may first appear after the sample
+                    yield IdColumn(rank, trust_for(rank, Counter())), cell
+                else:
+                    nested.append(cell)
+        yield IdColumn(Rank.NOTE), "\n".join(nested)
 
     for number, value, problem in items:
         where = f"{label}:{number}"

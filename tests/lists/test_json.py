@@ -53,6 +53,12 @@ def test_one_record_with_a_field_of_any_name():
     assert read(json.dumps({"source": A, "title": "a"})) == [A]
 
 
+def test_a_record_that_groups_papers_gives_all_their_links():
+    papers = [{"name": "a", "url": f"https://arxiv.org/abs/{paper}"} for paper in (A, B, C)]
+    topics = [{"topic": "one", "papers": papers[:2]}, {"topic": "two", "papers": papers[2:]}]
+    assert read(json.dumps(topics)) == [A, B, C]
+
+
 def test_one_record_is_not_mined_for_its_references():
     assert read(json.dumps({"cited": [OTHER, OTHER], "id": A})) == [A]
 
