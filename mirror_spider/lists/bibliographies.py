@@ -18,7 +18,7 @@ from mirror_spider.lists.unpacking import ListFile
 _BIBTEX_START = re.compile(r"^[ \t]*@[a-zA-Z]+[ \t]*[{(]", re.MULTILINE)
 _RIS_START = re.compile(r"^TY {1,2}- ", re.MULTILINE)
 # The first entry of a bibliography. In YAML or Markdown, one that is quoted is indented.
-_FIRST_BIBTEX = re.compile(r"(?m)^ ?@[a-zA-Z]+[ \t]*[{(]")
+_FIRST_BIBTEX = re.compile(r"(?m)(?:\A\s*|^ ?)@[a-zA-Z]+[ \t]*[{(]")
 _TEX_COMMENT = re.compile(r"(?m)^[ \t]*%.*")
 _RIS_FIELD = re.compile(r"^([A-Z][A-Z0-9]) {1,2}-(?: |$)(.*(?:\n(?![A-Z][A-Z0-9] {1,2}-).*)*)", re.MULTILINE)
 _TEX = re.compile(r'\\(?:url|href|text\w\w)\b|[{}"]|\\(?![a-z])')

@@ -97,6 +97,10 @@ def test_a_link_in_any_other_field_counts_but_for_titles_abstracts_and_reference
         assert read(pattern.format(name, f"{ABS}/{A}", B=B)) == [B, OUT], name
 
 
+def test_indented_bibtex_is_not_searched_as_prose():
+    assert read(f"% Mine\n  @misc{{a, abstract = {{{ABS}/{OTHER}}}, eprint = {{{A}}}}}") == [A]
+
+
 def test_ris():
     records = [
         f"AB  - See\narXiv:{OTHER}\nUR  - https://example.org/\nUR  - {ABS}/{A}\nER  -",
