@@ -196,6 +196,7 @@ def html_lines(file: ListFile) -> Iterator[Line]:
         for piece in _HTML_PIECE.findall(line + "\n"):
             if page.open_tags > _OPEN_TAGS and piece.startswith("<"):
                 parser.close()
+                parser.feed("<html><body>")  # libxml2 before 2.14 stops at a page that begins with an end tag
                 page.open_tags = 0
             parser.feed(piece)
             yield from page.lines
