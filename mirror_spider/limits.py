@@ -28,7 +28,7 @@ class Limits:
     failures_before_pause: int = 12
     refusals_before_stop: int = 5
     unreadable_before_stop: int = 5  # copies in a row with an unknown key or form
-    misses_before_probe: int = 16
+    misses_before_probe: int = 32
     route_patience: float = 7 * DAY
     first_outage_pause: float = 1.0
     longest_outage_pause: float = MINUTE

@@ -10,6 +10,7 @@ Nothing here waits for a source or decides whether a miss counts. The coordinato
 
 import asyncio
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -29,7 +30,7 @@ from mirror_spider.crawl.jobs import (
 from mirror_spider.crawl.outcome import CHANGES, NOT_KEPT
 from mirror_spider.crawl.sites import RejectedCopy, SiteCache
 from mirror_spider.items import DocumentItem, Expectation, WrongPaper
-from mirror_spider.ledger.rows import JobReason
+from mirror_spider.ledger.rows import Fingerprint, JobReason
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.decide import Action
 from mirror_spider.mirror.ignored import Ignored
@@ -48,7 +49,8 @@ from mirror_spider.workers.worker import Worker
 #: What a site may answer for a path that it does not have. Its other path is then worth a try.
 _PERHAPS_WRONG_PATH = (FetchReason.HTTP_403, FetchReason.ROBOTS, Reason.NOT_JSON, Reason.UNKNOWN_DOCUMENT)
 _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
-_LONGEST_VALIDATOR = 200
+#: A validator is kept only if it is short and in printable ASCII.
+_SENDABLE_VALIDATOR = re.compile(r"[ -~]{0,199}")
 #: In the order in which they are fetched.
 _OTHER_KINDS = tuple(kind for kind in Kind if kind != Kind.BUNDLE)
 
@@ -115,13 +117,16 @@ class _RecordFetch:
         return result
 
     async def _fetch_documents(self) -> None:
-        job, result, ignored = self._job, self._result, self._task.ignored
+        job = self._job
+        result = self._result
+        ignored = self._task.ignored
         if ignored.cover(job.target, self._plan.wanted):
             raise _IsIgnored
-        if job.held and ignored.cover(job.held.number, job.held.arxiv):
-            raise _IsIgnored
-        if job.held and job.kinds:
-            result.validators.update(job.held.validators)  # for the documents that are not due
+        if job.held:
+            if ignored.cover(job.held.number, job.held.arxiv):
+                raise _IsIgnored
+            if job.kinds:
+                result.validators.update(job.held.validators)  # for the documents that are not due
 
         all_kinds = frozenset(self._worker.mirror.descriptor.scope.kinds)
         result.sought = job.kinds or all_kinds
@@ -138,8 +143,8 @@ class _RecordFetch:
         for kind in _OTHER_KINDS:
             if self._is_wanted(kind):
                 await self._find_other_document(kind)
-        if self._plan.version_attempts and result.has_bundle and self._arxiv:
-            await self._look_for_later_version(ArxivId(self._arxiv.paper))
+        if result.has_bundle and self._arxiv:
+            await self._look_for_later_version(self._arxiv.paper)
 
     # The bundle
 
@@ -157,10 +162,10 @@ class _RecordFetch:
                     await self._find_bundle(attempt.value)
             case Way.COMPUTED | Way.GUESSED:
                 # An earlier version must not pass for one that a resolver has named, or that could not be had.
-                if self._resolved or self._has_failed(Kind.BUNDLE):
+                if self._resolved or self._result.has_failed_at(Kind.BUNDLE):
                     return
                 await self._find_bundle(attempt.value, is_guess=attempt.way == Way.GUESSED)
-                if not self._result.has_bundle and not self._has_failed(Kind.BUNDLE):
+                if self._has_only_missed():
                     self._result.number = None  # or the miss would be counted under a number that nothing has
             case Way.RESOLVER | Way.OPTIONAL_RESOLVER:
                 for source in self._sources:
@@ -170,9 +175,8 @@ class _RecordFetch:
                 assert self._plan.wanted
                 self._note_no_metadata(self._plan.wanted, Kind.BUNDLE, attempt.value)
 
-    def _has_failed(self, route: Route) -> bool:
-        faults = [answer.fault for answer in self._result.answers if answer.route == route]
-        return any(fault and not fault.is_forbidden for fault in faults)
+    def _has_only_missed(self) -> bool:
+        return not self._result.has_bundle and not self._result.has_failed_at(Kind.BUNDLE)
 
     def _goes_on_after_bundle(self) -> bool:
         if self._result.has_bundle:
@@ -180,7 +184,7 @@ class _RecordFetch:
         # A seed may name another document of a record whose bundle the source lacks.
         if self._job.reason != JobReason.SEED or self._plan.has_second_chance:
             return False
-        return not self._has_failed(Kind.BUNDLE) and not self._has_failed(RESOLVER)
+        return not any(answer.has_failed for answer in self._result.answers)
 
     async def _find_bundle(self, number: str, *, is_guess: bool = False) -> None:
         self._result.number = number
@@ -191,7 +195,7 @@ class _RecordFetch:
         has_mirrors = False
         while True:
             if search.wants_mirrors and not has_mirrors:
-                if is_guess and not self._result.has_bundle and not self._has_failed(Kind.BUNDLE):
+                if is_guess and self._has_only_missed():
                     return
                 await self._add_mirrors(search, number)
                 has_mirrors = True
@@ -226,11 +230,10 @@ class _RecordFetch:
 
     async def _ask_for_bundle(self, site: Site, number: str, *, is_optional: bool) -> _Copy | None:
         """Ask at each of the site's paths. `is_optional` if a good copy is already in hand."""
-        urls = []
+        patterns = self._sites.patterns(site)
         errors: list[tuple[str, FetchError | Rejected]] = []
-        for pattern in self._sites.patterns(site):
+        for pattern in patterns:
             url = pattern.replace(SUFFIX, number)
-            urls.append(url)
             try:
                 copy = await self._ask(url, site, Kind.BUNDLE, number, self._options(site, is_optional))
             except WrongPaper:
@@ -247,14 +250,15 @@ class _RecordFetch:
                 self._sites.worked(site, pattern)
                 if site.named:
                     self._result.answers.append(
-                        Answer(site.base, Kind.BUNDLE, Kind.BUNDLE, (url,), is_given=True)
+                        Answer(site.base, Kind.BUNDLE, Kind.BUNDLE, url, is_given=True)
                     )
                     self._result.served_by = self._result.served_by or site.base
                 return copy
         for url, failure in errors:
             self._note_fault(site, Kind.BUNDLE, Kind.BUNDLE, url, failure)
         if site.named and not errors:
-            self._result.answers.append(Answer(site.base, Kind.BUNDLE, Kind.BUNDLE, tuple(urls)))
+            first_url = patterns[0].replace(SUFFIX, number)
+            self._result.answers.append(Answer(site.base, Kind.BUNDLE, Kind.BUNDLE, first_url))
         return None
 
     # The resolver
@@ -280,15 +284,15 @@ class _RecordFetch:
                 detail = f"the resolver gave the number of {wrong.found}, not of {wanted}"
                 self._note_fault(source, Kind.BUNDLE, RESOLVER, url, Rejected(Reason.WRONG_RECORD, detail))
 
-    async def _look_for_later_version(self, paper: ArxivId) -> None:
+    async def _look_for_later_version(self, paper: str) -> None:
         for attempt in self._plan.version_attempts:
             if attempt.way == Way.NO_METADATA:
-                self._note_no_metadata(paper, LATER_VERSION, attempt.value)
+                self._note_no_metadata(ArxivId(paper), LATER_VERSION, attempt.value)
                 return
-            number = attempt.value or await self._resolve_latest(paper, attempt.way)
+            number = attempt.value or await self._resolve_latest(ArxivId(paper), attempt.way)
             if number:
                 if number != self._result.number:
-                    self._result.later_version = paper.paper
+                    self._result.later_version = paper
                 return
 
     async def _resolve_latest(self, paper: ArxivId, way: Way) -> str | None:
@@ -297,9 +301,8 @@ class _RecordFetch:
                 number = await self._resolve(source, paper, LATER_VERSION, way)
             except FetchError as error:
                 url = resolver_url(source.base, paper)
-                if (
-                    error.may_be_outage
-                ):  # the record fails, or a later version would wait for the next refresh
+                # The record fails, or a later version would wait for the next refresh.
+                if error.may_be_outage:
                     self._note_fault(source, LATER_VERSION, RESOLVER, url, error)
                 elif error.reason != FetchReason.ROBOTS:
                     self._result.other_faults.append(FetchFault.of(source.base, url, error))
@@ -315,37 +318,39 @@ class _RecordFetch:
             return None
         has_worked = source.base in self._task.working_resolvers
         if not has_worked and source.base in self._sites.unreadable_resolvers:
-            if way == Way.RESOLVER:
-                raise self._sites.cannot_read_resolver(source, is_first=False)
+            self._sites.do_without_resolver(source, is_needed=way == Way.RESOLVER, is_first=False)
             return None
 
-        # A public bucket forbids every path that its policy does not name, the resolver's too.
-        may_have_none = way == Way.OPTIONAL_RESOLVER and not has_worked
         url = resolver_url(source.base, arxiv)
+        may_have_none = way == Way.OPTIONAL_RESOLVER and not has_worked
+        reply = await self._ask_resolver(url, source, goal, may_have_none=may_have_none)
+        number = read_reply(reply.body, reply.header("Location")) if reply else None
+        if reply and not number:
+            is_first = self._sites.note_unreadable_resolver(source, url, reply.body)
+            if not has_worked:
+                self._sites.do_without_resolver(source, is_needed=way == Way.RESOLVER, is_first=is_first)
+                return None
+            # JSON may be how it says that it lacks a paper. A maintenance page says nothing of the kind.
+            if not reply.body.lstrip().startswith((b"{", b"[", b"null")):
+                raise FetchError(FetchReason.UNREADABLE_RESOLVER, "the resolver's reply is not JSON")
+        self._result.answers.append(Answer(source.base, goal, RESOLVER, url, is_given=number is not None))
+        return number
+
+    async def _ask_resolver(
+        self, url: str, source: Site, goal: Goal, *, may_have_none: bool
+    ) -> HttpReply | None:
         options = self._options(source)
         options.limit = LIMITS.reply_bytes
         options.stop_at = RESOLVER_REDIRECT
         if may_have_none or goal == LATER_VERSION:
             options.blames_host = False
         try:
-            reply = await self._worker.fetch(url, options)
+            return await self._worker.fetch(url, options)
         except FetchError as error:
-            if not (may_have_none and error.reason == FetchReason.HTTP_403):
-                raise
-            reply = None
-
-        number = read_reply(reply.body, reply.header("Location")) if reply else None
-        if reply and not number:
-            is_first = self._sites.note_unreadable_resolver(source, url, reply.body)
-            if way == Way.RESOLVER and not has_worked:
-                raise self._sites.cannot_read_resolver(source, is_first=is_first)
-            if not has_worked:
+            # A public bucket forbids every path that its policy does not name, the resolver's too.
+            if may_have_none and error.reason == FetchReason.HTTP_403:
                 return None
-            # JSON may be how it says that it lacks a paper. A maintenance page says nothing of the kind.
-            if not reply.body.lstrip().startswith((b"{", b"[", b"null")):
-                raise FetchError(FetchReason.UNREADABLE_RESOLVER, "the resolver's reply is not JSON")
-        self._result.answers.append(Answer(source.base, goal, RESOLVER, (url,), is_given=number is not None))
-        return number
+            raise
 
     def _note_no_metadata(self, arxiv: ArxivId, goal: Goal, cause: str) -> None:
         source = self._sources[0]
@@ -355,9 +360,13 @@ class _RecordFetch:
     # The other documents
 
     def _is_wanted(self, kind: Kind) -> bool:
-        if kind == Kind.CITATION_RECORD and self._job.depth:
+        if self._is_followed(kind):
             return True
         return kind in self._result.sought
+
+    def _is_followed(self, kind: Kind) -> bool:
+        """Whether the job goes on to the papers that this document names."""
+        return kind == Kind.CITATION_RECORD and self._job.depth > 0
 
     def _name_of(self, kind: Kind) -> str | None:
         if not kind.is_named_by_paper:
@@ -366,7 +375,9 @@ class _RecordFetch:
             return self._arxiv.paper
         # By itself such a document shows neither that a version exists nor that the paper is in scope.
         wanted = self._plan.wanted
-        if wanted is None or wanted.version or self._worker.mirror.descriptor.scope.is_partial:
+        if wanted is None or wanted.version:
+            return None
+        if self._worker.mirror.descriptor.scope.is_partial:
             return None
         return wanted.paper
 
@@ -381,10 +392,10 @@ class _RecordFetch:
             except (FetchError, Rejected) as error:
                 self._note_fault(source, kind, kind, url, error)
                 continue
-            self._result.answers.append(Answer(source.base, kind, kind, (url,), is_given=copy is not None))
+            self._result.answers.append(Answer(source.base, kind, kind, url, is_given=copy is not None))
             if copy is None:
                 continue
-            if copy.document and kind == Kind.CITATION_RECORD and self._job.depth:
+            if copy.document and self._is_followed(kind):
                 self._result.neighbours = neighbours(copy.document)[: LIMITS.citations_per_record]
             if copy.action not in OLDER:
                 return
@@ -394,13 +405,13 @@ class _RecordFetch:
     async def _ask(self, url: str, site: Site, kind: Kind, name: str, options: FetchOptions) -> _Copy | None:
         """Fetch, verify and store one copy. None if the address has none. Raises `FetchError` or `Rejected`."""
         self._sites.check_not_dropped(site)
-        result, held = self._result, self._job.held
-        known = None
-        if held and (name == held.number or kind.is_named_by_paper):
-            known = held.known.get(kind)
+        result = self._result
+        known = self._held_copy(kind, name)
         slot = hashlib.sha256(url.encode()).hexdigest()[:10]
-        needs_body = kind == Kind.CITATION_RECORD and self._job.depth > 0
-        saved = held.validators.get(slot, []) if held and known and not needs_body else []
+        saved = []
+        if known and not self._is_followed(kind):
+            assert self._job.held
+            saved = self._job.held.validators.get(slot, [])
         conditions = {
             header: value for header, value in zip(_VALIDATORS.values(), saved, strict=False) if value
         }
@@ -408,9 +419,10 @@ class _RecordFetch:
 
         reply = await self._worker.fetch(url, options, conditions)
         if reply and reply.status == 304:
+            assert known
             # "Not modified" is only worth something if the store really has that copy.
             stored = await asyncio.to_thread(self._worker.mirror.store.read, key_for(kind, name))
-            if known and stored and hashlib.sha256(stored).digest() == known.digest:
+            if stored and hashlib.sha256(stored).digest() == known.digest:
                 result.validators[slot] = saved
                 result.actions[kind].add(Action.SAME)
                 return _Copy(Action.SAME)
@@ -438,6 +450,15 @@ class _RecordFetch:
         self._note_copy(item.document, written, reply, slot)
         return _Copy(written.action, item.document)
 
+    def _held_copy(self, kind: Kind, name: str) -> Fingerprint | None:
+        """What the ledger says of the stored document. A later version of the paper has another number."""
+        held = self._job.held
+        if held is None:
+            return None
+        if name == held.number or kind.is_named_by_paper:
+            return held.known.get(kind)
+        return None
+
     def _note_copy(self, document: Document, written: Written, reply: HttpReply, slot: str) -> None:
         if written.action in OLDER and written.holding is None:
             raise FetchError(
@@ -449,8 +470,10 @@ class _RecordFetch:
         if written.holding is None:
             return
         self._result.holdings.append(written.holding)
+        if written.action in OLDER:
+            return
         validators = [reply.header(name) for name in _VALIDATORS]
-        if written.action not in OLDER and any(validators) and all(map(_can_be_sent_back, validators)):
+        if any(validators) and all(map(_SENDABLE_VALIDATOR.fullmatch, validators)):
             self._result.validators[slot] = validators
 
     def _options(self, site: Site, is_optional: bool = False) -> FetchOptions:
@@ -468,16 +491,18 @@ class _RecordFetch:
     ) -> None:
         evidence = error.evidence if isinstance(error, RejectedCopy) else None
         fault = FetchFault.of(site.base, url, error, evidence)
-        self._sites.note_fault(
-            site, url, error, is_for_bundle=goal == Kind.BUNDLE, is_new=not self._job.attempts
-        )
-        # A source may keep its other documents from crawlers, and still be mirrored.
-        is_excused = error.reason == FetchReason.ROBOTS and goal != Kind.BUNDLE
-        if site.named and not is_excused:
-            self._result.answers.append(Answer(site.base, goal, route, (url,), fault=fault))
+        is_for_bundle = goal == Kind.BUNDLE
+        if isinstance(error, Rejected):
+            self._sites.note_bad_copy(site, error, is_for_bundle=is_for_bundle, is_new=not self._job.attempts)
+        fails_record = site.named
+        if site.named and error.reason == FetchReason.ROBOTS:
+            if is_for_bundle:
+                self._sites.note_disallowed(site, url)
+            else:
+                fails_record = (
+                    False  # a source may keep its other documents from crawlers, and still be mirrored
+                )
+        if fails_record:
+            self._result.answers.append(Answer(site.base, goal, route, url, fault=fault))
         else:
             self._result.other_faults.append(fault)
-
-
-def _can_be_sent_back(validator: str) -> bool:
-    return len(validator) < _LONGEST_VALIDATOR and validator.isascii() and validator.isprintable()

@@ -12,7 +12,7 @@ from typing import Final, Literal, NamedTuple
 
 from mirror_spider.ledger.rows import Job, JobReason, StoredDocument, Validators, arxiv_in
 from mirror_spider.mirror.decide import Action
-from mirror_spider.net.fetch import FetchError, FetchReason
+from mirror_spider.net.fetch import HOST_REFUSALS, FetchError, FetchReason
 from mirror_spider.net.findings import Problem
 from mirror_spider.pith import ArxivId, Kind, Rejected
 from mirror_spider.run.outcomes import Outcome
@@ -49,6 +49,13 @@ class Attempt(NamedTuple):
     value: str = ""
 
 
+def then_held(job: Job, attempts: list[Attempt]) -> tuple[Attempt, ...]:
+    """For a held paper, the held number is the last attempt."""
+    if job.held:
+        return (*attempts, Attempt(Way.KNOWN, job.held.number))
+    return tuple(attempts)
+
+
 @dataclass(slots=True)
 class JobPlan:
     job: Job
@@ -67,12 +74,12 @@ class JobPlan:
     def of(cls, job: Job) -> "JobPlan":
         """The plan that needs no metadata."""
         wanted = arxiv_in(job.target)
-        if wanted and job.held:
-            return cls(job, wanted, (Attempt(Way.RESOLVER), Attempt(Way.KNOWN, job.held.number)))
+        held = job.held
         if wanted:
-            return cls(job, wanted, (Attempt(Way.RESOLVER),))
+            return cls(job, wanted, then_held(job, [Attempt(Way.RESOLVER)]))
         plan = cls(job, None, (Attempt(Way.KNOWN, job.target),))
-        if job.reason == JobReason.REFRESH and job.held and job.held.is_latest_version:
+        is_latest_version = held is not None and held.is_latest_version
+        if is_latest_version and job.reason == JobReason.REFRESH:
             plan.version_attempts = (Attempt(Way.RESOLVER),)
         return plan
 
@@ -103,11 +110,6 @@ class FetchFault:
         problem = Problem.of(site if is_of_site else url, error.reason, error.detail)
         return cls(problem, error.host_wide, error.may_be_outage, is_of_site)
 
-    @property
-    def is_forbidden(self) -> bool:
-        """A 403 may yet turn out to be a miss: a public bucket answers so for whatever it lacks."""
-        return self.problem.reason == FetchReason.HTTP_403
-
 
 @dataclass(slots=True, eq=False)
 class Answer:
@@ -116,14 +118,35 @@ class Answer:
     source: str
     goal: Goal
     route: Route
-    #: A source that has no bundle has been asked at each of its paths.
-    urls: tuple[str, ...]
+    url: str
     is_given: bool = False
     fault: FetchFault | None = None
 
     @property
     def is_miss(self) -> bool:
         return not self.is_given and self.fault is None
+
+    @property
+    def reason(self) -> str | None:
+        return self.fault.problem.reason if self.fault else None
+
+    @property
+    def is_forbidden(self) -> bool:
+        """A 403 may yet turn out to be a miss: a public bucket answers so for whatever it lacks."""
+        return self.reason == FetchReason.HTTP_403
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether this is a fault that cannot turn out to be a miss."""
+        return self.reason not in (None, FetchReason.HTTP_403)
+
+    @property
+    def is_refused(self) -> bool:
+        return self.reason in HOST_REFUSALS
+
+    @property
+    def may_be_outage(self) -> bool:
+        return self.fault.may_be_outage if self.fault else False
 
 
 @dataclass(slots=True)
@@ -159,6 +182,14 @@ class JobResult:
     @property
     def has_bundle(self) -> bool:
         return bool(self.actions[Kind.BUNDLE])
+
+    @property
+    def lacks_bundle(self) -> bool:
+        """The bundle was looked for, and no site gave it."""
+        return Kind.BUNDLE in self.sought and not self.has_bundle
+
+    def has_failed_at(self, route: Route) -> bool:
+        return any(answer.has_failed for answer in self.answers if answer.route == route)
 
 
 class Retry(StrEnum):

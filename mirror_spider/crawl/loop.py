@@ -119,8 +119,9 @@ class Crawl:
         origins = {origin_of(source) for source in self._named if is_http(source)}
         # A follower may already have raised this alarm for its upstream.
         alarmed = {origin_of(site) for site, reason in report.alarms if reason == "refused"}
+        asked = (origins - alarmed) & report.figures.keys()
         for origin, health in self._run.ledger.hosts().items():
-            if origin not in origins - alarmed or origin not in report.figures or not health.refusals:
+            if origin not in asked or not health.refusals:
                 continue
             if state_of(health) == "refusing" or not report.figures[origin]["answers"]:
                 message = (
@@ -163,7 +164,8 @@ class Crawl:
         """Each job, with the number of times that this run has already made it."""
         if self._is_halted or self._health.is_out:
             return []
-        if to_repeat := self._health.to_repeat:
+        to_repeat = self._health.to_repeat
+        if to_repeat:
             plans = [to_repeat.popleft() for _ in range(min(count, len(to_repeat)))]
             return [(plan.job, plan.repeats + 1) for plan in plans]
         limit = self._run.config.limit
@@ -180,13 +182,13 @@ class Crawl:
     def _plan(self, job: Job, conditional: bool, repeats: int) -> JobPlan:
         if job.source:
             self._named.add(job.source)
-        if held := self._run.ledger.holdings.record(job.target):
+        held = self._run.ledger.holdings.record(job.target)
+        if held:
             job = replace(job, held=held if conditional else replace(held, validators={}))
         plan = JobPlan.of(job)
         plan.repeats = repeats
         if self._numbering and not self._ignored.cover(job.target, plan.wanted):
             self._numbering.improve(plan, self._prober)
-        self._health.begin(plan)
         return plan
 
     # Taking in results
@@ -214,7 +216,8 @@ class Crawl:
         is_judged = self._health.add(result)
         if is_judged and not result.is_broken_off:
             return
-        if change := change_of(result):
+        change = change_of(result)
+        if change:
             run.report.count(name, change)
 
     def _judge(self, step: Callable[[], None]) -> None:
@@ -239,7 +242,8 @@ class Crawl:
 
     def _report_faults(self, result: JobResult) -> None:
         faults = [answer.fault for answer in result.answers if answer.fault] + result.other_faults
-        if problems := [fault.problem for fault in faults if self._is_news(fault)]:
+        problems = [fault.problem for fault in faults if self._is_news(fault)]
+        if problems:
             self._run.add_findings(Findings(problems))
 
     def _is_news(self, fault: FetchFault) -> bool:
@@ -258,14 +262,15 @@ class Crawl:
         for failure in conclusion.failures:
             self._fail(failure)
 
-        if conclusion.checked_with or (job.kinds and conclusion.changed):
+        checks_other_documents = bool(job.kinds and conclusion.changed)
+        if conclusion.checked_with or checks_other_documents:
             self.has_checked = True
         elif conclusion.outcome in (Outcome.UNCHANGED, Outcome.FAILED):
             self.has_unchecked = True
         if conclusion.outcome == Outcome.NOT_FOUND and job.reason == JobReason.LIST:
             self._resolver_missed |= result.plan.needs_resolver
         # A record with a site of its own says nothing about the sources that the rest of the queue needs.
-        if job.source is None or job.source in self._workers.spec.sources:
+        if job.source in (None, *self._workers.spec.sources):
             is_deferred = conclusion.retry == Retry.NEXT_RUN or bool(conclusion.failures)
             self._deferrals_in_a_row = self._deferrals_in_a_row + 1 if is_deferred else 0
         if self._numbering:

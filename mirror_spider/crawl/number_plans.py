@@ -11,7 +11,7 @@ from collections.abc import Collection
 
 from mirror_spider.arxiv.oai import NO_SUCH_ID, BadReply, OaiError, record_url
 from mirror_spider.arxiv.sets import ALL, ArxivSet
-from mirror_spider.crawl.jobs import Attempt, JobPlan, JobResult, Way
+from mirror_spider.crawl.jobs import Attempt, JobPlan, JobResult, Way, then_held
 from mirror_spider.crawl.oai_pages import fetch_page
 from mirror_spider.crawl.paper_news import note_papers
 from mirror_spider.crawl.probes import Prober
@@ -41,12 +41,13 @@ class Numbering:
         """Replace the attempts of a plan that was made without metadata. Raises `Stopped`."""
         job = plan.job
         if plan.wanted is None:
-            if plan.version_attempts and job.held:
+            if plan.version_attempts:
+                assert job.held
                 self._plan_refresh(plan, job.held, prober)
             return
         paper = self._papers.get(plan.wanted.paper)
         if job.second_chance:
-            plan.attempts = _then_held(job, self._second_attempts(job, plan.wanted, paper, prober))
+            plan.attempts = then_held(job, self._second_attempts(job, plan.wanted, paper, prober))
         else:
             self._plan_first_try(plan, plan.wanted, paper, prober)
 
@@ -59,7 +60,7 @@ class Numbering:
         elif not numbers and not self._may_look_up(job):
             return  # the resolver is the only way
         elif job.source is None and prober.working_resolvers.issuperset(self._workers.spec.sources):
-            plan.attempts = _then_held(job, [_ASK_RESOLVER])
+            plan.attempts = then_held(job, [_ASK_RESOLVER])
         else:
             plan.attempts = (_ASK_RESOLVER,)
             plan.has_second_chance = True
@@ -83,7 +84,8 @@ class Numbering:
 
         last_attempts = []
         needs_more = job.reason == JobReason.SEED or not _candidates(job, wanted, paper)
-        if needs_more and not self._is_current(paper) and self._may_look_up(job):
+        may_learn_more = self._may_look_up(job) and not self._is_current(paper)
+        if needs_more and may_learn_more:
             try:
                 paper = self._look_up(wanted.paper)
             except (BadReply, OaiError) as error:
@@ -150,22 +152,20 @@ class Numbering:
     def count(self, result: JobResult) -> None:
         """Count how the computed numbers fare."""
         wanted = result.plan.wanted
+        if wanted is None or result.found_by in (None, Way.KNOWN):
+            return
         if result.found_by in (Way.COMPUTED, Way.GUESSED):
             self.counts.computed_hits += 1
-        if wanted is None or result.found_by not in (Way.RESOLVER, Way.OPTIONAL_RESOLVER):
             return
         paper = self._papers.get(wanted.paper)
+        if paper is None:
+            return
         numbers = _candidates(result.job, wanted, paper)
-        if paper and numbers and numbers[0] != result.number:
+        if numbers and numbers[0] != result.number:
             self.counts.resolver_differed += 1
             latest = ArxivId(paper.id, paper.version)
-            self.counts.differed_for_same_version += any(each.arxiv == latest for each in result.holdings)
-
-
-def _then_held(job: Job, attempts: list[Attempt]) -> tuple[Attempt, ...]:
-    if job.held:
-        return (*attempts, Attempt(Way.KNOWN, job.held.number))
-    return tuple(attempts)
+            if any(holding.arxiv == latest for holding in result.holdings):
+                self.counts.differed_for_same_version += 1
 
 
 def _candidates(job: Job, wanted: ArxivId, paper: Paper | None) -> tuple[str, ...]:
@@ -174,5 +174,7 @@ def _candidates(job: Job, wanted: ArxivId, paper: Paper | None) -> tuple[str, ..
         return ()
     if wanted.version:
         return paper.numbers[wanted.version - 1 : wanted.version]
-    held = job.held.arxiv.version if job.held and job.held.arxiv else None
-    return paper.numbers[(held or 1) - 1 :][::-1]
+    held = job.held.arxiv if job.held else None
+    held_version = held.version if held else None
+    first = held_version - 1 if held_version else 0
+    return tuple(reversed(paper.numbers[first:]))

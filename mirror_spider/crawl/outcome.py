@@ -38,13 +38,15 @@ def _is_reached(goal: Goal, result: JobResult) -> bool:
 
 def gets_second_chance(result: JobResult) -> bool:
     """Whether a first try has missed. A resolver that failed for this paper alone is asked again at the second."""
-    if not result.plan.has_second_chance or result.has_bundle or result.skipped:
+    if not result.plan.has_second_chance or not result.lacks_bundle:
+        return False
+    if result.skipped:
         return False
     for answer in result.answers:
-        if answer.fault is None or answer.fault.is_forbidden:
-            continue
-        if answer.fault.host_wide or answer.route != RESOLVER:
-            return False
+        if answer.has_failed:
+            assert answer.fault
+            if answer.fault.host_wide or answer.route != RESOLVER:
+                return False
     return True
 
 
@@ -53,7 +55,7 @@ def change_of(result: JobResult) -> Outcome | None:
     if Action.STORED in result.actions[Kind.BUNDLE]:
         return Outcome.STORED
     changes = CHANGES & set().union(*result.actions.values())
-    if Action.STORED in changes and _lacks_bundle(result):
+    if Action.STORED in changes and result.lacks_bundle:
         return Outcome.STORED
     return Outcome.UPDATED if changes else None
 
@@ -61,7 +63,8 @@ def change_of(result: JobResult) -> Outcome | None:
 def conclude(result: JobResult) -> Conclusion:
     if result.skipped:
         return Conclusion(result.skipped)
-    if not_kept := result.actions[Kind.BUNDLE] & NOT_KEPT:
+    not_kept = result.actions[Kind.BUNDLE] & NOT_KEPT
+    if not_kept:
         return Conclusion(Outcome(min(not_kept)), checked_with=result.served_by)
 
     decisive = decisive_answers(result)
@@ -69,32 +72,35 @@ def conclude(result: JobResult) -> Conclusion:
     #: The last miss for each goal that no source failed at.
     misses = {answer.goal: answer for answer in decisive if answer.goal not in failed_goals}
 
-    conclusion = Conclusion(change_of(result) or _outcome_without_change(result))
-    _conclude_check(conclusion, result, failed_goals, misses)
-    _conclude_absence(conclusion, result, failed_goals, misses)
+    conclusion = Conclusion(_outcome_of(result))
+    _conclude_check(conclusion, result, failed_goals, misses.get(Kind.BUNDLE))
+    if result.has_bundle:
+        conclusion.absent = _absent_documents(result, misses)
+    elif result.lacks_bundle and Kind.BUNDLE not in failed_goals:
+        _conclude_no_bundle(conclusion, result, misses.get(Kind.BUNDLE))
     if failed_goals:
         _conclude_faults(conclusion, result, decisive)
     return conclusion
 
 
-def _lacks_bundle(result: JobResult) -> bool:
-    return Kind.BUNDLE in result.sought and not result.has_bundle
-
-
-def _outcome_without_change(result: JobResult) -> Outcome:
+def _outcome_of(result: JobResult) -> Outcome:
+    """The outcome if nothing has failed."""
+    change = change_of(result)
+    if change:
+        return change
     kept = set().union(*result.actions.values()) - NOT_KEPT
-    if _lacks_bundle(result) and not kept:
+    if result.lacks_bundle and not kept:
         return Outcome.NOT_FOUND
     return Outcome.UNCHANGED
 
 
 def _conclude_check(
-    conclusion: Conclusion, result: JobResult, failed_goals: set[Goal], misses: dict[Goal, Answer]
+    conclusion: Conclusion, result: JobResult, failed_goals: set[Goal], bundle_miss: Answer | None
 ) -> None:
     """Say for which documents the named sources have answered."""
     conclusion.checked_with = result.served_by
-    if Kind.BUNDLE in misses:
-        conclusion.checked_with = misses[Kind.BUNDLE].source
+    if bundle_miss:
+        conclusion.checked_with = bundle_miss.source
         conclusion.is_gone = result.job.held is not None and result.job.reason != JobReason.FEED
     if conclusion.is_gone:
         conclusion.changed = dict.fromkeys(Kind, True)
@@ -105,37 +111,40 @@ def _conclude_check(
     conclusion.changed = {kind: bool(result.actions[kind] & CHANGES) for kind in answered}
 
 
-def _conclude_absence(
-    conclusion: Conclusion, result: JobResult, failed_goals: set[Goal], misses: dict[Goal, Answer]
-) -> None:
-    if result.has_bundle:
-        for goal, miss in misses.items():
-            if goal not in (Kind.BUNDLE, LATER_VERSION):
-                detail = f"no source has the {goal.replace('_', ' ')} of {result.number}"
-                conclusion.absent.append(Problem.of(miss.urls[0], FetchReason.NOT_FOUND, detail))
-    elif Kind.BUNDLE in result.sought and Kind.BUNDLE not in failed_goals:
-        detail = f"no source has a bundle for {result.job.target}"
-        if conclusion.is_gone:
-            detail += " any more; the stored copy is kept"
-        url = misses[Kind.BUNDLE].urls[0] if Kind.BUNDLE in misses else result.job.target
-        conclusion.has_no_bundle = True
-        conclusion.cause = Problem.of(url, FetchReason.NOT_FOUND, detail)
-        conclusion.absent.append(conclusion.cause)
+def _absent_documents(result: JobResult, misses: dict[Goal, Answer]) -> list[Problem]:
+    problems = []
+    for goal, miss in misses.items():
+        if goal not in (Kind.BUNDLE, LATER_VERSION):
+            detail = f"no source has the {goal.replace('_', ' ')} of {result.number}"
+            problems.append(Problem.of(miss.url, FetchReason.NOT_FOUND, detail))
+    return problems
+
+
+def _conclude_no_bundle(conclusion: Conclusion, result: JobResult, miss: Answer | None) -> None:
+    detail = f"no source has a bundle for {result.job.target}"
+    if conclusion.is_gone:
+        detail += " any more; the stored copy is kept"
+    conclusion.has_no_bundle = True
+    conclusion.cause = Problem.of(miss.url if miss else result.job.target, FetchReason.NOT_FOUND, detail)
+    conclusion.absent = [conclusion.cause]
 
 
 def _conclude_faults(conclusion: Conclusion, result: JobResult, decisive: list[Answer]) -> None:
     faults = [answer.fault for answer in decisive if answer.fault]
-    is_excused = result.has_bundle and not conclusion.checked_with
-    if result.job.held or not is_excused:
-        conclusion.failures = [fault.failure for fault in faults if fault.failure]
-    if is_excused:
-        # What only the named sources have is asked for again later.
-        faults = [answer.fault for answer in decisive if answer.fault and answer.goal != Kind.BUNDLE]
-    if not faults:
-        return
-    conclusion.cause = faults[0].problem
-    conclusion.retry = Retry.LATER
-    if not is_excused:
+    failures = [fault.failure for fault in faults if fault.failure]
+    is_from_hinted_mirror = result.has_bundle and not conclusion.checked_with
+    if not is_from_hinted_mirror:
         conclusion.outcome = Outcome.FAILED
-        if all(fault.host_wide for fault in faults):
-            conclusion.retry = Retry.NEXT_RUN
+        conclusion.cause = faults[0].problem
+        conclusion.failures = failures
+        conclusion.retry = Retry.NEXT_RUN if all(fault.host_wide for fault in faults) else Retry.LATER
+        return
+
+    if result.job.held:
+        conclusion.failures = failures  # the record has not been checked
+    # What only the named sources have is asked for again later.
+    for answer in decisive:
+        if answer.fault and answer.goal != Kind.BUNDLE:
+            conclusion.cause = answer.fault.problem
+            conclusion.retry = Retry.LATER
+            return

@@ -4,7 +4,6 @@ A route is probed with what it has given in this run, or else with what the ledg
 is neither verified nor stored. A host that refuses a probe as well as its jobs gets no more probes in this run.
 """
 
-import asyncio
 import random
 from collections import Counter, deque
 from collections.abc import Iterable
@@ -74,8 +73,8 @@ class Prober:
         self._verdicts: dict[tuple[str, Route], Verdict] = {}
         self._has_resolver: dict[str, bool | None] = {}
         self._forbids_what_it_lacks: dict[str, bool] = {}
-        #: The sources that answered 404 to everything when they were last probed.
-        self._empty: set[str] = set()
+        #: The routes for bundles that answered 404 to everything when they were last probed.
+        self._empty: set[tuple[str, Route]] = set()
         # A host that refused the last run gets only one job's request.
         self._left_alone = {origin for origin, health in ledger.hosts().items() if _is_refusing(health)}
 
@@ -84,9 +83,10 @@ class Prober:
     def observe(self, result: JobResult) -> None:
         for answer in result.answers:
             if answer.is_given:
-                self._note_given(answer.source, answer.route, answer.urls[0])
-        if result.served_by and result.holdings and result.holdings[0].arxiv:
-            self._given_paper[result.served_by] = result.holdings[0].arxiv.paper
+                self._note_given(answer.source, answer.route, answer.url)
+        arxiv = result.holdings[0].arxiv if result.holdings else None
+        if result.served_by and arxiv:
+            self._given_paper[result.served_by] = arxiv.paper
 
     def _note_given(self, source: str, route: Route, url: str) -> None:
         if not self.has_worked(source, route):
@@ -94,17 +94,18 @@ class Prober:
             self._samples.note_route(source, route, works=True)
             if route == RESOLVER:
                 self.working_resolvers |= {source}
+            self._empty.discard((source, route))
         if url not in self.given[source, route]:
             self.given[source, route].append(url)
-        if route == Kind.BUNDLE:
-            self._empty.discard(source)
 
     def has_worked(self, source: str, route: Route) -> bool:
         return (source, route) in self.given
 
     def is_known(self, source: str, route: Route) -> bool:
-        """Whether the route has something of its own to be probed with."""
-        return self.has_worked(source, route) or bool(self._samples.urls(source, route))
+        """Whether the source must have this route: that of the bundles, or one that it is known to have had."""
+        if route == Kind.BUNDLE or self.has_worked(source, route):
+            return True
+        return bool(self._samples.urls(source, route))
 
     def health_of(self, source: str) -> HostHealth:
         return self._ledger.hosts().get(origin_of(source)) or HostHealth()
@@ -114,7 +115,7 @@ class Prober:
 
     def save(self) -> None:
         """A host that answers 404 to everything looks sound to a worker. Tell `status` that it is not."""
-        for source in self._empty:
+        for source, _ in self._empty:
             health = replace(self.health_of(source), last_fault=f"{UNUSABLE}HTTP 404 for everything")
             self._ledger.save_host(origin_of(source), health)
 
@@ -134,10 +135,6 @@ class Prober:
         problem = self._ask_for_any(source, route, [random.choice(self.given[source, route])])
         return problem is None or problem.reason in HOST_REFUSALS
 
-    def still_absent(self, urls: list[str]) -> set[str]:
-        problems = self._workers.run(_Probe(tuple(urls), is_expected=False))
-        return {url for url, problem in zip(urls, problems, strict=True) if _is_absent(problem)}
-
     def forbids_what_it_lacks(self, source: str) -> bool:
         """As a public bucket does. Ask this only just after the source has passed a probe."""
         if source not in self._forbids_what_it_lacks:
@@ -150,8 +147,10 @@ class Prober:
         """None if that cannot be told. A 404 for a paper that the source has shows that it has none."""
         if source in self.working_resolvers:
             return True
-        if source in self._has_resolver or not is_http(source):
-            return self._has_resolver.get(source)
+        if source in self._has_resolver:
+            return self._has_resolver[source]
+        if not is_http(source):
+            return None
         urls = self._resolver_urls(source, self._samples.held(source))
         if not urls:
             return None
@@ -161,7 +160,9 @@ class Prober:
             return True
         # A paper from an earlier run may since have gone, and a resolver that has worked may be down.
         is_sure = source in self._given_paper and not self._samples.had_route(source, RESOLVER)
-        self._has_resolver[source] = False if is_sure and _is_absent(problem) else None
+        self._has_resolver[source] = None
+        if is_sure and _is_absent(problem):
+            self._has_resolver[source] = False
         return self._has_resolver[source]
 
     def may_have_resolver(self, source: str) -> bool:
@@ -183,33 +184,39 @@ class Prober:
         return self._verdict_from(source, route, problem)
 
     def _probe_bundles(self, source: str) -> Verdict:
-        given = self.given.get((source, Kind.BUNDLE), ())
-        own = [*given, *_bundle_urls(source, self._samples.held(source))]
-        # A source that has given only a few records may have lost just those.
-        others = [] if len(given) == PROBE_RECORDS else _bundle_urls(source, self._samples.held())
-        problem = self._ask_for_any(source, Kind.BUNDLE, [*own, *others])
+        own = list(self.given.get((source, Kind.BUNDLE), ()))
+        others = []
+        if len(own) < PROBE_RECORDS:  # a source that has given only a few records may have lost just those
+            own += _bundle_urls(source, self._samples.held(source))
+            others = _bundle_urls(source, self._samples.held())
+        problem = self._ask_for_any(source, Kind.BUNDLE, own + others)
         if problem and self.health_of(source).refusals:
             problem = self._ask_refusing_host(source, problem)
         if problem is None:
             return WORKS
+        if problem.reason == FetchReason.NOT_FOUND and not own:
+            return self._probe_new_source(source)
 
-        if own or problem.reason != FetchReason.NOT_FOUND:
-            verdict = self._verdict_from(source, Kind.BUNDLE, problem)
-        else:
-            has_manifest = self._ask(f"{source}/{MANIFEST}", is_expected=False) is None
-            standing = Standing.HAS_MANIFEST if has_manifest else Standing.UNPROVEN
-            detail = "it answers 404 to everything, so a miss shows nothing"
-            verdict = Verdict(standing, FetchReason.SOURCE_EMPTY, detail)
-        if verdict.reason == FetchReason.SOURCE_EMPTY and verdict.standing != Standing.HAS_MANIFEST:
-            self._empty.add(source)
+        verdict = self._verdict_from(source, Kind.BUNDLE, problem)
+        if problem.reason == FetchReason.NOT_FOUND:
+            self._empty.add((source, Kind.BUNDLE))
         elif verdict.standing == Standing.OUT:
             self._workers.run(_PauseSource(source))
         return verdict
 
+    def _probe_new_source(self, source: str) -> Verdict:
+        """Nothing is known that it should have, apart from its manifest."""
+        detail = "it answers 404 to everything, so a miss shows nothing"
+        if self._ask(f"{source}/{MANIFEST}", is_expected=False) is None:
+            return Verdict(Standing.HAS_MANIFEST, FetchReason.SOURCE_EMPTY, detail)
+        self._empty.add((source, Kind.BUNDLE))
+        return Verdict(Standing.UNPROVEN, FetchReason.SOURCE_EMPTY, detail)
+
     def _ask_refusing_host(self, source: str, problem: Problem) -> Problem | None:
         """The records at the head of the queue may be all that it refuses, so ask for some from further down."""
         queued = self._samples.queued()
-        if urls := _bundle_urls(source, queued):
+        urls = _bundle_urls(source, queued)
+        if urls:
             latest = self._ask_for_any(source, Kind.BUNDLE, urls)
             if latest is None:
                 return None
@@ -224,7 +231,9 @@ class Prober:
         """A route that has given nothing in this run is at fault only if the source still gives bundles."""
         known_urls = self._samples.urls(source, route)
         # Only a resolver is probed without being known: with papers that the source should have.
-        urls = known_urls or self._resolver_urls(source, self._samples.held(source) or self._samples.held())
+        urls = known_urls
+        if not known_urls:
+            urls = self._resolver_urls(source, self._samples.held(source) or self._samples.held())
         problem = self._ask_for_any(source, route, urls)
         if problem is None:
             return WORKS
@@ -252,21 +261,24 @@ class Prober:
 
     def _ask_for_any(self, source: str, route: Route, urls: Iterable[str]) -> Problem | None:
         """None once one of them is given. Otherwise the last fault, or a miss if there was none."""
-        worst = Problem(source, FetchReason.NOT_FOUND, "")
+        miss = Problem(source, FetchReason.NOT_FOUND, "")
+        fault = None
         for url in dict.fromkeys(urls):
             problem = self._ask(url)
-            if problem is None or problem.reason == FetchReason.NOT_FOUND:
-                self.answered[source] += 1
-                self._left_alone.discard(origin_of(source))
+            if problem and problem.reason != FetchReason.NOT_FOUND:
+                fault = problem
+                continue
+            self.answered[source] += 1
+            self._left_alone.discard(origin_of(source))
             if problem is None:
                 self._note_given(source, route, url)
+                self._empty.discard((source, route))
                 return None
-            if problem.reason != FetchReason.NOT_FOUND or worst.reason == FetchReason.NOT_FOUND:
-                worst = problem
-        return worst
+            miss = problem
+        return fault or miss
 
     def _ask(self, url: str, *, is_expected: bool = True) -> Problem | None:
-        return self._workers.run(_Probe((url,), is_expected))[0]
+        return self._workers.run(_Probe(url, is_expected))
 
     def _resolver_urls(self, source: str, samples: list[Sample]) -> list[str]:
         papers = [self._given_paper.get(source), *(sample.paper for sample in samples)]
@@ -274,19 +286,17 @@ class Prober:
 
 
 @dataclass(frozen=True)
-class _Probe(Task[list[Problem | None]]):
-    """Gives None for each address that is given, and else the problem."""
+class _Probe(Task[Problem | None]):
+    """Gives None if the address is given, and else the problem."""
 
-    #: At named sources only.
-    urls: tuple[str, ...]
+    #: At a named source.
+    url: str
     #: False where a miss is the expected answer, which then says nothing about the host.
-    is_expected: bool = True
+    is_expected: bool
 
-    async def run(self, worker: Worker) -> list[Problem | None]:
-        worker.hosts.name(self.urls)
-        return await asyncio.gather(*(self._ask(worker, url) for url in self.urls))
-
-    async def _ask(self, worker: Worker, url: str) -> Problem | None:
+    async def run(self, worker: Worker) -> Problem | None:
+        url = self.url
+        worker.hosts.name([url])
         options = FetchOptions(worker.spec.http.timeout, stop_at=RESOLVER_REDIRECT, order=_BEFORE_ALL_RECORDS)
         options.blames_host = self.is_expected
         options.is_probe = True
@@ -319,8 +329,8 @@ def _bundle_urls(source: str, samples: Iterable[Sample]) -> list[str]:
     return [pattern.replace(SUFFIX, number) for number, _ in samples if number for pattern in patterns]
 
 
-def _is_absent(problem: Problem | None) -> bool:
-    return problem is not None and problem.reason in (FetchReason.NOT_FOUND, FetchReason.HTTP_403)
+def _is_absent(problem: Problem) -> bool:
+    return problem.reason in (FetchReason.NOT_FOUND, FetchReason.HTTP_403)
 
 
 def _is_refusing(health: HostHealth) -> bool:

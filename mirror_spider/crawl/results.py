@@ -74,11 +74,13 @@ class ResultWriter:
         self._report.count(result.number or result.job.target, outcome, clears_failure=True)
 
     def _note_check(self, result: JobResult, conclusion: Conclusion) -> None:
-        refresh, held, now = self._ledger.refresh, result.job.held, time.time()
-        number = result.number or (held and held.number)
-        if not number:
+        refresh = self._ledger.refresh
+        now = time.time()
+        held_number = result.job.held.number if result.job.held else None
+        number = result.number or held_number
+        if number is None:
             return
-        if held and held.number == number:
+        if number == held_number:
             refresh.back_off(number, now, conclusion.changed)
             if conclusion.is_gone:
                 refresh.mark_gone(number, now)
@@ -100,13 +102,15 @@ class ResultWriter:
                 queue.forget_failed_runs(job.target)
         elif conclusion.outcome == Outcome.OUT_OF_SCOPE:
             queue.park(job, JobState.OUT_OF_SCOPE, 0, "out_of_scope", "outside --category or --since")
-        elif job.held and conclusion.is_gone:
+        elif conclusion.is_gone:
+            assert job.held
             if job.target != job.held.number:
                 queue.finish(job.target)
             self._keep_miss(Job(job.held.number, JobReason.REFRESH), JobState.GONE, *_cause_of(conclusion))
         elif not job.held and conclusion.has_no_bundle:
             self._keep_miss(job, JobState.MISSING, *_cause_of(conclusion))
-        elif result.number and conclusion.absent and self._lacks_usual_document(result):
+        elif conclusion.absent and self._lacks_usual_document(result):
+            assert result.number
             if job.target != result.number:
                 queue.complete(job)
             miss = conclusion.absent[0]
@@ -116,6 +120,8 @@ class ResultWriter:
 
     def _lacks_usual_document(self, result: JobResult) -> bool:
         """Only a kind that the mirror holds counts, or sources with bundles alone would be asked again for all."""
+        if result.number is None:
+            return False
         held_kinds = self._ledger.tally("documents")
         return any(kind in held_kinds and not result.actions[kind] for kind in result.sought - {Kind.BUNDLE})
 
@@ -143,7 +149,9 @@ class ResultWriter:
 
     def _want_latest_version(self, stored: ArxivId) -> None:
         paper = self._ledger.papers.get(stored.paper)
-        if paper is None or stored.version is None or paper.version <= stored.version:
+        if paper is None or stored.version is None:
+            return
+        if paper.version <= stored.version:
             return
         latest = arxiv_target(ArxivId(paper.id, paper.version))
         if not self._ledger.holdings.numbers(latest) and not self._queue.standing(latest):
@@ -179,7 +187,9 @@ class ResultWriter:
         return lead.depth > 0 or not self._ledger.holdings.numbers(lead.target)
 
     def _answer_for_seed(self, result: JobResult, conclusion: Conclusion) -> None:
-        report, target, outcome = self._report, result.job.target, conclusion.outcome
+        report = self._report
+        target = result.job.target
+        outcome = conclusion.outcome
         if outcome == Outcome.NOT_FOUND:
             report.failures.append(f"No source has {target}. Check the identifier and --source.")
         elif outcome == Outcome.FAILED:
@@ -204,7 +214,8 @@ class ResultWriter:
 
     def _has_named_document(self, result: JobResult) -> bool:
         """Whether a seed names a record or a citation record, and that is held."""
-        job, kind = result.job, self._seeds[result.job.target]
+        job = result.job
+        kind = self._seeds[job.target]
         if kind == Kind.BUNDLE:
             return False
         if any(holding.kind == kind for holding in result.holdings):

@@ -80,19 +80,17 @@ class SiteCache:
     # Sites that need a person
 
     def check_not_dropped(self, site: Site) -> None:
-        if rejection := self._dropped.get(site.base):
+        rejection = self._dropped.get(site.base)
+        if rejection:
             detail = f"{site.base} is not asked again in this run: {rejection.detail}"
             raise FetchError(rejection.reason, detail, host_wide=True)
 
-    def note_fault(
-        self, site: Site, url: str, error: FetchError | Rejected, *, is_for_bundle: bool, is_new: bool
-    ) -> None:
+    def note_disallowed(self, source: Site, url: str) -> None:
+        advice = "Ask its operator, or name another --source."
+        self._alarm(source, "robots", f"The robots.txt of {source.base} does not allow {url}. {advice}")
+
+    def note_bad_copy(self, site: Site, error: Rejected, *, is_for_bundle: bool, is_new: bool) -> None:
         """`is_new` is False for a record that has failed before, whose fault says little about the site."""
-        if site.named and is_for_bundle and error.reason == FetchReason.ROBOTS:
-            advice = "Ask its operator, or name another --source."
-            self._alarm(site, "robots", f"The robots.txt of {site.base} does not allow {url}. {advice}")
-        if not isinstance(error, Rejected):
-            return
         self._hosts.findings.count(site.base, "bad_copies")
         if site.named and error.reason == Reason.UNTRUSTED_KEY:
             self._hosts.findings.alarms.append(untrusted_key_alarm(site.base, error.detail))
@@ -124,15 +122,17 @@ class SiteCache:
         )
         return True
 
-    def cannot_read_resolver(self, source: Site, *, is_first: bool) -> FetchError:
-        """Raise the alarm for a job that depends on an unreadable resolver, and give that job's fault."""
+    def do_without_resolver(self, source: Site, *, is_needed: bool, is_first: bool) -> None:
+        """The source's resolver cannot be read. For a job that needs it, raise the alarm and a `FetchError`."""
+        if not is_needed:
+            return
         advice = "One reply is saved in the quarantine. Pith Numbers and --arxiv-metadata need no resolver."
         message = f"The resolver of {source.base} answers in a form we cannot read. {advice}"
         self._alarm(source, "unreadable_resolver", message)
         if is_first:  # this record backs off, so that one odd reply cannot hold up the queue in every run
-            return FetchError(FetchReason.UNREADABLE_RESOLVER, "the resolver's reply names no Pith Number")
+            raise FetchError(FetchReason.UNREADABLE_RESOLVER, "the resolver's reply names no Pith Number")
         detail = "the resolver is not asked again in this run"
-        return FetchError(FetchReason.UNREADABLE_RESOLVER, detail, host_wide=True)
+        raise FetchError(FetchReason.UNREADABLE_RESOLVER, detail, host_wide=True)
 
     def _alarm(self, site: Site, reason: str, message: str) -> None:
         self._hosts.findings.alarms.append(Alarm(site.base, reason, message))

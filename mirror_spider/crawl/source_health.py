@@ -4,9 +4,8 @@ A broken server may answer 404 to everything, so a source is believed about one 
 Bundles, each other kind of document, and the resolver are separate routes, since each can fail by itself.
 
 - A result that rests on a miss, or on a fault that an outage could cause, is provisional.
-- A miss is confirmed when its route gives something to a job that began later. If none does, the route is probed
-  with what it is known to have (see `probes.py`). A fault always needs a probe.
-- A confirmed first miss is asked for once more, because an outage may have ended before it was noticed.
+- It counts once its route has passed a probe that was sent afterwards (see `probes.py`). Many misses share one probe.
+  An outage that begins and ends between two probes leaves false misses, which later runs ask for again.
 - A route that fails the probe after it has worked in this run is out. Its jobs wait for it, and are then repeated.
 - If it fails without having worked, its misses do not count. They wait until the end in case it gives something.
 - A source that has never given anything has no say where another source's miss counts.
@@ -17,16 +16,16 @@ import time
 from collections import Counter, deque
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from mirror_spider.crawl.jobs import LATER_VERSION, RESOLVER, Answer, FetchFault, JobPlan, JobResult, Route
 from mirror_spider.crawl.outcome import decisive_answers, gets_second_chance
 from mirror_spider.crawl.probes import WORKS, Prober, Standing, Verdict
 from mirror_spider.crawl.results import NO_RESOLVER_ADVICE
-from mirror_spider.ledger.rows import JobReason
+from mirror_spider.ledger.rows import Job, JobReason
 from mirror_spider.limits import LIMITS
-from mirror_spider.net.fetch import HOST_REFUSALS, FetchReason
+from mirror_spider.net.fetch import FetchReason
 from mirror_spider.net.findings import Problem
 from mirror_spider.outage import Down
 from mirror_spider.pith import Kind
@@ -38,18 +37,18 @@ from mirror_spider.urls import is_http
 _MOST_WAITING = 1000
 #: A provisional result brings on a probe after so many seconds, however slowly other jobs end.
 _LONGEST_PROVISIONAL = 60.0
+#: Where doubts are rare, so few provisional results bring on a probe, since they suggest an outage.
+_RARE_MISSES_BEFORE_PROBE = 4
+#: Doubts are rare if there are more than so many other results for each provisional one.
+_RARE = 16
 #: A job's result stands after so many repeats, so that no source can keep a run going for ever.
 _MOST_REPEATS = 10
 
 
-@dataclass(slots=True)
-class _Provisional:
+class _Provisional(NamedTuple):
     result: JobResult
-    #: The answers in doubt, each with the route that can bear it out.
+    #: The answers in doubt, each with the route that has to work for it to count.
     doubts: dict[Answer, Route]
-    ended_at: int
-    #: By the monotonic clock.
-    since: float
 
 
 class _Outage(NamedTuple):
@@ -68,50 +67,37 @@ class SourceHealth:
         self._prober = prober
         self._sources = sources
 
-        # The workers' clocks cannot be compared, so time is measured in results that have come in.
-        self._now = 0
-        #: By target: when the job began.
-        self._begun_at: dict[str, int] = {}
-        #: By source and route: when the latest job began to which it has given something.
-        self._worked_at: dict[tuple[str, Route], int] = {}
-        #: How many jobs that began after the oldest provisional result have ended without confirming it.
-        self._overtaken = 0
+        self._provisional: deque[_Provisional] = deque()
+        #: When they are judged at the latest, by the monotonic clock.
+        self._judge_at_time = 0.0
+        #: How many results have been judged at once, and how many by probes.
+        self._certain = 0
+        self._probed = 0
         #: By source: how many faults there have been that an outage could cause.
         self._faults: Counter[str] = Counter()
-        self._has_new_fault = False
-        #: How many routes had worked when the unconfirmed misses were last judged.
-        self._working_routes = 0
-
-        self._provisional: deque[_Provisional] = deque()
-        self._first_misses: list[tuple[JobResult, list[str]]] = []
         self._outages: dict[str, _Outage] = {}
+        #: Results with misses that do not count so far, and the faults that those amount to.
         self._unconfirmed: list[tuple[_Provisional, dict[Answer, FetchFault]]] = []
+        #: How many routes had worked when those were last judged.
+        self._working_routes = 0
 
     # Taking in results
 
-    def begin(self, plan: JobPlan) -> None:
-        self._begun_at[plan.job.target] = self._now
-
     def add(self, result: JobResult) -> bool:
         """Whether it could be judged at once."""
-        begun_at = self._begun_at.pop(result.job.target, 0)
-        self._now += 1
-        if self._provisional and begun_at >= self._provisional[0].ended_at:
-            self._overtaken += 1
         self._prober.observe(result)
-        for answer in result.answers:
-            if answer.is_given and begun_at > self._worked_at.get((answer.source, answer.route), 0):
-                self._worked_at[answer.source, answer.route] = begun_at
-
         doubts = self._doubts_about(result)
         if not doubts:
+            self._certain += 1
             self.judged.append(result)
             return True
-        self._provisional.append(_Provisional(result, doubts, self._now, time.monotonic()))
-        for answer in doubts:
-            if _may_be_outage(answer) and self._prober.has_worked(answer.source, Kind.BUNDLE):
+        if not self._provisional:
+            self._judge_at_time = time.monotonic() + _LONGEST_PROVISIONAL
+        self._provisional.append(_Provisional(result, doubts))
+        for answer, route in doubts.items():
+            if answer.may_be_outage and self._prober.has_worked(answer.source, route):
                 self._faults[answer.source] += 1
-                self._has_new_fault = True
+                self._judge_at_time = 0
         return False
 
     def _doubts_about(self, result: JobResult) -> dict[Answer, Route]:
@@ -122,16 +108,17 @@ class SourceHealth:
 
     def _route_to_ask(self, answer: Answer, plan: JobPlan) -> Route | None:
         """The route that has to work for an answer to count. None if it counts in any case."""
-        source, route, fault = answer.source, answer.route, answer.fault
+        source = answer.source
+        route = answer.route
         if not is_http(source):
             return None
-        if fault and not fault.is_forbidden:
-            if not fault.may_be_outage and fault.problem.reason not in HOST_REFUSALS:
+        if answer.is_miss and plan.job.reason == JobReason.FEED:
+            return None  # the upstream's feed says that the record exists, so this fails in any case
+        if answer.has_failed:
+            if not answer.may_be_outage and not answer.is_refused:
                 return None
             return route if self._prober.has_worked(source, route) else Kind.BUNDLE
-        if plan.job.reason == JobReason.FEED and not fault:
-            return None  # the upstream's feed says that the record exists, so this fails in any case
-        if route == Kind.BUNDLE or self._prober.is_known(source, route):
+        if self._prober.is_known(source, route):
             return route
         # This route is not known to have anything, and a source need not have it.
         if answer.goal == LATER_VERSION:
@@ -145,7 +132,7 @@ class SourceHealth:
     @property
     def is_waiting(self) -> bool:
         """Whether some result is neither judged nor to be repeated."""
-        return any((self._provisional, self._first_misses, self._outages, self._unconfirmed))
+        return any((self._provisional, self._outages, self._unconfirmed))
 
     @property
     def is_out(self) -> bool:
@@ -160,15 +147,11 @@ class SourceHealth:
     def review(self) -> None:
         """Judge what can be judged while jobs are under way. Raises `Stopped`."""
         self._reopen_unconfirmed()
-        while self._provisional and self._is_confirmed(self._provisional[0]):
-            self._accept(self._provisional.popleft())
-            self._overtaken = 0
-        if self._provisional:
-            is_overdue = time.monotonic() - self._provisional[0].since > _LONGEST_PROVISIONAL
-            if self._has_new_fault or is_overdue or self._overtaken >= LIMITS.misses_before_probe:
-                self._judge_by_probes()
-        if len(self._first_misses) >= LIMITS.misses_before_probe:
-            self._ask_again_for_first_misses()
+        is_overdue = time.monotonic() >= self._judge_at_time
+        are_doubts_rare = self._certain > _RARE * self._probed
+        enough = _RARE_MISSES_BEFORE_PROBE if are_doubts_rare else LIMITS.misses_before_probe
+        if is_overdue or len(self._provisional) >= enough:
+            self._judge_by_probes()
         if len(self._unconfirmed) >= _MOST_WAITING:
             # These back off, so that the next run gets further down the queue.
             self._fail_unconfirmed(keep_their_place=False)
@@ -180,8 +163,6 @@ class SourceHealth:
             self._judge_by_probes()
         elif self._outages:
             self._wait_for_outage()
-        elif self._first_misses:
-            self._ask_again_for_first_misses()
         else:
             self._fail_unconfirmed(keep_their_place=True)
 
@@ -198,56 +179,42 @@ class SourceHealth:
             self._provisional.extendleft(waiting for waiting, _ in reversed(self._unconfirmed))
             self._unconfirmed.clear()
 
-    def _is_confirmed(self, waiting: _Provisional) -> bool:
-        for answer, route in waiting.doubts.items():
-            if not answer.is_miss or self._worked_at.get((answer.source, route), 0) < waiting.ended_at:
-                return False
-        return True
-
     def _judge_by_probes(self) -> None:
         """Judge every provisional result. Each route is probed at most once."""
         self._prober.forget_verdicts()
-        self._overtaken = 0
-        self._has_new_fault = False
         while self._provisional:
             self._judge(self._provisional.popleft())
+            self._probed += 1
 
     def _judge(self, waiting: _Provisional) -> None:
-        if self._is_confirmed(waiting):
-            self._accept(waiting)
-            return
         result = waiting.result
         verdicts = {answer: self._verdict_on(answer, route) for answer, route in waiting.doubts.items()}
         for answer, verdict in verdicts.items():
             if verdict.standing == Standing.OUT:
                 self._hold_for_outage(waiting, answer.source, verdict)
                 return
-        for answer, verdict in verdicts.items():
-            if self._deserves_repeat(answer, verdict, result.plan):
-                self.to_repeat.append(result.plan)
-                return
+        if any(self._deserves_repeat(answer, verdict, result.plan) for answer, verdict in verdicts.items()):
+            self.to_repeat.append(result.plan)
+            return
         if gets_second_chance(result):
             self.judged.append(result)
             return
 
         for answer, verdict in verdicts.items():
-            if answer.fault is None or not answer.fault.is_forbidden or result.job.reason == JobReason.FEED:
-                continue
-            if verdict == WORKS and self._prober.forbids_what_it_lacks(answer.source):
+            if self._is_forbidden_because_absent(answer, verdict, result.job):
                 answer.fault = None
-        unconfirmed = self._misses_that_do_not_count(result, verdicts)
-        if not unconfirmed:
-            self._accept(waiting)
-        elif result.job.held or result.has_bundle:
-            self._fail(result, unconfirmed)
+        faults = self._misses_that_do_not_count(result, verdicts)
+        could_count_later = result.job.held is None and not result.has_bundle
+        if faults and could_count_later:
+            self._unconfirmed.append((waiting, faults))
         else:
-            self._unconfirmed.append((waiting, unconfirmed))
+            self._finish(result, faults)
 
     def _verdict_on(self, answer: Answer, route: Route) -> Verdict:
         if answer.source in self._outages:
             return self._outages[answer.source].verdict
         # Only what has worked is waited for, so a probe would change nothing here.
-        if _may_be_outage(answer) and not self._prober.has_worked(answer.source, route):
+        if answer.may_be_outage and not self._prober.has_worked(answer.source, route):
             return Verdict(Standing.FAILS)
         return self._prober.verdict(answer.source, route)
 
@@ -259,60 +226,42 @@ class SourceHealth:
             return not self._prober.is_refusing(answer.source)
         if verdict != WORKS or not fault.may_be_outage:
             return False
+        if fault.host_wide:
+            return True
         # Where others failed too, an outage may have ended before the probe.
-        return fault.host_wide or (self._faults[answer.source] > 1 and not plan.repeats)
+        return self._faults[answer.source] > 1 and plan.repeats == 0
+
+    def _is_forbidden_because_absent(self, answer: Answer, verdict: Verdict, job: Job) -> bool:
+        if job.reason == JobReason.FEED:
+            return False
+        if answer.is_forbidden and verdict == WORKS:
+            return self._prober.forbids_what_it_lacks(answer.source)
+        return False
 
     def _misses_that_do_not_count(
         self, result: JobResult, verdicts: dict[Answer, Verdict]
     ) -> dict[Answer, FetchFault]:
         """Each with the fault that it amounts to. The misses of a source that has no say leave the result."""
-        job = result.job
-        accepted = {Standing.WORKS}
-        if not job.held:
-            accepted.add(Standing.HAS_MANIFEST)
-        if not job.held and job.reason == JobReason.SEED:
-            accepted.add(Standing.UNPROVEN)  # a seed that is not found fails the run in any case
         misses = [answer for answer in result.answers if answer.is_miss]
-        doubted = [miss for miss in misses if verdicts.get(miss, WORKS).standing not in accepted]
+        doubted = [miss for miss in misses if not _counts(verdicts.get(miss, WORKS), result.job)]
         settled_goals = {miss.goal for miss in misses if miss not in doubted}
-
         faults = {}
         for miss in doubted:
             verdict = verdicts[miss]
             if verdict.standing != Standing.FAILS and miss.goal in settled_goals:
                 result.answers.remove(miss)
-                continue
-            failure = (
-                f"The misses at {miss.source} do not count: {verdict.detail}. Check --source, and run again."
-            )
-            if verdict.reason == FetchReason.SOURCE_EMPTY and not self._prober.has_worked(
-                miss.source, Kind.BUNDLE
-            ):
-                failure += f" {NO_RESOLVER_ADVICE}"
-            faults[miss] = _fault_of(miss.source, verdict, failure)
+            else:
+                faults[miss] = self._fault_of_misses(miss.source, verdict)
         return faults
 
-    def _accept(self, waiting: _Provisional) -> None:
-        urls: list[str] = []
-        for answer in waiting.doubts:
-            has_worked = self._prober.has_worked(answer.source, answer.route)
-            if answer.is_miss and has_worked and _is_first_miss(answer, waiting.result.plan):
-                urls += answer.urls
-        if urls:
-            self._first_misses.append((waiting.result, urls))
-        else:
-            self.judged.append(waiting.result)
+    def _fault_of_misses(self, source: str, verdict: Verdict) -> FetchFault:
+        failure = f"The misses at {source} do not count: {verdict.detail}. Check --source, and run again."
+        if verdict.reason == FetchReason.SOURCE_EMPTY and not self._prober.has_worked(source, Kind.BUNDLE):
+            failure += f" {NO_RESOLVER_ADVICE}"
+        return _fault_of(source, verdict, failure)
 
-    def _ask_again_for_first_misses(self) -> None:
-        absent = self._prober.still_absent([url for _, urls in self._first_misses for url in urls])
-        for result, urls in self._first_misses:
-            if absent.issuperset(urls):
-                self.judged.append(result)
-            else:
-                self.to_repeat.append(result.plan)
-        self._first_misses.clear()
-
-    def _fail(self, result: JobResult, faults: dict[Answer, FetchFault]) -> None:
+    def _finish(self, result: JobResult, faults: dict[Answer, FetchFault]) -> None:
+        """Pass a result on, with these faults in place of what its answers said."""
         for answer, fault in faults.items():
             answer.fault = fault
         self.judged.append(result)
@@ -320,7 +269,7 @@ class SourceHealth:
     def _fail_unconfirmed(self, *, keep_their_place: bool) -> None:
         for waiting, faults in self._unconfirmed:
             faults = {answer: replace(fault, host_wide=keep_their_place) for answer, fault in faults.items()}
-            self._fail(waiting.result, faults)
+            self._finish(waiting.result, faults)
         self._unconfirmed.clear()
 
     # Outages
@@ -358,22 +307,18 @@ class SourceHealth:
             " --wait-outage."
         )
         fault = _fault_of(source, verdict, failure)
-        self._fail(waiting.result, {answer: fault for answer in waiting.doubts if answer.source == source})
+        self._finish(waiting.result, {answer: fault for answer in waiting.doubts if answer.source == source})
 
 
-def _may_be_outage(answer: Answer) -> bool:
-    return answer.fault is not None and answer.fault.may_be_outage
-
-
-def _is_first_miss(miss: Answer, plan: JobPlan) -> bool:
-    job = plan.job
-    if job.was_tried or job.second_chance or plan.has_second_chance:
+def _counts(verdict: Verdict, job: Job) -> bool:
+    """Whether a miss counts, given the verdict on its route."""
+    if verdict.standing == Standing.WORKS:
+        return True
+    if job.held:
         return False
-    if plan.wanted and job.reason in (JobReason.WALK, JobReason.LINK):
-        return False  # nobody has named these papers, and many of them are not in Pith
-    if plan.repeats >= _MOST_REPEATS:
-        return False
-    return job.held is None or miss.goal == LATER_VERSION or miss.goal in job.held.known
+    if verdict.standing == Standing.UNPROVEN:
+        return job.reason == JobReason.SEED  # a seed that is not found fails the run in any case
+    return verdict.standing == Standing.HAS_MANIFEST
 
 
 def _fault_of(source: str, verdict: Verdict, failure: str) -> FetchFault:

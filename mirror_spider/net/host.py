@@ -118,7 +118,9 @@ class Host:
 
     def answered(self, fetch: FetchOptions, status: int, retry_after: str, sent_at: float) -> None:
         """Learn from the status of a reply."""
-        if status in SLOW_DOWN:
+        # A 503 may also mean that the host is down. Slowing down at each retry and probe would delay finding that out.
+        is_repeated_503 = status == 503 and fetch.tries > 1
+        if status in SLOW_DOWN and not is_repeated_503:
             self._slow_down(sent_at)
         if status == 403 or is_transient_status(status):
             self._pause_as_asked(retry_after)

@@ -403,4 +403,5 @@ def test_asking_again_for_many_misses_costs_few_probes_of_the_resolver(mirror, r
     listing()
     forget_requests(origin)
     listing("arxiv:all", "--retry-now")
-    assert sum(len(origin.requests(f"arxiv={paper.arxiv}")) for paper in registry.papers) <= 2
+    # One finds the resolver, and one follows each batch of misses.
+    assert sum(len(origin.requests(f"arxiv={paper.arxiv}")) for paper in registry.papers) <= 3

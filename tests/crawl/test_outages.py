@@ -88,17 +88,18 @@ def test_a_few_false_misses_are_noticed_where_there_are_no_true_ones(mirror, ori
 
 
 @pytest.mark.parametrize(("where", "requests"), [("bundle.json", 2), ("citation-record", 1), ("resolve", 1)])
-def test_an_outage_that_ends_unnoticed_leaves_no_false_miss(mirror, origin, registry, where, requests):
+def test_a_miss_is_asked_for_once_in_a_run_and_again_within_a_day(mirror, origin, registry, where, requests):
     unlucky = registry.papers[3]
     origin.fail(
         lambda path: where in path and (unlucky.number in path or unlucky.arxiv in path),
         faults.status(404),
         times=requests,
     )
-    listed = write_list(mirror, [*(paper.arxiv for paper in registry.papers), "2402.00001"])
-    assert mirror.run("backfill", listed).counts == {"stored": 8, "not_found": 1}
+    mirror.run("backfill", write_list(mirror, [*(paper.arxiv for paper in registry.papers), "2402.00001"]))
+    assert len(mirror.keys("paper/")) == 7 and len(origin.requests("2402.00001")) == 1
+    let_time_pass(mirror, DAY)
+    mirror.run("sync")
     assert len(mirror.held()) == len(mirror.keys("paper/")) == 8
-    assert len(origin.requests("2402.00001")) == 2
 
 
 def test_a_source_that_never_worked_is_not_waited_for_and_its_misses_do_not_count(mirror, origin, registry):

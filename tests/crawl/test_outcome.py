@@ -16,7 +16,7 @@ HELD = HeldRecord(NUMBER, None, (), {}, 0, 0, None, {}, True)
 
 
 def answer(source, kind=Kind.BUNDLE, **said):
-    return Answer(source, kind, kind, (f"{source}/{kind}",), **said)
+    return Answer(source, kind, kind, f"{source}/{kind}", **said)
 
 
 GIVEN = answer("a", is_given=True)
