@@ -19,11 +19,12 @@ from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.refresh import Schedule
 from mirror_spider.ledger.rows import JobState
 from mirror_spider.limits import DAY
+from mirror_spider.pith import Kind
 from mirror_spider.run.context import Context
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.report import Report
 from mirror_spider.simulator import Registry, Site
-from mirror_spider.store.layout import Role, key_for
+from mirror_spider.store.layout import key_for
 from mirror_spider.sync.sync import sync
 
 YEAR = 365
@@ -41,7 +42,7 @@ def simulate(folder: Path, count: int, after: str, longest: str) -> tuple[float,
     changed_on: dict[str, tuple[int, bytes]] = {}
 
     def stored(number: str) -> bytes:
-        return (folder / "mirror" / key_for(Role.BUNDLE, number)).read_bytes()
+        return (folder / "mirror" / key_for(Kind.BUNDLE, number)).read_bytes()
 
     with Site(registry, validators=True) as pith, Site(registry) as arxiv:
         options = _options(folder, registry, pith) | {"refresh_after": after, "refresh_max": longest}

@@ -23,7 +23,6 @@ from mirror_spider.run.details import Fault
 from mirror_spider.store.layout import (
     COPY_ROLES,
     FEED_HEAD,
-    HISTORY_KINDS,
     DocRef,
     Role,
     classify,
@@ -163,7 +162,7 @@ class _Audit:
                 self._check_unlisted_pack(item.key)
             elif subject := document_of(item.key):
                 self._listed += self._selected(subject[1])
-                is_history = found[0] in HISTORY_KINDS
+                is_history = found[0] == Role.HISTORY
                 yield (
                     subject[1],
                     subject[0],

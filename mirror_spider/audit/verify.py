@@ -18,14 +18,14 @@ from mirror_spider.net.fetch import FetchError
 from mirror_spider.pith import BadIdentifier, Keyring, Kind
 from mirror_spider.seeds import Seed, is_never_fetched, parse_seed
 from mirror_spider.stop import Stop
-from mirror_spider.store.layout import HISTORY_KINDS, Role, key_for, kind_in
+from mirror_spider.store.layout import Role, key_for
 from mirror_spider.text import redact
 from mirror_spider.urls import is_http, split_credentials
 from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.spec import worker_spec
 from mirror_spider.workers.task import FetchFile
 
-_VERIFIABLE = (Role.BUNDLE, Role.BUNDLE_COPY, Role.RECORD, Role.CITATION_RECORD, *HISTORY_KINDS)
+_VERIFIABLE = (*Kind, Role.BUNDLE_COPY, Role.HISTORY)
 
 
 def verify_inputs(config: Config, inputs: Sequence[str]) -> Iterator[DocumentVerdict]:
@@ -72,10 +72,9 @@ def _verify_file(label: str, file: LocalFile, keys: Keyring) -> DocumentVerdict:
         raw = file.read()
     except OSError as error:
         return DocumentVerdict(label, reason="unreadable", detail=f"cannot be read ({error.strerror})")
-    if file.place is None:
+    if file.document is None:
         return judge(label, raw, keys)
-    role, name = file.place
-    kind = kind_in(role)
+    kind, name = file.document
     return judge(label, raw, keys, expected(kind, name), kind=kind, held=True)
 
 

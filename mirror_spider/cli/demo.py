@@ -10,13 +10,13 @@ from pathlib import Path
 
 from mirror_spider.config import ENV_PREFIX
 from mirror_spider.errors import MirrorError, UsageError
+from mirror_spider.pith import Level
 from mirror_spider.simulator import Paper, Registry, Site, faults
-from mirror_spider.store.layout import PRIVATE, Role, classify
+from mirror_spider.store.layout import PRIVATE, Role, classify, document_of
 
 _MARKER = "SIMULATED.txt"
 _KEY = "simulator-key.json"
 _OWN_FILES = (_MARKER, _KEY, "primary.toml", "primary-state", "secondary.toml", "secondary-state")
-_SIGNED = (Role.BUNDLE, Role.BUNDLE_COPY, Role.HISTORY, Role.RECORD, Role.RECORD_HISTORY)
 
 
 def run_demo(to: str, invoke: Callable[[list[str]], int], say: Callable[[str], None]) -> int:
@@ -144,11 +144,14 @@ def _is_disposable(folder: Path, files: Path) -> bool:
 
 def _is_from_the_demo(mirror: Path, path: Path, key_id: bytes) -> bool:
     """Whether a file belongs to a mirror and, if it is signed, names the earlier demo's key."""
-    place = classify(path.relative_to(mirror).as_posix())
+    key = path.relative_to(mirror).as_posix()
+    place = classify(key)
     if place is None:
         return False
-    role, _name = place
-    return role not in _SIGNED or key_id in path.read_bytes()
+    document = document_of(key)
+    if document is None or place[0] == Role.STATE or document.kind.level == Level.CHECKSUMMED:
+        return True
+    return key_id in path.read_bytes()
 
 
 def _write_config(files: Path, name: str, store: Path) -> str:

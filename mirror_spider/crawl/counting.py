@@ -11,7 +11,7 @@ _UNCHANGED = (Action.SAME, Action.STALE, Action.CONFLICT)
 
 def record_of(run: Run, kind: Kind, name: str) -> str | None:
     """The number of the held record that a document belongs to."""
-    numbers = run.ledger.holdings.numbers(arxiv_target(name) if kind == Kind.CITATION_RECORD else name)
+    numbers = run.ledger.holdings.numbers(arxiv_target(name) if kind.is_named_by_paper else name)
     return numbers[0] if numbers else None
 
 

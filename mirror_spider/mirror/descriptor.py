@@ -38,15 +38,19 @@ class Scope(BaseModel):
 
     @property
     def kinds(self) -> tuple[Kind, ...]:
-        return (Kind.BUNDLE,) if self.only == "bundles" else tuple(Kind)
+        """The documents that every record is expected to have."""
+        return tuple(kind for kind in Kind if self.keeps(kind) and not kind.is_optional)
+
+    def keeps(self, kind: Kind) -> bool:
+        return kind == Kind.BUNDLE or self.only != "bundles"
 
     @property
     def is_partial(self) -> bool:
         return bool(self.categories or self.since)
 
     def admits(self, document: Document) -> bool:
-        """Judged on the signed canonical record. A citation record has none, and goes with its paper."""
-        if document.kind not in self.kinds:
+        """Judged on the signed canonical record. A document without one goes with its paper."""
+        if not self.keeps(document.kind):
             return False
         if document.kind.is_named_by_paper:
             return True

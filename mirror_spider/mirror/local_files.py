@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mirror_spider.limits import LIMITS
-from mirror_spider.store.layout import DESCRIPTOR, HISTORY_KINDS, Role, classify, is_clutter
+from mirror_spider.pith import Kind
+from mirror_spider.store.layout import DESCRIPTOR, DocRef, Role, classify, document_of, is_clutter
 
 
 @dataclass(frozen=True)
 class LocalFile:
     path: Path
-    #: Its role and the name in its key, if it lies in a mirror.
-    place: tuple[Role, str] | None = None
+    #: The document that its key names, if it lies in a mirror.
+    document: DocRef | None = None
     #: Set for a folder that could not be listed.
     error: OSError | None = None
 
@@ -24,7 +25,7 @@ class LocalFile:
             return file.read(LIMITS.document_bytes + 1)
 
 
-def find_files(root: Path, roles: Collection[Role]) -> Iterator[LocalFile]:
+def find_files(root: Path, roles: Collection[Kind | Role] = tuple(Kind)) -> Iterator[LocalFile]:
     """Every file under `root`, in order. Of what a mirror there has written, only the files with one of `roles`."""
     if not root.is_dir():
         yield LocalFile(root)
@@ -35,10 +36,10 @@ def find_files(root: Path, roles: Collection[Role]) -> Iterator[LocalFile]:
         yield from _walk(root, None, roles)
     else:  # a part of a mirror, whose copies may be the only bundles in it
         prefix = f"{absolute.relative_to(mirror).as_posix()}/"
-        yield from _walk(root, prefix, {*roles, Role.BUNDLE_COPY, *HISTORY_KINDS})
+        yield from _walk(root, prefix, {*roles, Role.BUNDLE_COPY, Role.HISTORY})
 
 
-def _walk(folder: Path, prefix: str | None, roles: Collection[Role]) -> Iterator[LocalFile]:
+def _walk(folder: Path, prefix: str | None, roles: Collection[Kind | Role]) -> Iterator[LocalFile]:
     """`prefix` is the folder's key in the mirror that it belongs to."""
     try:
         names = sorted(os.listdir(folder))
@@ -55,6 +56,7 @@ def _walk(folder: Path, prefix: str | None, roles: Collection[Role]) -> Iterator
             if not path.is_symlink():
                 yield from _walk(path, None if prefix is None else f"{prefix}{name}/", roles)
         elif path.is_file():
-            place = None if prefix is None else classify(prefix + name)
+            key = "" if prefix is None else prefix + name
+            place = classify(key)
             if place is None or place[0] in roles:
-                yield LocalFile(path, place)
+                yield LocalFile(path, document_of(key))

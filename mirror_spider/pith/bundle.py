@@ -30,7 +30,7 @@ def check_bundle(inspection: Inspection) -> Document:
         inspection.checks.append("state agrees with the events")
     else:
         inspection.notes.append("the merge version is unknown, so the state was not recomputed")
-    return inspection.conclude(Kind.BUNDLE, number, arxiv, key)
+    return inspection.conclude(Kind.BUNDLE, number, arxiv, key, time_field(tree, "built_at"))
 
 
 def _check_fields(tree: Json) -> None:

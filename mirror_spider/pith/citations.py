@@ -12,7 +12,7 @@ def check_citation_record(inspection: Inspection) -> Document:
     tree = inspection.tree
     items = objects(tree, "outbound") + objects(tree, "inbound")
     field(tree, "context_digest", str)
-    time_field(tree, "as_of")
+    stamp = time_field(tree, "as_of")
     arxiv = arxiv_or_none(field(field(tree, "paper", dict), "arxiv_id", str))
     if arxiv is None:
         raise Rejected(Reason.MALFORMED, "`paper.arxiv_id` is not an arXiv id")
@@ -38,4 +38,4 @@ def check_citation_record(inspection: Inspection) -> Document:
     expected_version = inspection.expect.version if isinstance(inspection.expect, ArxivId) else None
     inspection.check_expected(arxiv.paper, ArxivId(arxiv.paper, expected_version))
     inspection.checks.append("paper")
-    return inspection.conclude(Kind.CITATION_RECORD, arxiv.paper, ArxivId(arxiv.paper), None)
+    return inspection.conclude(Kind.CITATION_RECORD, arxiv.paper, ArxivId(arxiv.paper), None, stamp)

@@ -1,34 +1,67 @@
-"""A verified document, and the order between two copies of one."""
+"""The kinds of document, a verified document, and the order between two copies of one.
+
+Code that handles every kind asks `Kind` what it needs to know, and does not list the kinds. A new kind needs a row in
+`_TRAITS`, its checks (`verification.py`) and its keys (`store/layout.py`).
+"""
 
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from mirror_spider.pith.fields import Json, dig, list_at, parse_time, text_at
 from mirror_spider.pith.ids import ArxivId
 from mirror_spider.pith.strict_json import canonical_parsed, parse_json, without
 
 
+class Level(StrEnum):
+    SIGNED = "signed"
+    PARTLY_SIGNED = "partly signed"
+    CHECKSUMMED = "checksummed"
+
+
 class Kind(StrEnum):
+    """In the order in which a record's documents are fetched and stored."""
+
     BUNDLE = "bundle"
     RECORD = "record"
     CITATION_RECORD = "citation_record"
 
     @property
-    def is_named_by_paper(self) -> bool:
-        """Whether all versions of an arXiv paper share one. The other kinds are named by a Pith Number."""
-        return self is Kind.CITATION_RECORD
+    def label(self) -> str:
+        """Its name in a sentence."""
+        return self.replace("_", " ")
+
+    @property
+    def level(self) -> Level:
+        return _TRAITS[self].level
 
     @property
     def has_signed_date(self) -> bool:
-        return self is Kind.BUNDLE
+        return self.level == Level.SIGNED
+
+    @property
+    def is_named_by_paper(self) -> bool:
+        """Whether all versions of an arXiv paper share one. The other kinds are named by a Pith Number."""
+        return _TRAITS[self].is_named_by_paper
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether only some papers have one. It is asked for only if it is held, or another document announces it."""
+        return _TRAITS[self].is_optional
 
 
-class Level(StrEnum):
-    SIGNED = "signed"
-    PARTLY_SIGNED = "partly signed"
-    CHECKSUMMED = "checksummed"
+class _Traits(NamedTuple):
+    level: Level
+    is_named_by_paper: bool = False
+    is_optional: bool = False
+
+
+_TRAITS = {
+    Kind.BUNDLE: _Traits(Level.SIGNED),
+    Kind.RECORD: _Traits(Level.PARTLY_SIGNED),
+    Kind.CITATION_RECORD: _Traits(Level.CHECKSUMMED, is_named_by_paper=True),
+}
 
 
 class Freshness(StrEnum):
@@ -38,27 +71,19 @@ class Freshness(StrEnum):
     CONFLICT = "conflict"
 
 
-LEVELS = {
-    Kind.BUNDLE: Level.SIGNED,
-    Kind.RECORD: Level.PARTLY_SIGNED,
-    Kind.CITATION_RECORD: Level.CHECKSUMMED,
-}
-STAMP_FIELDS = {Kind.BUNDLE: "built_at", Kind.RECORD: "updated_at", Kind.CITATION_RECORD: "as_of"}
-
-
 @dataclass(frozen=True, slots=True)
 class Document:
     """What `verify` returns. Nothing else makes one."""
 
     kind: Kind
-    #: The Pith Number's ID or, for a citation record, the arXiv paper.
+    #: The Pith Number's ID or, if the kind `is_named_by_paper`, the arXiv paper.
     name: str
     #: The bytes as received, in plain UTF-8.
     raw: bytes = field(repr=False)
-    #: `built_at`, `updated_at` or `as_of`.
+    #: The date that it gives itself, such as a bundle's `built_at`.
     stamp: datetime
     arxiv: ArxivId | None
-    #: The trusted key that vouches for it; None for a citation record.
+    #: The trusted key that vouches for it; None if nothing in it is signed.
     key_id: str | None
     checks: tuple[str, ...]
     notes: tuple[str, ...]
@@ -66,7 +91,7 @@ class Document:
 
     @property
     def level(self) -> Level:
-        return LEVELS[self.kind]
+        return self.kind.level
 
     def json(self) -> Any:
         """The document's values, in a fresh copy."""
@@ -103,8 +128,8 @@ def state_of(bundle: Document) -> bytes:
 
 
 def full_number_of(document: Document) -> str | None:
-    """`pith:YEAR:ID`. A citation record has none."""
-    return None if document.kind == Kind.CITATION_RECORD else str(document._tree["pith_number"])
+    """`pith:YEAR:ID`. A document that is named by its paper has none."""
+    return None if document.kind.is_named_by_paper else str(document._tree["pith_number"])
 
 
 def bundle_sha256_of(bundle: Document) -> str:

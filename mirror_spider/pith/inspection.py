@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
-from mirror_spider.pith.documents import STAMP_FIELDS, Document, Kind
-from mirror_spider.pith.fields import Json, list_at, text_at, time_field
+from mirror_spider.pith.documents import Document, Kind
+from mirror_spider.pith.fields import Json, list_at, text_at
 from mirror_spider.pith.ids import ArxivId
 from mirror_spider.pith.keys import BadKey, Key, Keyring
 from mirror_spider.pith.reasons import Reason, Rejected, require
@@ -57,11 +57,12 @@ class Inspection:
             matches, found = self.expect in (None, name), name
         require(matches, Reason.WRONG_RECORD, f"this is {found}, not {self.expect}")
 
-    def conclude(self, kind: Kind, name: str, arxiv: ArxivId | None, key: Key | None) -> Document:
-        stamp = time_field(self.tree, STAMP_FIELDS[kind])
+    def conclude(
+        self, kind: Kind, name: str, arxiv: ArxivId | None, key: Key | None, stamp: datetime
+    ) -> Document:
         if self.now:
             # One bad date would otherwise block every later update.
-            ahead = f"`{STAMP_FIELDS[kind]}` is {stamp.isoformat()}, over a day ahead of this machine's clock"
+            ahead = f"it is dated {stamp.isoformat()}, over a day ahead of this machine's clock"
             require(stamp - self.now <= CLOCK_ALLOWANCE, Reason.FROM_FUTURE, ahead)
             self.checks.append("not dated in the future")
         key_id = key.key_id if key else None

@@ -53,7 +53,7 @@ def check_record(inspection: Inspection) -> Document:
     receipt = field(tree, "receipt", dict)
     key_id, signature = field(receipt, "key_id", str), field(receipt, "signature_b64", str)
     field(tree, "source", dict)
-    time_field(tree, "updated_at")
+    stamp = time_field(tree, "updated_at")
     inspection.checks.append("fields")
 
     number, arxiv, canonical_digest = check_identity(inspection)
@@ -75,7 +75,7 @@ def check_record(inspection: Inspection) -> Document:
     )
     inspection.checks.append("source")
 
-    record = inspection.conclude(Kind.RECORD, number, arxiv, key)
+    record = inspection.conclude(Kind.RECORD, number, arxiv, key, stamp)
     notes = [f"the {part} does not match its signed hash" for part in hash_mismatches(record)]
     return replace(record, notes=(*record.notes, *notes))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from mirror_spider.pith.bundle import check_bundle
 from mirror_spider.pith.citations import check_citation_record
-from mirror_spider.pith.documents import STAMP_FIELDS, Document, Kind
+from mirror_spider.pith.documents import Document, Kind
 from mirror_spider.pith.fields import text_at, time_field
 from mirror_spider.pith.ids import ArxivId, parse_number
 from mirror_spider.pith.inspection import Inspection
@@ -30,7 +30,7 @@ def verify(
     expect: str | ArxivId | None = None,
     from_network: bool = False,
 ) -> Document:
-    """Run every check on a bundle, record or citation record, or raise `Rejected`.
+    """Run every check on a document of any kind, or raise `Rejected`.
 
     `now` is the time, with a time zone. Pass None for a document that was accepted earlier: neither its date
     nor its key's `not_after` is then held against the clock. `kind` and `expect` (a Pith Number or an arXiv
@@ -60,20 +60,17 @@ class Claims:
 
     key_id: str
     stamp: float
-    bundle_sha256: str
+    bundle_sha256: str = ""
 
 
 def claims_of(raw: bytes) -> Claims:
     """For a document that `verify` rejected as `untrusted_key`, and so is known to be well formed."""
     tree = parse_json(raw)
-    kind = _kind_of(tree)
-    return Claims(
-        text_at(tree, "bundle_signature" if kind == Kind.BUNDLE else "receipt", "key_id"),
-        time_field(tree, STAMP_FIELDS[kind]).timestamp(),
-        stated_or_plain_hash(
-            without(tree, "bundle_signature"), text_at(tree, "bundle_signature", "bundle_sha256")
-        ),
-    )
+    if _kind_of(tree) == Kind.BUNDLE:
+        signature = tree["bundle_signature"]
+        sha256 = stated_or_plain_hash(without(tree, "bundle_signature"), signature["bundle_sha256"])
+        return Claims(signature["key_id"], time_field(tree, "built_at").timestamp(), sha256)
+    return Claims(tree["receipt"]["key_id"], time_field(tree, "updated_at").timestamp())
 
 
 def _kind_of(tree: Any) -> Kind:

@@ -14,6 +14,7 @@ from mirror_spider.ledger import meta
 from mirror_spider.mirror.locked_mirror import LockedMirror
 from mirror_spider.mirror.overview import describe_mirror, state_of
 from mirror_spider.net.addresses import is_public
+from mirror_spider.pith import Kind
 from mirror_spider.pith.links import SUFFIX
 from mirror_spider.pith.merge import MERGE_VERSION
 from mirror_spider.store.base import Write
@@ -73,7 +74,7 @@ def publish_site(mirror: LockedMirror, config: Config, this_run: dict[str, Any] 
 
 
 def _manifest(base: str, layout: str) -> dict[str, Any]:
-    def pattern(role: Role) -> str:
+    def pattern(role: Kind | Role) -> str:
         return f"{base}/{key_for(role, SUFFIX)}"
 
     mirror = {
@@ -82,9 +83,9 @@ def _manifest(base: str, layout: str) -> dict[str, Any]:
         "base_url": base,
         "status": "mirror",
         "public_key": None,
-        "bundle_pattern": pattern(Role.BUNDLE_COPY if layout == "full" else Role.BUNDLE),
+        "bundle_pattern": pattern(Role.BUNDLE_COPY if layout == "full" else Kind.BUNDLE),
         "state_pattern": pattern(Role.STATE) if layout == "full" else None,
-        "well_known_pattern": pattern(Role.BUNDLE),
+        "well_known_pattern": pattern(Kind.BUNDLE),
     }
     return {
         "manifest_type": "pith_mirror_manifest",

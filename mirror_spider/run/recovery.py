@@ -31,7 +31,6 @@ from mirror_spider.store.layout import (
     document_of,
     is_history,
     key_for,
-    kind_in,
 )
 
 #: The parts of the store that hold documents. Each has a position of its own, so that a run sees the loss of any.
@@ -54,7 +53,7 @@ class _Stretch:
 
 def _stretches(mirror: LockedMirror, part: str, position: ListingPosition) -> Iterator[_Stretch]:
     """`position` moves on as they are given, and its `after` is `_END` once the last has been."""
-    roles = [Role(kind) for kind in Kind]
+    roles: list[Kind | Role] = list(Kind)
     if mirror.descriptor.layout == "full":
         roles += COPY_ROLES
     roles = [role for role in roles if key_for(role, "").startswith(part)]
@@ -62,7 +61,7 @@ def _stretches(mirror: LockedMirror, part: str, position: ListingPosition) -> It
     while position.after != _END:
         objects = list(islice(listing, _READ_AT_ONCE))
         position.after = objects[-1].key if len(objects) == _READ_AT_ONCE else _END
-        versions: dict[Role, dict[str, str]] = {role: {} for role in roles}
+        versions: dict[Kind | Role, dict[str, str]] = {role: {} for role in roles}
         for item in objects:
             role, name = classify(item.key) or (Role.PRIVATE, "")
             if role in versions:
@@ -71,13 +70,14 @@ def _stretches(mirror: LockedMirror, part: str, position: ListingPosition) -> It
         for role, listed in versions.items():
             first = position.seen.get(role, "")
             position.seen[role] = _END if position.after == _END else max([first, *listed])
-            known = mirror.ledger.holdings.versions(kind_in(role), first, position.seen[role])
+            kind = role if isinstance(role, Kind) else Kind.BUNDLE
+            known = mirror.ledger.holdings.versions(kind, first, position.seen[role])
             if role in COPY_ROLES:
                 names = [name for name, version in known.items() if version and name not in listed]
             else:
                 # What the listing lacks is read too, since not every provider lists in strict order.
                 names = [name for name in listed | known if listed.get(name, "") != known.get(name)]
-            differing.update(dict.fromkeys(DocRef(kind_in(role), name) for name in names))
+            differing.update(dict.fromkeys(DocRef(kind, name) for name in names))
         yield _Stretch(objects, _batches(list(differing)))
 
 

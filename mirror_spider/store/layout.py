@@ -1,7 +1,7 @@
 """Which key holds what. This is a contract with everyone who serves or reads a mirror."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -26,56 +26,73 @@ LAST_WRITER = PRIVATE + "last-writer.json"
 WITHDRAWAL_MARK = PRIVATE + "withdraw-"
 
 
+class _Place(NamedTuple):
+    """Where one kind of document is stored. `{}` stands for its name."""
+
+    key: str
+    #: The key of a copy that was replaced, up to the hash that tells it from the others.
+    history: str
+
+
+_PLACES = {
+    Kind.BUNDLE: _Place(BUNDLES + "{}/bundle.json", HISTORY + "{}/"),
+    Kind.RECORD: _Place("pith/{}.json", HISTORY + "{}/record-"),
+    Kind.CITATION_RECORD: _Place("paper/{}/citation-record.json", HISTORY + "paper/{}/"),
+}
+
+
 class Role(StrEnum):
-    # The first three are also the kinds of document.
+    """What an object is, if it is not a document. The role of a document is its `Kind`."""
+
     BUNDLE = "bundle"
     RECORD = "record"
     CITATION_RECORD = "citation_record"
     BUNDLE_COPY = "bundle_copy"
     STATE = "state"
     HISTORY = "history"
-    RECORD_HISTORY = "record_history"
-    CITATION_HISTORY = "citation_history"
     FEED_FILE = "feed_file"
     SITE_FILE = "site_file"
     PRIVATE = "private"
 
 
-#: The kind of document that each role of the history holds.
-HISTORY_KINDS = {
-    Role.HISTORY: Kind.BUNDLE,
-    Role.RECORD_HISTORY: Kind.RECORD,
-    Role.CITATION_HISTORY: Kind.CITATION_RECORD,
-}
-COPY_ROLES = (Role.BUNDLE_COPY, Role.STATE)
+#: What the full layout has beside each bundle.
+_COPIES = {Role.BUNDLE_COPY: "pith/{}/bundle.json", Role.STATE: "pith/{}/state.json"}
+COPY_ROLES = tuple(_COPIES)
 #: What file managers leave in any folder that they show.
 _CLUTTER = (".DS_Store", "Thumbs.db", "desktop.ini", "__MACOSX")
 
-_TEMPLATES = {
-    Role.BUNDLE: BUNDLES + "{}/bundle.json",
-    Role.RECORD: "pith/{}.json",
-    Role.CITATION_RECORD: "paper/{}/citation-record.json",
-    Role.BUNDLE_COPY: "pith/{}/bundle.json",
-    Role.STATE: "pith/{}/state.json",
-}
-_ID = "([A-Z2-7]{26})"
-_PATTERNS = {
-    Role.BUNDLE: re.compile(rf"\.well-known/pith/{_ID}/bundle\.json"),
-    Role.BUNDLE_COPY: re.compile(rf"pith/{_ID}/bundle\.json"),
-    Role.STATE: re.compile(rf"pith/{_ID}/state\.json"),
-    Role.RECORD: re.compile(rf"pith/{_ID}\.json"),
-    Role.CITATION_RECORD: re.compile(r"paper/(.+)/citation-record\.json"),
-    Role.HISTORY: re.compile(rf"history/{_ID}/[0-9a-f]{{64}}\.json"),
-    Role.RECORD_HISTORY: re.compile(rf"history/{_ID}/record-[0-9a-f]{{64}}\.json"),
-    Role.CITATION_HISTORY: re.compile(r"history/paper/(.+)/[0-9a-f]{64}\.json"),
-    Role.FEED_FILE: re.compile(r"\.well-known/pith/feed/([0-9a-f]{64})\.(?:pack\.zst|json)"),
-    Role.SITE_FILE: re.compile(r"(\.well-known/pith/lookup/[0-9a-f]{32}\.json)"),
-}
+_TEMPLATES: dict[str, str] = {kind: place.key for kind, place in _PLACES.items()}
+_TEMPLATES.update(_COPIES.items())
+
+
+class _Pattern(NamedTuple):
+    regex: re.Pattern[str]
+    role: Kind | Role
+    #: The kind of document that such an object is, or belongs to.
+    kind: Kind | None = None
+
+
+def _patterns() -> Iterator[_Pattern]:
+    def regex(template: str, kind: Kind, ending: str = "") -> re.Pattern[str]:
+        name = "(.+)" if kind.is_named_by_paper else "([A-Z2-7]{26})"
+        return re.compile(name.join(map(re.escape, template.split("{}"))) + ending)
+
+    for kind, place in _PLACES.items():
+        yield _Pattern(regex(place.key, kind), kind, kind)
+    for role, template in _COPIES.items():
+        yield _Pattern(regex(template, Kind.BUNDLE), role, Kind.BUNDLE)
+    for kind, place in _PLACES.items():
+        yield _Pattern(regex(place.history, kind, r"[0-9a-f]{64}\.json"), Role.HISTORY, kind)
+    yield _Pattern(re.compile(r"\.well-known/pith/feed/([0-9a-f]{64})\.(?:pack\.zst|json)"), Role.FEED_FILE)
+    yield _Pattern(re.compile(r"(\.well-known/pith/lookup/[0-9a-f]{32}\.json)"), Role.SITE_FILE)
+
+
+_PATTERNS = tuple(_patterns())
 
 
 def key_for(role: str, name: str) -> str:
-    """The key of a document or copy. `name` is a validated ID or, for a citation record, arXiv paper."""
-    return _TEMPLATES[Role(role)].format(name)
+    """The key of a document or copy. `name` is a validated ID or, if the kind `is_named_by_paper`, arXiv paper."""
+    return _TEMPLATES[role].format(name)
 
 
 class DocRef(NamedTuple):
@@ -115,28 +132,20 @@ def documents_of_record(number: str, arxiv: ArxivId | None, kinds: Iterable[Kind
 
 
 def history_prefix(name: str, kind: Kind = Kind.BUNDLE) -> str:
-    """A number's replaced bundles and records share one."""
-    return f"history/paper/{name}/" if kind == Kind.CITATION_RECORD else f"history/{name}/"
+    """The folder of a document's history. All documents with the same name share it."""
+    return _PLACES[kind].history.format(name).rpartition("/")[0] + "/"
 
 
 def history_key(name: str, sha256: str, kind: Kind = Kind.BUNDLE) -> str:
     """`sha256` is a bundle's `bundle_sha256`, and for the other kinds that of the bytes."""
-    return f"{history_prefix(name, kind)}{'record-' * (kind == Kind.RECORD)}{sha256}.json"
+    return f"{_PLACES[kind].history.format(name)}{sha256}.json"
 
 
-def kind_in(role: Role) -> Kind:
-    """The kind of document that an object with this role is, or belongs to."""
-    if role in (Role.RECORD, Role.CITATION_RECORD):
-        return Kind(role)
-    return HISTORY_KINDS.get(role, Kind.BUNDLE)
-
-
-def classify(key: str) -> tuple[Role, str] | None:
+def classify(key: str) -> tuple[Kind | Role, str] | None:
     """A key's role and the name in it, or None for a key that no mirror writes."""
-    for role, pattern in _PATTERNS.items():
-        if match := pattern.fullmatch(key):
-            is_sound = role not in (Role.CITATION_RECORD, Role.CITATION_HISTORY) or _is_paper(match[1])
-            return (role, match[1]) if is_sound else None
+    if found := _match(key):
+        pattern, name = found
+        return pattern.role, name
     if key in (DESCRIPTOR, FEED_HEAD, MANIFEST, FRONT_PAGE, RECORD_PAGE, CHANGES, LOOKUP_ROOT):
         return Role.SITE_FILE, key
     return (Role.PRIVATE, key) if key.startswith(PRIVATE) else None
@@ -144,10 +153,20 @@ def classify(key: str) -> tuple[Role, str] | None:
 
 def document_of(key: str) -> DocRef | None:
     """The document that an object is, is a copy of, or is in the history of."""
-    found = classify(key)
-    if found is None or found[0] in (Role.FEED_FILE, Role.SITE_FILE, Role.PRIVATE):
+    found = _match(key)
+    if found is None:
         return None
-    return DocRef(kind_in(found[0]), found[1])
+    pattern, name = found
+    return DocRef(pattern.kind, name) if pattern.kind else None
+
+
+def _match(key: str) -> tuple[_Pattern, str] | None:
+    for pattern in _PATTERNS:
+        if match := pattern.regex.fullmatch(key):
+            if pattern.kind and pattern.kind.is_named_by_paper and not _is_paper(match[1]):
+                return None
+            return pattern, match[1]
+    return None
 
 
 def is_history(key: str) -> bool:
@@ -180,7 +199,7 @@ def cache_control(key: str) -> str:
     if found[0] == Role.SITE_FILE:
         return "no-cache"
     # Even what never changes may be withdrawn, so no cache is told to keep it for more than a day.
-    if found[0] in (*HISTORY_KINDS, Role.FEED_FILE):
+    if found[0] in (Role.HISTORY, Role.FEED_FILE):
         return "public, max-age=86400, immutable"
     return "public, max-age=3600"
 

@@ -20,12 +20,9 @@ from mirror_spider.pith import Document, Kind, Reason, Rejected, verify
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
-from mirror_spider.store.layout import Role
 from mirror_spider.text import counted
 from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.task import ExportStored
-
-DOCUMENT_ROLES = (Role.BUNDLE, Role.RECORD, Role.CITATION_RECORD)
 
 _BATCH = 200
 
@@ -35,7 +32,7 @@ def store_local_files(run: Run, workers: Workers, paths: Iterable[Path]) -> None
     for root in paths:
         batch: list[tuple[Path, Document]] = []
         seen = passed_over = 0
-        for file in find_files(root, DOCUMENT_ROLES):
+        for file in find_files(root):
             if run.stop.requested():
                 run.report.note(f"The run was stopped before all of {root} was read.")
                 break
@@ -103,7 +100,7 @@ def _store(run: Run, workers: Workers, root: Path, batch: list[tuple[Path, Docum
             )
         if published.holding and not run.config.offline:
             # Like any seed, it is also asked for at the sources, and leads on to its neighbours.
-            target = arxiv_target(document.name) if document.kind == Kind.CITATION_RECORD else document.name
+            target = arxiv_target(document.name) if document.kind.is_named_by_paper else document.name
             jobs.append(Job(target, JobReason.LINK, run.config.depth))
     learn_papers(run.mirror, withdrawn_papers)
     with run.ledger.transaction():

@@ -29,7 +29,6 @@ from mirror_spider.run.details import CrawlEstimate
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.sync.arguments import Seeds
 from mirror_spider.sync.list_table import ListTable
-from mirror_spider.sync.local_seeds import DOCUMENT_ROLES
 from mirror_spider.sync.refresher import Refresher
 from mirror_spider.sync.walk import new_months
 
@@ -159,7 +158,7 @@ class Plan:
             held=self._context.report.already_held,
             known_misses=self._count_left_waiting(),
             due=due,
-            files=sum(1 for path in self._files for _ in find_files(path, DOCUMENT_ROLES)),
+            files=sum(1 for path in self._files for _ in find_files(path)),
             requests=requests,
             seconds=requests / config.rate if config.rate else None,
             bytes=round(new * self._bytes_per_record()),

@@ -17,7 +17,7 @@ from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.limits import Limits
 from mirror_spider.mirror.descriptor import read_descriptor
 from mirror_spider.net.resolver import RESOLVER_PATH
-from mirror_spider.pith import ArxivId, BadIdentifier, Rejected, parse_json
+from mirror_spider.pith import ArxivId, BadIdentifier, Kind, Rejected, parse_json
 from mirror_spider.pith.fields import arxiv_or_none, number_or_none, text_at
 from mirror_spider.seeds import Seed, ShortNumber, parse_seed
 from mirror_spider.store import layout
@@ -122,7 +122,7 @@ class Routes:
         number = number_or_none(request.match_info["number"])
         if number is None:
             raise web.HTTPNotFound
-        return replies.redirect(_root(request) + layout.key_for(Role.BUNDLE, number))
+        return replies.redirect(_root(request) + layout.key_for(Kind.BUNDLE, number))
 
     async def _paper(self, request: web.Request) -> web.Response:
         if not replies.prefers_html(request):
@@ -171,7 +171,7 @@ class Routes:
             raise web.HTTPNotFound
         match layout.classify(key):
             case (Role.BUNDLE_COPY, number):  # only the well-known key is there in both layouts
-                key = layout.key_for(Role.BUNDLE, number)
+                key = layout.key_for(Kind.BUNDLE, number)
         return await self._files.send(request, key)
 
     async def _resolve(self, request: web.Request) -> web.Response:
@@ -197,7 +197,7 @@ class Routes:
 
         def search() -> str | None:
             for number in numbers:
-                key = layout.key_for(Role.BUNDLE, number)
+                key = layout.key_for(Kind.BUNDLE, number)
                 bundle = None if self._withheld.includes(key) else self._store.read(key)
                 if bundle is not None:
                     return _in_full(number, bundle)

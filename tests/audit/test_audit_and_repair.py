@@ -4,6 +4,7 @@ from unittest.mock import Mock
 import pytest
 
 from mirror_spider.audit.audit import audit
+from mirror_spider.pith import Kind
 from mirror_spider.simulator import Site, faults, forge
 from mirror_spider.store.layout import FEED_HEAD, Role, history_prefix
 from tests.support.cli import Mirror, finish
@@ -44,26 +45,26 @@ def test_audit_names_each_fault_and_repair_mends_them_from_the_store(
 
     store.put(key_of(forged), forge(mirror.bundle(forged)))
     store.put(key_of(misplaced), mirror.bundle(gone))
-    store.delete_many([key_of(gone, role) for role in (Role.BUNDLE, Role.BUNDLE_COPY, Role.STATE)])
-    store.delete_many([key_of(gone, Role.RECORD), key_of(copied, Role.STATE)])
+    store.delete_many([key_of(gone, role) for role in (Kind.BUNDLE, Role.BUNDLE_COPY, Role.STATE)])
+    store.delete_many([key_of(gone, Kind.RECORD), key_of(copied, Role.STATE)])
     store.put(key_of(copied, Role.BUNDLE_COPY), b"")
     store.put(key_of(rolled_back), old)
     store.put(key_of(rebuilt), json.dumps(json.loads(mirror.bundle(rebuilt)), indent=1).encode())
-    edit_json(mirror, key_of(unsigned, Role.RECORD), updated_at="2096-01-01T00:00:00Z")
-    store.put(key_of(unsigned, Role.CITATION_RECORD), sound[key_of(unsigned, Role.CITATION_RECORD)][:-9])
+    edit_json(mirror, key_of(unsigned, Kind.RECORD), updated_at="2096-01-01T00:00:00Z")
+    store.put(key_of(unsigned, Kind.CITATION_RECORD), sound[key_of(unsigned, Kind.CITATION_RECORD)][:-9])
     store.put(history, b"<html>")
     store.put("notes.txt", b"mine")
     expected = {
         key_of(forged): "bad_signature",
         key_of(misplaced): "wrong_record",
         key_of(gone): "missing",
-        key_of(gone, Role.RECORD): "missing",
+        key_of(gone, Kind.RECORD): "missing",
         key_of(copied, Role.STATE): "missing",
         key_of(copied, Role.BUNDLE_COPY): "copy_differs",
         key_of(rolled_back): "rolled_back",
         key_of(rebuilt): "altered",
-        key_of(unsigned, Role.RECORD): "altered",
-        key_of(unsigned, Role.CITATION_RECORD): "not_json",
+        key_of(unsigned, Kind.RECORD): "altered",
+        key_of(unsigned, Kind.CITATION_RECORD): "not_json",
         history: "not_json",
         "notes.txt": "unknown_object",
     }
@@ -112,12 +113,12 @@ def test_repair_asks_sources_and_hints_without_validators_and_never_rolls_back(m
 def test_without_a_ledger_the_feed_still_shows_what_is_gone_or_rolled_back(mirror, registry):
     gone, rolled_back = papers = registry.papers[:2]
     mirror.run("sync", *numbers(papers))
-    old = {role: mirror.store.read(key_of(rolled_back, role)) for role in (Role.BUNDLE, Role.STATE)}
+    old = {role: mirror.store.read(key_of(rolled_back, role)) for role in (Kind.BUNDLE, Role.STATE)}
     registry.update(rolled_back)
     mirror.run("sync", rolled_back.number)
     sound = documents(mirror)
-    mirror.store.delete_many([key_of(gone, role) for role in (Role.BUNDLE, Role.BUNDLE_COPY, Role.STATE)])
-    for role, body in (old | {Role.BUNDLE_COPY: old[Role.BUNDLE]}).items():
+    mirror.store.delete_many([key_of(gone, role) for role in (Kind.BUNDLE, Role.BUNDLE_COPY, Role.STATE)])
+    for role, body in (old | {Role.BUNDLE_COPY: old[Kind.BUNDLE]}).items():
         mirror.store.put(key_of(rolled_back, role), body)
     lose_ledger(mirror)
 

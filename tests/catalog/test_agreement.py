@@ -11,10 +11,10 @@ from mirror_spider.catalog.open_catalog import open_catalog
 from mirror_spider.catalog.update import Update
 from mirror_spider.feed.reader import FeedReader, read_head
 from mirror_spider.net.resolver import RESOLVER_PATH
-from mirror_spider.pith import verify
+from mirror_spider.pith import Kind, verify
 from mirror_spider.run.writing import write_to_mirror
 from mirror_spider.simulator import Site
-from mirror_spider.store.layout import FEED_HEAD, Role, is_published, key_for
+from mirror_spider.store.layout import FEED_HEAD, is_published, key_for
 from tests.support.cli import Mirror
 from tests.support.library import Library
 from tests.support.serving import serving
@@ -53,14 +53,14 @@ def test_no_reader_gives_a_withdrawn_paper_from_a_restored_store(library, regist
         assert server.ask(f"{RESOLVER_PATH}?arxiv={secret.arxiv}").status == 404
         assert server.ask(f"/pith/{secret.number}", Accept="text/html").status == 410
         assert found_by(server, "quagmires") == []
-        assert server.ask("/" + key_for(Role.BUNDLE, other.number)).body == library.bundle(other)
+        assert server.ask("/" + key_for(Kind.BUNDLE, other.number)).body == library.bundle(other)
 
         assert len(library.rows("list")) == 6 and library.rows("search", SECRET) == []
         assert library.run("show", secret.number, code=1).json["withdrawn"]
         assert library.run("export", "bag", "--as", "bagit").json["documents"] == 18
 
         library.run("restore", secret.arxiv)
-        assert server.ask("/" + key_for(Role.BUNDLE, secret.number)).status == 200
+        assert server.ask("/" + key_for(Kind.BUNDLE, secret.number)).status == 200
 
 
 def test_views_follow_a_store_that_went_back(library, registry, tmp_path, monkeypatch):
@@ -130,7 +130,7 @@ def test_a_forged_notice_goes_when_the_origins_earlier_copy_replaces_it(tmp_path
     registry.citation_record = lambda paper, **_: build(paper, edit=backdate)
     with Site(registry) as origin:
         Mirror(follower.home, registry, origin).run("sync", citing.arxiv)
-    assert b"retraction" not in follower.store.read(key_for(Role.CITATION_RECORD, citing.arxiv))
+    assert b"retraction" not in follower.store.read(key_for(Kind.CITATION_RECORD, citing.arxiv))
     assert follower.rows("list", "--notices") == []
     assert "1 unsigned notice on cited works removed" in [change.what for change in follower.changes(cursor)]
 

@@ -14,11 +14,11 @@ from mirror_spider.catalog import record_rows
 from mirror_spider.catalog.open_catalog import open_catalog
 from mirror_spider.feed.reader import read_head
 from mirror_spider.mirror.withdrawals import Withdrawal, WithdrawalLog
-from mirror_spider.pith import BadIdentifier, Rejected, verify
+from mirror_spider.pith import BadIdentifier, Kind, Rejected, verify
 from mirror_spider.run.writing import write_to_mirror
 from mirror_spider.simulator import forge
 from mirror_spider.store.connect import open_store
-from mirror_spider.store.layout import FEED_HEAD, Role, key_for
+from mirror_spider.store.layout import FEED_HEAD, key_for
 from tests.support.cli import Mirror, run
 
 SECRET = "Xylophonic Quagmires"
@@ -43,7 +43,7 @@ def test_the_python_interface(library, registry):
 
         library.add(second := registry.new_version(paper))
         assert mirror.get(paper.arxiv).number == second.number and f"{paper.arxiv}v1" in mirror
-        library.store.put(key_for(Role.BUNDLE, second.number), forge(library.bundle(second)))
+        library.store.put(key_for(Kind.BUNDLE, second.number), forge(library.bundle(second)))
         with pytest.raises(Rejected, match=second.number):
             mirror.get(paper.arxiv)
     with pytest.raises(mirror_spider.MirrorError, match="no mirror"):

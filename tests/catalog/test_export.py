@@ -11,8 +11,9 @@ from mirror_spider.catalog.export import export
 from mirror_spider.catalog.open_catalog import open_catalog
 from mirror_spider.catalog.selection import Selection
 from mirror_spider.errors import MirrorError
+from mirror_spider.pith import Kind
 from mirror_spider.simulator import forge
-from mirror_spider.store.layout import Role, key_for
+from mirror_spider.store.layout import key_for
 from tests.support.cli import Mirror, finish
 
 
@@ -38,7 +39,7 @@ def test_a_bag_validates_and_loads_again(library, registry, tmp_path):
     copy = Mirror(tmp_path / "copy")
     copy.run("sync", "--offline", bag / "data", "--trust", bag / "public-keys.json")
     assert all(
-        copy.held(role) == library.held(role) for role in (Role.BUNDLE, Role.RECORD, Role.CITATION_RECORD)
+        copy.held(role) == library.held(role) for role in (Kind.BUNDLE, Kind.RECORD, Kind.CITATION_RECORD)
     )
 
 
@@ -70,11 +71,11 @@ def test_tables_hold_the_chosen_papers_and_their_citations(library, registry, tm
 
 @pytest.mark.parametrize(
     ("role", "form", "lose"),
-    [(Role.BUNDLE, "bagit", False), (Role.BUNDLE, "csv", True), (Role.CITATION_RECORD, "parquet", False)],
+    [(Kind.BUNDLE, "bagit", False), (Kind.BUNDLE, "csv", True), (Kind.CITATION_RECORD, "parquet", False)],
 )
 def test_a_bad_document_fails_the_export_and_leaves_nothing(library, registry, tmp_path, role, form, lose):
     paper = registry.papers[-1]
-    key = key_for(role, paper.number if role == Role.BUNDLE else paper.arxiv)
+    key = key_for(role, paper.number if role == Kind.BUNDLE else paper.arxiv)
     if lose:
         library.store.delete_many([key])
     else:

@@ -5,6 +5,7 @@ import pytest
 from mirror_spider.catalog.csv_cells import text_cell
 from mirror_spider.catalog.open_catalog import open_catalog
 from mirror_spider.catalog.record_rows import stored
+from mirror_spider.pith import Kind
 from mirror_spider.simulator import Site, faults
 from mirror_spider.simulator.registry import NOWHERE
 from mirror_spider.store.layout import FEED_FILES, Role, key_for
@@ -135,7 +136,7 @@ def test_a_record_that_goes_at_the_source_and_comes_back(library, registry):
 def test_a_bundle_that_a_run_found_lost_is_not_listed_as_held(library, registry):
     paper = registry.papers[0]
     library.changes()
-    copies = [key_for(role, paper.number) for role in (Role.BUNDLE, Role.BUNDLE_COPY)]
+    copies = [key_for(role, paper.number) for role in (Kind.BUNDLE, Role.BUNDLE_COPY)]
     library.store.delete_many(copies + library.keys(FEED_FILES))
     library.run("audit", "--repair", "--offline", code=1)
     [row] = library.rows("list", "--status", "failing", code=None)
@@ -159,7 +160,7 @@ def test_a_shared_citation_record_makes_no_other_version_held(library, registry)
     library.add(second := registry.new_version(first))
     assert len(library.rows("list", "--limit", "9" * 30)) == 7
     library.run("withdraw", second.number)
-    library.store.delete_many([key_for(role, lost.number) for role in (Role.BUNDLE, Role.RECORD)])
+    library.store.delete_many([key_for(role, lost.number) for role in (Kind.BUNDLE, Kind.RECORD)])
     seeds = (f"{first.arxiv}v2", f"{first.arxiv}v9", lost.arxiv)
     shown = [library.run("show", seed, code=1).json for seed in seeds]
     assert [(each["held"], each["withdrawn"]) for each in shown] == [

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from mirror_spider.pith import Kind
 from mirror_spider.simulator import Site, faults
-from mirror_spider.store.layout import Role
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def test_the_manifest_makes_good_a_forgery_unless_hints_are_off(mirror, registry
 
     result = sync(mirror, second, paper.number, "--hints", "failover")
     assert (result.counts, result.reasons) == ({"stored": 1}, ["bad_signature"])
-    assert mirror.held(Role.RECORD) == {paper.number}
+    assert mirror.held(Kind.RECORD) == {paper.number}
 
 
 def test_hints_are_remembered_and_a_mirror_is_never_asked_for_unsigned_documents(

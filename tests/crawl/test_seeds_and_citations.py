@@ -2,6 +2,7 @@
 
 import pytest
 
+from mirror_spider.pith import Kind
 from mirror_spider.simulator import Site, faults
 from mirror_spider.store.layout import Role
 
@@ -32,8 +33,8 @@ def test_every_form_of_seed_brings_the_bundle_with_its_companions(mirror, regist
     result = mirror.run("sync", *seeds, "hep-th/9802116", papers[0].arxiv, papers[0].number)
 
     assert (result.counts, result.reasons) == ({"stored": len(papers)}, [])
-    assert mirror.held() == mirror.held(Role.RECORD) == mirror.held(Role.STATE) == numbers(*papers)
-    assert mirror.held(Role.CITATION_RECORD) == {paper.arxiv for paper in papers}
+    assert mirror.held() == mirror.held(Kind.RECORD) == mirror.held(Role.STATE) == numbers(*papers)
+    assert mirror.held(Kind.CITATION_RECORD) == {paper.arxiv for paper in papers}
     assert result.json["requests"] == len(origin.log) == result.json["sources"][origin.url]["requests"]
     assert not origin.requests("state.json") and not origin.requests("/action")
 
@@ -92,7 +93,7 @@ def test_citations_are_followed_both_ways_up_to_the_depth(mirror, registry):
     assert mirror.held() == numbers(*chain[2:5])
     mirror.run("sync", chain[3].number, "--depth", "2", "--only", "bundles")
     assert mirror.held() == numbers(*chain[1:6])
-    assert mirror.held(Role.RECORD) == numbers(*chain[2:5])
+    assert mirror.held(Kind.RECORD) == numbers(*chain[2:5])
 
 
 def test_a_rejected_document_leads_to_no_new_work(mirror, registry, origin):
@@ -107,7 +108,7 @@ def test_a_rejected_document_leads_to_no_new_work(mirror, registry, origin):
         result = mirror.run("sync", *seeds, "--depth", "1", "--allow-host", hinted.host, code=1)
     assert result.reasons == ["bad_signature", "digest_mismatch"]
     assert not hinted.log and not origin.requests(cited.arxiv)
-    assert mirror.held() == numbers(second) and not mirror.held(Role.CITATION_RECORD)
+    assert mirror.held() == numbers(second) and not mirror.held(Kind.CITATION_RECORD)
 
 
 def test_every_seed_ends_in_exactly_one_outcome(mirror, registry, origin):

@@ -11,11 +11,11 @@ import boto3
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from mirror_spider.pith import Kind
 from mirror_spider.run.metrics import Metrics, Step
 from mirror_spider.run.report import Report
 from mirror_spider.simulator import Registry, Site
 from mirror_spider.store import layout
-from mirror_spider.store.layout import Role
 from tests.support.nginx import running_nginx
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY, Bucket
 
@@ -50,7 +50,7 @@ def sync(registry):
 
 def documents(mirror):
     keys = (path.relative_to(mirror).as_posix() for path in mirror.rglob("*.json"))
-    kinds = (Role.BUNDLE, Role.RECORD, Role.CITATION_RECORD)
+    kinds = (Kind.BUNDLE, Kind.RECORD, Kind.CITATION_RECORD)
     return {key: (mirror / key).read_bytes() for key in keys if layout.classify(key)[0] in kinds}
 
 
@@ -100,7 +100,7 @@ def test_the_iam_policy_is_enough(run, sync, registry, minio_server):
     run("audit", **environment)
 
     stored = {entry["Key"] for entry in mirror.client.list_objects_v2(Bucket=mirror.name)["Contents"]}
-    held = [layout.key_for(Role.BUNDLE, paper.number) in stored for paper in registry.papers]
+    held = [layout.key_for(Kind.BUNDLE, paper.number) in stored for paper in registry.papers]
     assert held == [False, True, True, True, True]
     assert state.client.list_objects_v2(Bucket=state.name)["KeyCount"] > 0
 

@@ -17,12 +17,12 @@ from tests.support.nginx import running_nginx
 S3 = Path(__file__).parents[2] / "deploy/s3"
 NUMBER = "DSN7CWMLJYUVK2HBKYVACSSFO5"
 DIGEST = "0123456789abcdef" * 4
-BUNDLE = layout.key_for(Role.BUNDLE, NUMBER)
+BUNDLE = layout.key_for(Kind.BUNDLE, NUMBER)
 BODY = json.dumps({"filler": "x" * 2000}).encode()
 
 PUBLISHED = [
-    *(layout.key_for(role, NUMBER) for role in (Role.BUNDLE, Role.BUNDLE_COPY, Role.STATE, Role.RECORD)),
-    *(layout.key_for(Role.CITATION_RECORD, paper) for paper in ("0704.0001", "1904.01631", "hep-th/9802116")),
+    *(layout.key_for(role, NUMBER) for role in (Kind.BUNDLE, Role.BUNDLE_COPY, Role.STATE, Kind.RECORD)),
+    *(layout.key_for(Kind.CITATION_RECORD, paper) for paper in ("0704.0001", "1904.01631", "hep-th/9802116")),
     *(layout.history_key(NUMBER, DIGEST, kind) for kind in (Kind.BUNDLE, Kind.RECORD)),
     *(layout.history_key(paper, DIGEST, Kind.CITATION_RECORD) for paper in ("1904.01631", "hep-th/9802116")),
     f"{layout.FEED_FILES}{DIGEST}.pack.zst",
@@ -52,7 +52,7 @@ def fetch(url, method="GET", **headers):
 
 
 def test_the_keys_here_cover_the_layout():
-    assert {layout.classify(key)[0] for key in PUBLISHED} == set(Role) - {Role.PRIVATE}
+    assert {layout.classify(key)[0] for key in PUBLISHED} == {*Kind, *Role} - {Role.PRIVATE}
     assert not any(map(layout.is_published, UNPUBLISHED))
 
 
@@ -97,7 +97,7 @@ class TestNginx:
         assert fetch(f"{url}/{BUNDLE}").status in (403, 404)
 
     def test_a_miss_is_readable_from_a_page_and_not_cached(self, url):
-        reply = fetch(f"{url}/{layout.key_for(Role.BUNDLE, 'A' * 26)}")
+        reply = fetch(f"{url}/{layout.key_for(Kind.BUNDLE, 'A' * 26)}")
         assert (reply.status, reply.headers["Access-Control-Allow-Origin"]) == (404, "*")
         assert "Cache-Control" not in reply.headers
 

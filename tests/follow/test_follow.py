@@ -111,7 +111,7 @@ def test_a_partial_mirror_keeps_its_scope_until_it_is_widened(upstream, served, 
     assert follower.run("follow", served.url).counts == {} and len(asked(served)) <= 3
 
     follower.run("follow", served.url, "--since", "all", "--only", "bundles")
-    assert follower.held() == {kept.number, old.number} and follower.held(Role.RECORD) == {kept.number}
+    assert follower.held() == {kept.number, old.number} and follower.held(Kind.RECORD) == {kept.number}
 
 
 def test_what_is_no_upstream(tmp_path, upstream, follower, registry):

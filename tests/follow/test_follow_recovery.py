@@ -10,7 +10,7 @@ import pytest
 
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import SigningKey, Site, faults, forge
-from mirror_spider.store.layout import FEED_HEAD, Role, key_for
+from mirror_spider.store.layout import FEED_HEAD, key_for
 from tests.support.cli import Mirror, finish
 from tests.support.feeds import FeedSource, asked, feed_contents
 
@@ -87,7 +87,7 @@ def test_a_damaged_packs_records_are_fetched_singly(upstream, served, follower, 
 def test_a_record_that_the_feed_lists_and_nobody_has_keeps_failing(upstream, served, follower, registry):
     upstream.offer(registry.papers[:2])
     served.fail(upstream.packs(Kind.RECORD)[0].path, faults.status(404))
-    served.fail(key_for(Role.RECORD, registry.papers[0].number), faults.status(404))
+    served.fail(key_for(Kind.RECORD, registry.papers[0].number), faults.status(404))
     for _ in range(2):
         assert follower.run("follow", served.url, "--hints", "none", code=1).counts["failed"] == 1
     served.heal()
@@ -185,7 +185,7 @@ def kill_at(site, path, mirror, *arguments):
 def test_a_chain_of_three_is_identical_after_kills_and_a_lost_ledger(tmp_path, mirror, registry, origin):
     second, third = (Mirror(tmp_path / name, registry) for name in ("second", "third"))
     numbers = [paper.number for paper in registry.papers]
-    kill_at(origin, key_for(Role.RECORD, numbers[-1]), mirror, "sync", *numbers)
+    kill_at(origin, key_for(Kind.RECORD, numbers[-1]), mirror, "sync", *numbers)
     assert mirror.held()
     shutil.rmtree(mirror.state)
     mirror.run("sync", *(numbers[-1:] + list(set(numbers) - mirror.held())))
@@ -212,7 +212,7 @@ def test_an_update_that_comes_neither_in_its_pack_nor_singly_is_asked_for_again(
     registry.update(paper)
     upstream.offer([paper], [Kind.BUNDLE])
     served.fail(".pack.zst", faults.status(404))
-    current = upstream.store.read(key := key_for(Role.BUNDLE, paper.number))
+    current = upstream.store.read(key := key_for(Kind.BUNDLE, paper.number))
     upstream.store.put(key, cached)
     assert follower.run("follow", served.url, "--hints", "none", code=1).counts == {"failed": 1}
     again = follower.run("follow", served.url, "--hints", "none", code=1)

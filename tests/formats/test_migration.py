@@ -10,8 +10,9 @@ from contextlib import closing
 
 import pytest
 
+from mirror_spider.pith import Kind
 from mirror_spider.simulator import Site, faults
-from mirror_spider.store.layout import DESCRIPTOR, Role
+from mirror_spider.store.layout import DESCRIPTOR
 from tests.follow.test_follow_signed import KeyPair
 from tests.support.backups import Backup
 from tests.support.cli import COMMAND, Mirror, obey_permissions
@@ -69,9 +70,9 @@ def test_a_follower_gets_what_was_pending_or_ignored(mirror, follower, registry,
 def test_a_paper_of_an_archive_that_the_first_release_did_not_know(mirror, registry, first_release):
     paper = registry.add("q-bio/0401001")
     mirror.run("sync", paper.number, program=first_release.command)
-    assert not mirror.held(Role.CITATION_RECORD)
+    assert not mirror.held(Kind.CITATION_RECORD)
     mirror.run("sync")
-    assert mirror.held(Role.CITATION_RECORD) == {paper.arxiv}
+    assert mirror.held(Kind.CITATION_RECORD) == {paper.arxiv}
     assert mirror.run("withdraw", paper.arxiv).json["records"] == [paper.number]
 
 

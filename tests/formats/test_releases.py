@@ -15,8 +15,8 @@ from urllib.parse import urlsplit
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from mirror_spider.pith import Kind
 from mirror_spider.simulator import Registry, Site, faults
-from mirror_spider.store.layout import Role
 from tests.support.cli import COMMAND, Mirror, finish, run
 from tests.support.damage import documents, key_of, lose_ledger, numbers, write_list
 
@@ -134,7 +134,7 @@ def test_a_released_feed_is_followed(tmp_path, registry, origin, release, follow
         def follow(*held):
             result = follower.run("follow", site.url, "--apply-withdrawals", *SOURCE_ONLY)
             assert follower.held() == upstream.held() == set(numbers(held))
-            for role in (Role.BUNDLE, Role.RECORD, Role.CITATION_RECORD):
+            for role in (Kind.BUNDLE, Kind.RECORD, Kind.CITATION_RECORD):
                 keys = [key_of(paper, role) for paper in held]
                 assert [follower.store.get(key).body for key in keys] == list(map(upstream.store.read, keys))
             return result.counts

@@ -29,7 +29,7 @@ from mirror_spider.limits import DAY, HOUR
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.pith import Keyring, Kind, verify
 from mirror_spider.simulator import Registry, Site, faults
-from mirror_spider.store.layout import PRIVATE, Role, classify, key_for
+from mirror_spider.store.layout import PRIVATE, classify, key_for
 from mirror_spider.sync.sync import backfill, sync
 from mirror_spider.withdraw.restore import restore
 from mirror_spider.withdraw.withdraw import withdraw
@@ -153,7 +153,7 @@ class Histories(RuleBasedStateMachine):
             assert after.lifted <= before.lifted, "only `restore` and an upstream lift a withdrawal"
 
         if report.exit_code == 0 and report.status:
-            bundles = [key for key in after.stored if classify(key)[0] == Role.BUNDLE]
+            bundles = [key for key in after.stored if classify(key)[0] == Kind.BUNDLE]
             sound = [key for key in bundles if after.stored[key].stamp.timestamp() >= after.dates[key]]
             assert report.status.held == len(sound), "it does not hold what it says"
         return report, after

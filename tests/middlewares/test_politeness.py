@@ -10,8 +10,8 @@ from mirror_spider.limits import LIMITS
 from mirror_spider.net.client import PRODUCT
 from mirror_spider.net.host import retry_after_seconds
 from mirror_spider.net.robots import parse_rules
+from mirror_spider.pith import Kind
 from mirror_spider.simulator import Site, faults
-from mirror_spider.store.layout import Role
 from tests.support.crawls import gaps, numbers, write_list
 
 
@@ -49,7 +49,7 @@ def test_crawl_delay_and_disallow_hold_from_the_first_request(mirror, origin, re
     )
     origin.fail("robots.txt", faults.delay(0.3))
     mirror.run("backfill", write_list(mirror, registry.papers[:3]))
-    assert mirror.held() == mirror.held(Role.RECORD) == numbers(registry.papers[:3])
+    assert mirror.held() == mirror.held(Kind.RECORD) == numbers(registry.papers[:3])
     assert not origin.requests("/paper/")
     assert gaps(origin.log)[0] >= 0.3
     assert_paced(origin.log, 0.2)

@@ -3,6 +3,7 @@
 import json
 
 from mirror_spider.limits import DAY
+from mirror_spider.pith import Kind
 from mirror_spider.run import recovery
 from mirror_spider.store.layout import FEED_HEAD, Role
 from mirror_spider.sync.sync import sync
@@ -65,9 +66,9 @@ def test_one_lost_or_edited_file_is_found_by_the_next_run(mirror, registry):
     mirror.run("sync", *numbers(registry.papers))
     sound = documents(mirror)
     mirror.store.delete_many(
-        [key_of(registry.papers[0], Role.CITATION_RECORD), key_of(registry.papers[1], Role.STATE)]
+        [key_of(registry.papers[0], Kind.CITATION_RECORD), key_of(registry.papers[1], Role.STATE)]
     )
-    mirror.store.put(key_of(registry.papers[2], Role.RECORD), b"{}")
+    mirror.store.put(key_of(registry.papers[2], Kind.RECORD), b"{}")
     assert "came back" in mirror.run("sync").err
     assert documents(mirror) == sound
 

@@ -53,7 +53,7 @@ def test_what_a_restored_store_lacks_is_named_and_fetched(mirror, follower, regi
     given = {"backfill": [write_list(mirror, papers)], "sync": [], "follow": [mirror.folder]}[command]
     result = restored.run(command, *given)
     assert "The store has lost 14 documents" in result.err and result.json["held"] == 8
-    assert restored.held() == restored.held(Role.RECORD) == set(numbers(papers))
+    assert restored.held() == restored.held(Kind.RECORD) == set(numbers(papers))
     assert json.loads(restored.bundle(papers[0]))["state"] == json.loads(registry.bundle(papers[0]))["state"]
     assert restored.run("audit").json["faults"] == []
 
@@ -99,8 +99,8 @@ def test_recovery_takes_neither_older_nor_altered_bytes(mirror, registry, has_le
     sound, published = documents(mirror), feed_contents(mirror.store)
     for key, body in old.items():
         mirror.store.put(key, body)
-    edit_json(mirror, key_of(edited, Role.RECORD), remark="edited", **date)
-    assert {key_of(rolled_back), key_of(edited, Role.RECORD)} <= faults_in(mirror.run("audit", code=1)).keys()
+    edit_json(mirror, key_of(edited, Kind.RECORD), remark="edited", **date)
+    assert {key_of(rolled_back), key_of(edited, Kind.RECORD)} <= faults_in(mirror.run("audit", code=1)).keys()
 
     as_if_killed(mirror) if has_ledger else lose_ledger(mirror)
     assert "2 documents of its feed" in mirror.run("sync", "--offline", "--limit", "0").err
@@ -111,7 +111,7 @@ def test_recovery_takes_neither_older_nor_altered_bytes(mirror, registry, has_le
 def test_with_no_good_copy_at_hand_altered_bytes_stay_a_fault(mirror, registry):
     paper = registry.papers[0]
     mirror.run("sync", paper.number)
-    key, sound = key_of(paper, Role.RECORD), documents(mirror)
+    key, sound = key_of(paper, Kind.RECORD), documents(mirror)
     edit_json(mirror, key, updated_at="2026-12-01T00:00:00Z", remark="edited")
     mirror.store.delete_many(packs_of(mirror))
     as_if_killed(mirror)
@@ -309,7 +309,7 @@ def test_a_record_that_agrees_with_the_signed_bundle_wins_at_any_date(mirror, up
     assert "conflict" in mirror.run("follow", upstream.store.address).reasons
     upstream.publish([(Kind.RECORD, first_seen.number, true[first_seen])])
     mirror.run("follow", upstream.store.address)
-    assert {paper: mirror.store.read(key_of(paper, Role.RECORD)) for paper in true} == true
+    assert {paper: mirror.store.read(key_of(paper, Kind.RECORD)) for paper in true} == true
 
 
 def test_a_withdrawal_by_arxiv_id_fails_while_documents_cannot_be_verified(mirror, registry):
@@ -358,7 +358,7 @@ def test_an_unsigned_date_does_not_beat_better_evidence(mirror, upstream, regist
     upstream.publish([edited(first_seen, 0, remark="Y")])
     assert mirror.run("follow", upstream.store.address).counts == {"updated": 1}
     assert "stale" not in mirror.run("sync", first_seen.number).reasons
-    assert {paper: mirror.store.read(key_of(paper, Role.RECORD)) for paper in true} == true
+    assert {paper: mirror.store.read(key_of(paper, Kind.RECORD)) for paper in true} == true
     assert mirror.run("audit").json["faults"] == []
 
 
@@ -367,9 +367,9 @@ def test_papers_of_the_archives_that_the_first_release_did_not_know_are_put_righ
 ):
     paper = registry.add("q-bio/0401001")
     mirror.run("sync", paper.number, program=first_release.command)
-    assert not mirror.held(Role.CITATION_RECORD)
+    assert not mirror.held(Kind.CITATION_RECORD)
     mirror.run("sync")
-    assert mirror.held(Role.CITATION_RECORD) == {paper.arxiv}
+    assert mirror.held(Kind.CITATION_RECORD) == {paper.arxiv}
     assert mirror.run("withdraw", paper.arxiv).json["records"] == [paper.number]
 
 

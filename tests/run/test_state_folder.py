@@ -6,6 +6,7 @@ import stat
 
 import pytest
 
+from mirror_spider.pith import Kind
 from mirror_spider.store.layout import DESCRIPTOR, Role
 from tests.support.backups import Backup
 from tests.support.cli import obey_permissions
@@ -130,7 +131,7 @@ def test_mirror_json_is_recovered_from_the_ledger(mirror, registry, loss):
     assert mirror.run("status").json["scope"]["only"] == "bundles"
     mirror.run("sync", second.number)
     assert mirror.store.read(DESCRIPTOR) == descriptor
-    assert mirror.held(Role.RECORD) == {first.number} and not mirror.held(Role.BUNDLE_COPY)
+    assert mirror.held(Kind.RECORD) == {first.number} and not mirror.held(Role.BUNDLE_COPY)
 
 
 def test_without_mirror_json_and_ledger_the_operator_has_to_give_the_scope(mirror, registry):

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from mirror_spider.pith import Kind
 from mirror_spider.simulator import faults
 from mirror_spider.store.base import Write
 from mirror_spider.store.connect import acquire, open_store
@@ -24,7 +25,7 @@ def remote(tmp_path, registry, origin, s3_proxy):
 def assert_catches_up(mirror, papers):
     """A run that is given no work finishes what the broken one had queued."""
     mirror.run("sync")
-    assert mirror.held() == mirror.held(Role.STATE) == mirror.held(Role.RECORD) == set(numbers(papers))
+    assert mirror.held() == mirror.held(Role.STATE) == mirror.held(Kind.RECORD) == set(numbers(papers))
     mirror.run("audit")
 
 

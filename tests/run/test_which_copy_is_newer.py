@@ -4,6 +4,7 @@ import json
 import shutil
 from datetime import UTC, datetime, timedelta
 
+from mirror_spider.pith import Kind
 from mirror_spider.simulator import faults, forge
 from mirror_spider.store.layout import Role, classify
 from tests.support.cli import Mirror
@@ -44,7 +45,7 @@ def check_the_order_of_copies(mirror, registry, origin):
     assert mirror.run("sync", "--refresh-after", "0s").counts == {"updated": 1, "unchanged": 1}
     after = documents(mirror)
     history = f"history/{changed.number}/{json.loads(replaced)['bundle_signature']['bundle_sha256']}.json"
-    others = [key_of(changed, role) for role in (Role.RECORD, Role.CITATION_RECORD)]
+    others = [key_of(changed, role) for role in (Kind.RECORD, Kind.CITATION_RECORD)]
     assert {after[key].body for key in after.keys() - before.keys()} == {
         replaced,
         *(before[key].body for key in others),

@@ -11,10 +11,11 @@ from pathlib import Path
 import pytest
 
 from mirror_spider.config import Config
+from mirror_spider.pith import Kind
 from mirror_spider.run.context import Context
 from mirror_spider.simulator import Registry, Site
 from mirror_spider.store.folder import FolderStore
-from mirror_spider.store.layout import Role, classify, key_for
+from mirror_spider.store.layout import classify, key_for
 from tests.support import forking
 
 COMMAND = str(Path(sys.executable).with_name("mirror-spider"))
@@ -120,12 +121,12 @@ class Mirror:
         self.where, self.store = ["--to", folder], FolderStore(folder)
 
     def bundle(self, paper):
-        return self.store.read(key_for(Role.BUNDLE, paper.number))
+        return self.store.read(key_for(Kind.BUNDLE, paper.number))
 
     def keys(self, prefix=""):
         return [item.key for item in self.store.scan(prefix)]
 
-    def held(self, role=Role.BUNDLE):
+    def held(self, role=Kind.BUNDLE):
         """The names of the stored objects with a role."""
         return {found[1] for found in map(classify, self.keys()) if found and found[0] == role}
 

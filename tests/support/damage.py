@@ -2,15 +2,16 @@
 
 import json
 
-from mirror_spider.store.layout import Role, key_for
+from mirror_spider.pith import Kind
+from mirror_spider.store.layout import key_for
 
 
 def numbers(papers):
     return [paper.number for paper in papers]
 
 
-def key_of(paper, role=Role.BUNDLE):
-    return key_for(role, paper.arxiv if role == Role.CITATION_RECORD else paper.number)
+def key_of(paper, role=Kind.BUNDLE):
+    return key_for(role, paper.arxiv if isinstance(role, Kind) and role.is_named_by_paper else paper.number)
 
 
 def contents(folder):

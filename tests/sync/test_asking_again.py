@@ -6,8 +6,9 @@ from contextlib import closing
 import pytest
 
 from mirror_spider.limits import DAY, HOUR, MINUTE
+from mirror_spider.pith import Kind
 from mirror_spider.simulator import faults
-from mirror_spider.store.layout import Role, key_for
+from mirror_spider.store.layout import key_for
 from tests.support.crawls import bundles_asked, let_time_pass, numbers, write_list
 
 BUNDLES = ("--only", "bundles")
@@ -41,8 +42,8 @@ def test_a_seed_without_a_bundle_fails_the_run_and_stays_wanted(mirror, origin, 
     mirror.run("sync", registry.papers[1].number)
     origin.fail(f"{paper.number}/bundle.json", faults.status(404))
     assert "bundle" in mirror.run("sync", paper.arxiv, code=1).json["failures"][0]
-    assert paper.number in mirror.held(Role.RECORD) - mirror.held()
-    for key in (key_for(Role.RECORD, paper.number), key_for(Role.CITATION_RECORD, paper.arxiv)):
+    assert paper.number in mirror.held(Kind.RECORD) - mirror.held()
+    for key in (key_for(Kind.RECORD, paper.number), key_for(Kind.CITATION_RECORD, paper.arxiv)):
         mirror.run("sync", f"{origin.url}/{key}")
         mirror.run("sync", mirror.folder / key)
 
@@ -57,7 +58,7 @@ def test_a_seed_outside_the_scope_fails_the_run(mirror, registry):
     assert "--category" in mirror.run("sync", paper.arxiv, "--category", "cs.*", code=1).json["failures"][0]
     other = mirror.home / "other"
     mirror.run("sync", paper.number, "--to", other, "--state", mirror.home / "other state")
-    mirror.run("sync", other / key_for(Role.BUNDLE, paper.number), "--offline", code=1)
+    mirror.run("sync", other / key_for(Kind.BUNDLE, paper.number), "--offline", code=1)
     assert not mirror.held()
 
 
@@ -88,8 +89,8 @@ def test_misses_are_asked_for_within_a_day_then_less_often_and_last(mirror, orig
 def test_a_miss_of_only_a_record_or_citation_record_is_asked_for_again(mirror, origin, registry):
     whole, held, new = registry.papers[:3]
     mirror.run("sync", whole.arxiv, held.arxiv)
-    origin.fail(key_for(Role.CITATION_RECORD, held.arxiv), faults.status(404))
-    origin.fail(key_for(Role.RECORD, new.number), faults.status(404))
+    origin.fail(key_for(Kind.CITATION_RECORD, held.arxiv), faults.status(404))
+    origin.fail(key_for(Kind.RECORD, new.number), faults.status(404))
     mirror.run("sync", held.number, new.arxiv)
     status = mirror.run("status").json
     assert (status["held"], status["gone"], status["missing"]) == (3, 0, 0)
@@ -98,7 +99,7 @@ def test_a_miss_of_only_a_record_or_citation_record_is_asked_for_again(mirror, o
     let_time_pass(mirror, DAY)
     origin.clear_log()
     mirror.run("sync")
-    assert set(bundles_asked(origin)) == numbers([held, new]) and new.number in mirror.held(Role.RECORD)
+    assert set(bundles_asked(origin)) == numbers([held, new]) and new.number in mirror.held(Kind.RECORD)
     let_time_pass(mirror, 3 * DAY)
     assert mirror.run("sync").counts == {}
 

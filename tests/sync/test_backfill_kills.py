@@ -8,13 +8,14 @@ from random import Random
 
 import pytest
 
+from mirror_spider.pith import Kind
 from mirror_spider.simulator import Registry, Site, faults
 from mirror_spider.store.layout import Role, classify
 from tests.support.cli import Mirror, finish
 from tests.support.crawls import bundles_asked, numbers, write_list
 
 MOST_FETCHED_AGAIN = 500
-DOCUMENTS = (Role.BUNDLE, Role.BUNDLE_COPY, Role.STATE, Role.HISTORY)
+DOCUMENTS = (Kind.BUNDLE, Role.BUNDLE_COPY, Role.STATE, Role.HISTORY)
 OWN_FILES = {f".mirror-spider/{name}" for name in ("lock", "rename-lock", "last-writer.json")}
 
 

@@ -1,7 +1,7 @@
 import json
 
+from mirror_spider.pith import Kind
 from mirror_spider.simulator import SigningKey
-from mirror_spider.store.layout import Role
 from tests.support.cli import run
 from tests.support.damage import documents, faults_in, key_of, numbers, write_list
 
@@ -30,7 +30,7 @@ def test_what_only_a_revoked_key_vouches_for_is_listed_and_replaced_at_any_date(
     old_key.write_trust_file(mirror.trust[0], revoked=True)
     mirror.trust.append(new_key.write_trust_file(mirror.home / "new.json"))
     assert faults_in(mirror.run("audit", code=1)) == {
-        key_of(paper, role): "revoked_key" for paper in papers for role in (Role.BUNDLE, Role.RECORD)
+        key_of(paper, role): "revoked_key" for paper in papers for role in (Kind.BUNDLE, Kind.RECORD)
     }
 
     assert mirror.run("sync", "--offline", earlier).counts == {"updated": 1}

@@ -2,8 +2,8 @@
 
 import json
 
+from mirror_spider.pith import Kind
 from mirror_spider.simulator import forge
-from mirror_spider.store.layout import Role
 from tests.support.cli import Mirror
 
 
@@ -44,7 +44,7 @@ def test_without_offline_a_file_leads_on_like_any_seed(mirror, registry, tmp_pat
     registry.cite(paper, cited)
     (tmp_path / "saved.json").write_bytes(registry.bundle(paper))
     assert mirror.run("sync", "saved.json", "--depth", "1").counts == {"stored": 2}
-    assert mirror.held(Role.RECORD) == {paper.number, cited.number}
+    assert mirror.held(Kind.RECORD) == {paper.number, cited.number}
 
 
 def test_a_list_given_as_a_seed_is_pointed_to_the_right_option(mirror, registry, tmp_path):

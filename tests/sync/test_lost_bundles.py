@@ -4,7 +4,7 @@ import pytest
 
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import Site, faults
-from mirror_spider.store.layout import Role, classify, key_for
+from mirror_spider.store.layout import classify, key_for
 from tests.run.test_recovery import as_if_killed
 from tests.support.damage import lose_ledger
 from tests.support.feeds import feed_contents
@@ -19,7 +19,7 @@ def hold_newer_and_lose_it(mirror, registry, paper, *options):
     registry.update(paper)
     mirror.run("sync", paper.number, *options)
     newer = mirror.bundle(paper)
-    mirror.store.delete_many([key_for(Role.BUNDLE, paper.number)])
+    mirror.store.delete_many([key_for(Kind.BUNDLE, paper.number)])
     return newer
 
 
@@ -47,7 +47,7 @@ def test_with_no_second_copy_a_followers_feed_does_not_go_back(mirror, upstream,
         with Site.static(upstream.store.address) as site:
             site.fail(
                 "feed.json",
-                faults.callback(lambda _: mirror.store.delete_many([key_for(Role.BUNDLE, paper.number)])),
+                faults.callback(lambda _: mirror.store.delete_many([key_for(Kind.BUNDLE, paper.number)])),
             )
             assert "audit --repair" in mirror.run("follow", site.url, "--hints", "none", code=1).err
         assert feed_contents(mirror.store)[Kind.BUNDLE, paper.number] == newer

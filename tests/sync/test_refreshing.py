@@ -9,7 +9,6 @@ from mirror_spider.ledger.rows import Fingerprint, StoredDocument
 from mirror_spider.limits import DAY
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import Registry
-from mirror_spider.store.layout import Role
 from tests.support.crawls import bundles_asked, let_time_pass, numbers, write_list
 
 BUNDLES = ("--only", "bundles")
@@ -111,4 +110,4 @@ def test_widening_what_is_kept_fetches_the_rest(mirror, registry):
     mirror.run("backfill", listed, *BUNDLES)
     assert mirror.run("backfill", listed, "--only", "all", "--dry-run").json["dry_run"]["due"] == 8
     assert mirror.run("backfill", listed, "--only", "all").counts == {"updated": 8}
-    assert mirror.held(Role.RECORD) == numbers(registry.papers) and len(mirror.keys("paper/")) == 8
+    assert mirror.held(Kind.RECORD) == numbers(registry.papers) and len(mirror.keys("paper/")) == 8

@@ -6,8 +6,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from mirror_spider.pith import Kind
 from mirror_spider.simulator import Registry, Site, faults
-from mirror_spider.store.layout import Role, key_for
+from mirror_spider.store.layout import key_for
 from tests.support.cli import run
 from tests.support.library import Library
 from tests.support.serving import serving
@@ -123,7 +124,7 @@ def test_a_saved_page_checks_a_downloaded_bundle(page, site, mirror, registry, p
         page.get_by_role("link", name="arXiv").get_attribute("href") == "https://arxiv.org/abs/1904.01631v1"
     )
     assert state(pith_data / "conformance/documents/self-signed.json") == "invalid"
-    assert state(mirror.folder / key_for(Role.RECORD, registry.papers[1].number)) == "not_a_bundle"
+    assert state(mirror.folder / key_for(Kind.RECORD, registry.papers[1].number)) == "not_a_bundle"
 
 
 def test_the_follow_command_works_as_shown_and_the_page_ages(page, site, tmp_path):

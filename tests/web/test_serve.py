@@ -21,7 +21,7 @@ from tests.support.serving import serving
 
 
 def bundle_path(paper):
-    return "/" + key_for(Role.BUNDLE, paper.number)
+    return "/" + key_for(Kind.BUNDLE, paper.number)
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def mirror(request, tmp_path_factory, registry, origin):
     bucket = Bucket(request.getfixturevalue("moto_server")) if request.param == "s3" else None
     mirror = Mirror(tmp_path_factory.mktemp("served"), registry, origin, bucket)
     mirror.run("sync", "--public-url", "https://mirror.example", *(p.number for p in registry.papers))
-    names = dict.fromkeys(Kind, registry.papers[0].number) | {Kind.CITATION_RECORD: "hep-th/9802116"}
+    names = {kind: "hep-th/9802116" if kind.is_named_by_paper else registry.papers[0].number for kind in Kind}
     history = [layout.history_key(name, "0" * 64, kind) for kind, name in names.items()]
     for key in (*history, ".mirror-spider/x.json", "x.json"):
         mirror.store.put(key, b"{}")
@@ -76,7 +76,7 @@ def test_serves_each_published_key_and_no_other(mirror, server):
             assert reply.body == mirror.store.read(key)
             assert reply.headers["Content-Type"] == layout.content_type(key)
             assert reply.headers["Cache-Control"] == layout.cache_control(key)
-    assert roles == set(Role) - {Role.PRIVATE}
+    assert roles == {*Kind, *Role} - {Role.PRIVATE}
 
 
 def test_no_listings_and_no_way_round_the_published_keys(server, registry):
@@ -172,7 +172,7 @@ def test_sync_works_against_it_as_against_the_origin(mirror, server, registry, t
     assert (result.counts, result.reasons) == ({"stored": 2}, [])
     for paper in registry.papers[2:]:
         assert copy.bundle(paper) == mirror.bundle(paper)
-    assert copy.held(Role.CITATION_RECORD) == set(seeds)
+    assert copy.held(Kind.CITATION_RECORD) == set(seeds)
 
 
 @pytest.mark.parametrize("place", ["folder", "minio"])
@@ -200,7 +200,7 @@ def test_keeps_up_with_a_crawl_and_with_withdrawals(request, tmp_path, place):
             assert second.number.encode() in server.ask("/").body
 
             mirror.run("withdraw", second.number)
-            assert key_for(Role.BUNDLE, second.number).encode() not in server.ask("/").body
+            assert key_for(Kind.BUNDLE, second.number).encode() not in server.ask("/").body
             assert server.resolve(first.arxiv) == first.pith_number
             assert server.resolve(f"{first.arxiv}v2") == server.ask(bundle_path(second)).status == 404
 

@@ -11,8 +11,9 @@ import pytest
 
 from mirror_spider.catalog.database import open_database
 from mirror_spider.mirror.opening import reading
+from mirror_spider.pith import Kind
 from mirror_spider.simulator import Site
-from mirror_spider.store.layout import FEED_HEAD, Role, key_for
+from mirror_spider.store.layout import FEED_HEAD, key_for
 from tests.support.cli import Mirror
 from tests.support.serving import serving
 
@@ -92,7 +93,7 @@ def test_what_does_not_verify_is_not_shown_and_a_fault_is_no_miss(tmp_path, regi
         mirror = Mirror(tmp_path, registry, origin)
         mirror.run("sync", paper.number)
     mirror.store.put(
-        key_for(Role.BUNDLE, paper.number), mirror.bundle(paper).replace(b'"title":"', b'"title":"X')
+        key_for(Kind.BUNDLE, paper.number), mirror.bundle(paper).replace(b'"title":"', b'"title":"X')
     )
     with serving(mirror) as server:
         page = read(server, f"/pith/{paper.number}", 500)

@@ -16,15 +16,16 @@ import pytest
 
 from mirror_spider.limits import MIB
 from mirror_spider.mirror.descriptor import Descriptor
+from mirror_spider.pith import Kind
 from mirror_spider.store.folder import FolderStore
-from mirror_spider.store.layout import DESCRIPTOR, FEED_FILES, Role, key_for
+from mirror_spider.store.layout import DESCRIPTOR, FEED_FILES, key_for
 from tests.support.serving import Server
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 PACK = random.Random(0).randbytes(8 * MIB)
 PACK_KEY = f"{FEED_FILES}{hashlib.sha256(PACK).hexdigest()}.pack.zst"
-BUNDLE, BUNDLE_KEY = b" " * MIB, key_for(Role.BUNDLE, "A" * 26)
+BUNDLE, BUNDLE_KEY = b" " * MIB, key_for(Kind.BUNDLE, "A" * 26)
 PROGRAM = """
 import resource, sys, threading
 from dataclasses import replace

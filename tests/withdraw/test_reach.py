@@ -2,8 +2,8 @@
 
 import pytest
 
+from mirror_spider.pith import Kind
 from mirror_spider.simulator import faults
-from mirror_spider.store.layout import Role
 from tests.support.backups import Backup
 from tests.support.cli import Mirror
 from tests.support.damage import documents, faults_in, key_of, packs_of
@@ -81,14 +81,14 @@ def test_a_later_version_has_its_citation_record(mirror, follower, registry, cop
     follower.run("follow", mirror.folder)
     mirror.run("withdraw", first.number, *copy)
     follower.run("follow", mirror.folder)
-    assert not mirror.held(Role.CITATION_RECORD) and not follower.held(Role.CITATION_RECORD)
+    assert not mirror.held(Kind.CITATION_RECORD) and not follower.held(Kind.CITATION_RECORD)
 
     second = registry.new_version(first)
     mirror.run("sync", second.number)
     follower.run("follow", mirror.folder)
     for each in (mirror, follower):
         assert each.held() == {second.number}
-        assert each.store.read(key_of(second, Role.CITATION_RECORD))
+        assert each.store.read(key_of(second, Kind.CITATION_RECORD))
         assert each.run("audit").json["faults"] == []
 
 
@@ -98,7 +98,7 @@ def test_a_number_that_was_never_held_takes_its_citation_record_when_files_bring
     mirror.run("withdraw", paper.number)
     mirror.run("sync", "--offline", registry.write_tree(mirror.home / "files"))
     assert len(mirror.held()) == 7 and not traces(mirror, paper)
-    assert paper.arxiv not in mirror.held(Role.CITATION_RECORD)
+    assert paper.arxiv not in mirror.held(Kind.CITATION_RECORD)
 
 
 def test_a_lifting_passes_through_a_mirror_that_has_forgotten_the_withdrawal(

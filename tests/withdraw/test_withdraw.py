@@ -8,7 +8,7 @@ import zstandard
 from mirror_spider.mirror.withdrawals import Withdrawal, WithdrawalLog
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import Site, faults, forge
-from mirror_spider.store.layout import FEED_HEAD, WITHDRAWALS, Role, is_published
+from mirror_spider.store.layout import FEED_HEAD, WITHDRAWALS, is_published
 from tests.support.backups import Backup
 from tests.support.cli import Mirror
 from tests.support.damage import lose_ledger
@@ -75,14 +75,14 @@ def test_versions_withdrawn_by_number_take_their_citation_record_with_the_last(m
     second, third = registry.new_version(first), registry.new_version(first)
     mirror.run("sync", first.number, second.number, third.number)
     mirror.run("withdraw", first.number[:8], "--no-copy")
-    assert mirror.held() == {second.number, third.number} and mirror.held(Role.CITATION_RECORD)
+    assert mirror.held() == {second.number, third.number} and mirror.held(Kind.CITATION_RECORD)
 
     assert mirror.run("withdraw", second.number, third.number, "--no-copy").json["private_copy"] is None
     assert not traces(mirror, first) and not list(mirror.state.rglob("bundle.json"))
 
     assert mirror.run("restore", third.number).json["restored"] == []
     assert mirror.run("sync").counts == {"stored": 1}
-    assert mirror.held() == {third.number} and mirror.held(Role.CITATION_RECORD) == {first.arxiv}
+    assert mirror.held() == {third.number} and mirror.held(Kind.CITATION_RECORD) == {first.arxiv}
 
 
 def test_the_next_run_finishes_a_withdrawal_that_it_did_not_see(tmp_path, mirror, registry):

@@ -23,10 +23,11 @@ from botocore.exceptions import ClientError
 
 from mirror_spider.errors import MirrorError, StoreError
 from mirror_spider.limits import LIMITS, MIB, Limits
+from mirror_spider.pith import Kind
 from mirror_spider.store import disk
 from mirror_spider.store.base import ABSENT, ANY, Listed, Opened, Store, Stored, Write
 from mirror_spider.store.guard import StoreGuard
-from mirror_spider.store.layout import PRIVATE, Role, cache_control, classify, content_type
+from mirror_spider.store.layout import PRIVATE, cache_control, classify, content_type
 from mirror_spider.store.names import check_key, check_prefix, normal_address, split_s3
 from mirror_spider.store.s3.body import BLOCK_BYTES, send_body
 from mirror_spider.store.s3.bucket import BucketSettings, delete_old_versions, read_settings
@@ -45,7 +46,6 @@ R = TypeVar("R")
 PROBES = PRIVATE + "probes/"
 #: From this many small writes on, the bulk writer is worth the time that it takes to start.
 _BULK_FROM = 16
-_DOCUMENTS = (Role.BUNDLE, Role.RECORD, Role.CITATION_RECORD)
 
 
 class _ConditionRefused(Exception):
@@ -290,7 +290,7 @@ class S3Store(Store):
         if self.guard.has_worked:
             return
         found = classify(key)
-        is_document = found is not None and found[0] in _DOCUMENTS
+        is_document = found is not None and isinstance(found[0], Kind)
         if is_document or key.endswith(".pack.zst"):
             self.guard.note_success()
 
