@@ -62,6 +62,8 @@ _OF_PAPER = "FROM documents WHERE name IN (number, paper)"
 _COLUMNS = f"""number, pith_number, paper, version, title, authors, submitted, level,
     (SELECT coalesce(sum(notices), 0) {_OF_PAPER}), categories, (SELECT max(changed_at) {_OF_PAPER}),
     (SELECT 'the stored ' || replace(kind, '_', ' ') || ' does not verify: ' || fault {_OF_PAPER} AND fault NOT NULL)"""
+# A word counts most in the title, and least in the abstract.
+_RANK = "bm25(words, 10, 5, 1)"
 _PAGE = 1000
 _BEST = LIMITS.search_results + 1
 
@@ -170,6 +172,27 @@ def search(catalog: Catalog, query: str, limit: int | None, keep: Filter = EVERY
     return islice(rows, limit)
 
 
+def search_papers(catalog: Catalog, query: str, skip: int, limit: int) -> tuple[list[RecordRow], int]:
+    """A part of the papers that have every word, best first, and how many there are in all.
+
+    Each is given by its latest version that has the words. Past the last paper, the total is 0.
+    """
+    expression = match_expression(query)
+    if not expression:
+        return [], 0
+    # `LIMIT -1` keeps SQLite from merging the two queries, after which it could not rank.
+    found = catalog.db.execute(
+        f"""SELECT id, count(*) OVER (), max(coalesce(version, 0))
+            FROM (SELECT rowid AS id, {_RANK} AS score FROM words WHERE words MATCH ? LIMIT -1)
+            JOIN papers USING (id)
+            WHERE number NOT IN (SELECT name FROM documents WHERE fault IS NOT NULL AND kind = 'bundle')
+            GROUP BY coalesce(paper, number) ORDER BY score, id LIMIT ? OFFSET ?""",
+        (expression, limit, skip),
+    ).fetchall()
+    rows = [row for identity, _, _ in found for row in _rows(catalog, "id = ?", [identity])]
+    return rows, found[0][1] if found else 0
+
+
 def _matches(catalog: Catalog, query: str) -> Iterator[RecordRow]:
     expression, named = match_expression(query), None
     with suppress(BadIdentifier):
@@ -181,10 +204,7 @@ def _matches(catalog: Catalog, query: str) -> Iterator[RecordRow]:
 
 
 def _ranked(catalog: Catalog, expression: str) -> Iterator[int]:
-    # A word counts most in the title, and least in the abstract.
-    query = (
-        "SELECT rowid FROM words WHERE words MATCH ? ORDER BY bm25(words, 10, 5, 1), rowid LIMIT ? OFFSET ?"
-    )
+    query = f"SELECT rowid FROM words WHERE words MATCH ? ORDER BY {_RANK}, rowid LIMIT ? OFFSET ?"
     # The best few are far cheaper to find than the order of all, and are usually enough.
     best = [identity for (identity,) in catalog.db.execute(query, (expression, _BEST, 0))]
     yield from best

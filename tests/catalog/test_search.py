@@ -1,4 +1,6 @@
+import re
 import sqlite3
+from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -32,9 +34,35 @@ def test_accents_tex_and_case_do_not_matter(spellings):
 
 
 def test_a_tex_command_is_not_taken_for_an_accent():
-    assert fold(r"\beta\cdot\vec{x} \omega \ldots \textit{in vivo}").split() == [
-        *("beta", "cdot", "vec", "x", "omega", "ldots", "textit", "in", "vivo")
+    assert re.findall(r"\w+", fold(r"\beta\cdot\vec{x} \omega \ldots \textit{in vivo}")) == [
+        *("beta", "cdot", "vec", "x", "omega", "ldots", "in", "vivo")
     ]
+
+
+FORMULAS = [
+    ("MoS2", "mos2", "MoS₂", "MoS_2", "MoS$_2$", r"$\mathrm{MoS}_{2}$", r"MoS\textsubscript{2}"),
+    ("CO2", "CO$_2$", r"${\rm CO}_{\text{2}}$", r"\ce{CO2}"),
+    ("Bi2Se3", "Bi$_2$Se$_3$", "Bi₂Se₃"),
+    ("13CO", "$^{13}$CO", "¹³CO"),
+    ("high-Tc", "high-$T_c$", r"High-T$_{\rm c}$"),
+    ("ΛCDM", r"$\Lambda$CDM", r"{\Lambda}CDM", "LambdaCDM", "lambdacdm", "Lambda-CDM"),
+    ("Lyman-α", r"Lyman-$\alpha$", r"Lyman $\alpha$", "Lyman alpha", "Lymanα"),  # noqa: RUF001
+    ("Hβ", r"H$\beta$", "Hbeta", "H-beta", r"H$_\beta$"),
+    ("ε-net", "ϵ-net", r"$\varepsilon$-net", "epsilon-net"),
+    ("µm", "μm", r"$\upmu$m"),
+    ("AlphaFold", "alphafold", "ALPHAFOLD"),
+    ("alphabet",),
+]
+
+
+def test_every_spelling_of_a_formula_finds_the_others_and_no_other_formula():
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.execute("CREATE VIRTUAL TABLE words USING fts5(title, spelt UNINDEXED)")
+        db.executemany("INSERT INTO words VALUES (?, ?)", [(fold(t), t) for same in FORMULAS for t in same])
+        for same in FORMULAS:
+            for query in same:
+                rows = db.execute("SELECT spelt FROM words WHERE words MATCH ?", [match_expression(query)])
+                assert {spelt for (spelt,) in rows} == set(same), query
 
 
 @given(st.lists(st.sampled_from([*'"*()^:-+,{}\\\0 ', "AND", "NOT", "NEAR", "title"]) | st.text(max_size=3)))
@@ -61,6 +89,8 @@ def test_search_finds_titles_authors_and_abstracts_best_first(library, registry)
         assert found(word)[0] == titled.arxiv and first.arxiv in found(word)
         assert found("SCHRÖDINGER erdos") == found("schrod*") == found("cat NOT") == [titled.arxiv]
         assert found('"not erdos"') == found(r"Schr\"odinger Erd\H{o}s") == [titled.arxiv]
+        library.add(formula := registry.add(title=r"MoS$_2$ in $\Lambda$CDM"))
+        assert [row["arxiv"] for row in library.rows("search", "MoS2", "ΛCDM")] == [formula.arxiv]
         assert found('"erdos not"') == found("erdos unheardof") == found('"(*') == []
         assert found(mirror.get(first.arxiv).authors) == found(f"arXiv:{first.arxiv}") == [first.arxiv]
 
