@@ -1,135 +1,136 @@
-"""What is measured, and the target for each."""
+"""What is measured. A case in `ROWS` prints rows of the main table, and any other prints a table of its own."""
 
 import sqlite3
-import subprocess
-import sys
+import tempfile
 import time
 from argparse import Namespace
 from contextlib import closing
+from functools import partial
+from pathlib import Path
 
-from benchmarks.measure import Contender, Cost, compete, ratio, timed
-from benchmarks.stage import DEFAULT_LAYOUT, EQUAL_WORK, Place, Stage, Target
+from benchmarks.measure import (
+    Cost,
+    median,
+    print_cells,
+    print_cost,
+    print_cost_header,
+    print_header,
+    timed,
+)
+from benchmarks.stage import DEFAULT_LAYOUT, EQUAL_WORK, RCLONE, Stage, Target, delete_gently
 from mirror_spider.limits import LIMITS
 
-_RCLONE_CONNECTIONS = 32
+#: The distance alone sets rclone's rate from a far upstream, so a few bundles show it.
+_FEW_BUNDLES = 1000
 _LEDGER_RECORDS = 1_500_000
 
 
-def _backfill(stage: Stage, sizes: Namespace, place: Place, target: float) -> None:
-    count, slow = sizes.bundles, sizes.slow_bundles
-    commands = {
-        "mirror-spider": (count, lambda to: stage.backfill(to, count, EQUAL_WORK)),
-        "baseline": (slow, lambda to: stage.baseline(to, slow)),
-        "rclone": (count, lambda to: stage.rclone(to, stage.origin, count, _RCLONE_CONNECTIONS)),
-        "mirror-spider, default layout": (slow, lambda to: stage.backfill(to, slow, DEFAULT_LAYOUT)),
-    }
-    if sizes.against:
-        commands["the other build"] = (
-            count,
-            lambda to: [sizes.against, *stage.backfill(to, count, EQUAL_WORK)[1:]],
-        )
-    contenders = [stage.copier(name, size, place, command) for name, (size, command) in commands.items()]
-    ours, baseline, rclone, _, *other = compete(f"backfill to {place}", contenders, sizes.rounds)
-    ratio("to the baseline", ours.rate / baseline.rate)
-    ratio("to rclone", ours.rate / rclone.rate, at_least=target)
-    if other:
-        ratio("to the other build", ours.rate / other[0].rate)
+def _to_verifying(stage: Stage, count: int, cost: Cost) -> str:
+    return f"{cost.cpu_seconds / stage.verifying(count).cpu_seconds:.2f} of the CPU time of verifying"
 
 
-def backfill_folder(stage: Stage, sizes: Namespace) -> None:
-    _backfill(stage, sizes, "a folder", 0.25)
+def verifying(stage: Stage, sizes: Namespace) -> None:
+    print_cost("`pith.verify` alone, in one process", sizes.bundles, stage.verifying(sizes.bundles))
 
 
-def backfill_minio(stage: Stage, sizes: Namespace) -> None:
-    _backfill(stage, sizes, "MinIO", 0.45)
+def backfill(stage: Stage, sizes: Namespace) -> None:
+    count = sizes.bundles
+    cost = median(sizes.rounds, lambda: stage.load(count))
+    print_cost("`backfill` to a folder", count, cost, _to_verifying(stage, count, cost))
 
 
-def _follow(
-    stage: Stage, sizes: Namespace, url: str, place: Place, rclone_count: int, connections: int
-) -> float:
-    """Our rate as a multiple of rclone's."""
-    contenders = [
-        stage.copier(
-            "mirror-spider", sizes.bundles, place, lambda to: stage.command("follow", to, url, *EQUAL_WORK)
-        ),
-        stage.copier(
-            "rclone", rclone_count, place, lambda to: stage.rclone(to, url, rclone_count, connections)
-        ),
-    ]
-    ours, rclone = compete(f"first follow to {place}", contenders, sizes.rounds)
-    return ours.rate / rclone.rate
+def follow(stage: Stage, sizes: Namespace) -> None:
+    count = sizes.bundles
+    cost = median(sizes.rounds, lambda: stage.follow(stage.target(), stage.upstream(count), count))
+    print_cost("`follow` to a folder", count, cost, _to_verifying(stage, count, cost))
 
 
-def follow_folder(stage: Stage, sizes: Namespace) -> None:
-    far = stage.far_away(stage.serve(stage.mirror_of(sizes.bundles).folder), 0.05, LIMITS.connections)
-    # rclone's rate is set by the distance alone, so a few bundles show it.
-    found = _follow(stage, sizes, far, "a folder", sizes.slow_bundles // 2, LIMITS.connections)
-    ratio("to rclone, with the upstream 50 ms away", found, at_least=12)
+def follow_far(stage: Stage, sizes: Namespace) -> None:
+    count = sizes.bundles
+    few = min(count, _FEW_BUNDLES)
+    far = stage.far_away(stage.upstream(count), 0.05, LIMITS.connections)
+    ours = median(sizes.rounds, lambda: stage.follow(stage.target(), far, count))
+    rclone = median(sizes.rounds, lambda: stage.rclone(stage.target(), far, few, LIMITS.connections))
+    ratio = (count / ours.seconds) / (few / rclone.seconds)
+    print_cost("`follow` to a folder, upstream 50 ms away", count, ours, f"{ratio:.1f} times rclone's rate")
+    print_cost("the same with `rclone copy`", few, rclone)
 
 
 def follow_bucket(stage: Stage, sizes: Namespace) -> None:
-    near = stage.serve(stage.mirror_of(sizes.bundles).folder)
-    found = _follow(stage, sizes, near, "a bucket 30 ms away", sizes.bundles, 2 * LIMITS.store_connections)
-    ratio("to rclone with as many connections", found, at_least=1)
+    count = sizes.bundles
+    url = stage.upstream(count)
+    connections = 2 * LIMITS.store_connections
+    ours = median(sizes.rounds, lambda: stage.follow(stage.far_bucket(), url, count))
+    rclone = median(sizes.rounds, lambda: stage.rclone(stage.far_bucket(), url, count, connections))
+    ratio = rclone.seconds / ours.seconds
+    print_cost("`follow` to a bucket 30 ms away", count, ours, f"{ratio:.2f} of rclone's rate")
+    print_cost("the same with `rclone copy`", count, rclone)
 
 
-def no_change(stage: Stage, sizes: Namespace) -> None:
-    contenders = []
-    for count in (sizes.large, sizes.large // 100):
-        url, target = stage.serve(stage.mirror_of(count).folder), stage.target()
-        command = stage.command("follow", target, url, *EQUAL_WORK)
-        timed(*command)
-        stage.require_complete(target, count)
-        contenders.append(Contender("mirror-spider", count, lambda command=command: timed(*command)))
-        if count == sizes.large:
-            recheck = stage.rclone(target, url, count, _RCLONE_CONNECTIONS, recheck=True)
-            contenders.append(Contender("rclone", count, lambda command=recheck: timed(*command)))
-    large, rclone, small = compete("follow with no change", contenders, sizes.rounds)
-    ratio("to rclone's recheck", large.rate / rclone.rate, at_least=15)
-    ratio("time, large to small", large.median.seconds / small.median.seconds, at_most=1.25)
+def search(stage: Stage, sizes: Namespace) -> None:
+    count = sizes.bundles
+    for work, with_ledger in (("the first `search`", True), ("the same without the ledger", False)):
+        cost = median(sizes.rounds, partial(stage.first_search, stage.mirror_of(count), with_ledger))
+        print_cost(work, count, cost, _to_verifying(stage, count, cost))
 
 
 def audit(stage: Stage, sizes: Namespace) -> None:
     count = sizes.bundles
-    equal, default = stage.mirror_of(count), stage.mirror_of(count, DEFAULT_LAYOUT)
+    mirror = stage.mirror_of(count)
+    whole = median(sizes.rounds, lambda: timed(*stage.command("audit", mirror)))
+    print_cost("`audit`", count, whole, _to_verifying(stage, count, whole))
+    fixity = median(sizes.rounds, lambda: timed(*stage.command("audit", mirror, "--fixity")))
+    rclone = median(sizes.rounds, lambda: timed(*RCLONE, "hashsum", "sha256", mirror.folder))
+    ratio = fixity.cpu_seconds / rclone.cpu_seconds
+    print_cost("`audit --fixity`", count, fixity, f"{ratio:.2f} of rclone's CPU time")
+    print_cost("`rclone hashsum sha256`", count, rclone)
 
-    def floor() -> Cost:
-        seconds = float(
-            subprocess.check_output([sys.executable, "-m", "benchmarks.floor", equal.folder, "2"])
-        )
-        return Cost(seconds, 2 * seconds, 0)
 
-    ours, least, _ = compete(
-        "audit of a folder",
-        [
-            Contender("mirror-spider", count, lambda: timed(*stage.command("audit", equal))),
-            Contender("signatures and digests alone", count, floor),
-            Contender(
-                "mirror-spider, default layout", count, lambda: timed(*stage.command("audit", default))
-            ),
-        ],
-        sizes.rounds,
+def disk(stage: Stage, sizes: Namespace) -> None:
+    """The source stays on tmpfs. The mirrors and their state folders are on the disk."""
+    count = sizes.bundles // 4
+    print_cost_header(f"On the disk of {sizes.disk}")
+    folder = Path(tempfile.mkdtemp(dir=sizes.disk))
+    try:
+        loaded = Target(folder / "loaded")
+        cost = timed(*stage.backfill(loaded, count, EQUAL_WORK))
+        stage.require_complete(loaded, count)
+        print_cost("`backfill`", count, cost, _to_verifying(stage, count, cost))
+        for work, layout in (("`follow`", EQUAL_WORK), ("`follow`, default layout", DEFAULT_LAYOUT)):
+            follower = Target(Path(tempfile.mkdtemp(dir=folder)))
+            cost = timed(*stage.command("follow", follower, stage.upstream(count), *layout))
+            stage.require_complete(follower, count)
+            print_cost(work, count, cost, _to_verifying(stage, count, cost))
+    finally:
+        delete_gently(folder)
+
+
+def memory(stage: Stage, sizes: Namespace) -> None:
+    few = sizes.large // 10
+    small = _every_command(stage, few)
+    large = _every_command(stage, sizes.large)
+    print_header(
+        "At ten times the size", "seconds, peak MB", f"{few:,} bundles", f"{sizes.large:,} bundles", "memory"
     )
-    ratio("to signatures and digests alone", ours.rate / least.rate, at_least=0.55)
+    for work in small:
+        cells = [f"{cost.seconds:.1f}, {cost.peak_megabytes:.0f}" for cost in (small[work], large[work])]
+        print_cells(work, *cells, f"{large[work].peak_megabytes / small[work].peak_megabytes:.2f} times")
 
 
-def scale(stage: Stage, sizes: Namespace) -> None:
-    small, large = compete(
-        "backfill to a folder, at two sizes",
-        [
-            stage.copier(
-                "mirror-spider",
-                count,
-                "a folder",
-                lambda to, count=count: stage.backfill(to, count, EQUAL_WORK),
-            )
-            for count in (sizes.large // 10, sizes.large)
-        ],
-        sizes.rounds,
-    )
-    ratio("time a bundle", small.rate / large.rate, at_most=0.95)
-    ratio("memory", large.median.peak_megabytes / small.median.peak_megabytes, at_most=1.2)
-    ratio("largest process, MB", large.median.peak_megabytes, at_most=300)
+def _every_command(stage: Stage, count: int) -> dict[str, Cost]:
+    loading = stage.load(count)
+    mirror = stage.mirror_of(count)
+    follower = stage.target()
+    following = stage.command("follow", follower, stage.upstream(count), *EQUAL_WORK)
+    costs = {
+        "`backfill`": loading,
+        "`follow`": timed(*following),
+        "`follow` with no change": timed(*following),
+        "the first `search`": stage.first_search(mirror, with_ledger=True),
+        "`audit --fixity`": timed(*stage.command("audit", mirror, "--fixity")),
+    }
+    stage.check_and_delete(follower, count)
+    return costs
 
 
 def ledger(stage: Stage, sizes: Namespace) -> None:
@@ -139,29 +140,19 @@ def ledger(stage: Stage, sizes: Namespace) -> None:
         timed(*stage.command("sync", target, "--source", stage.origin, "--limit", "1"))
     _fill_ledger(full)
     source = ("--source", stage.origin)
-    first = timed(*stage.command("sync", full, *source))
-    print(f"\n- the first run, which writes the look-up index: {first.seconds:.2f} s")
     # As in a mirror's second year: nine records in ten are past the shortest interval, but have backed off.
     backing_off = (*source, "--refresh-after", "4d", "--refresh-max", "180d")
+    print_header("With nothing due", "seconds", "a ledger of 1 record", f"of {_LEDGER_RECORDS:,}")
     for title, name, given in (
-        ("status", "status", ()),
-        ("list SEED", "list", stage.numbers[:1]),
-        ("sync", "sync", source),
-        ("sync --refresh-max", "sync", backing_off),
-        ("status after that", "status", ()),
+        ("the first `sync`, which writes the look-up index", "sync", source),
+        ("`status`", "status", ()),
+        ("`list SEED`", "list", stage.numbers[:1]),
+        ("`sync`", "sync", source),
+        ("`sync --refresh-max`", "sync", backing_off),
+        ("`status` after that", "status", ()),
     ):
-        few, many = compete(
-            f"{title}, with nothing due",
-            [
-                Contender(label, 0, lambda command=stage.command(name, target, *given): timed(*command))  # noqa: B008
-                for label, target in (
-                    ("a ledger of 1 record", empty),
-                    (f"of {_LEDGER_RECORDS:,} records", full),
-                )
-            ],
-            sizes.rounds,
-        )
-        ratio("time", many.median.seconds / few.median.seconds)
+        costs = [timed(*stage.command(name, target, *given)) for target in (empty, full)]
+        print_cells(title, *(f"{cost.seconds:.2f}" for cost in costs))
 
 
 def _fill_ledger(target: Target) -> None:
@@ -182,16 +173,7 @@ def _fill_ledger(target: Target) -> None:
         db.execute("REPLACE INTO backoff SELECT number, 6, 6, 6, 0, 0 FROM records")
 
 
-CASES = {
-    case.__name__.replace("_", "-"): case
-    for case in (
-        backfill_folder,
-        backfill_minio,
-        follow_folder,
-        follow_bucket,
-        no_change,
-        audit,
-        scale,
-        ledger,
-    )
-}
+ROWS = (verifying, backfill, follow, follow_far, follow_bucket, search, audit)
+#: These run when no case is named.
+USUAL = (*ROWS, disk, memory)
+CASES = {case.__name__.replace("_", "-"): case for case in (*USUAL, ledger)}

@@ -1,56 +1,30 @@
-"""The least that an audit must compute: python -m benchmarks.floor FOLDER PROCESSES.
+"""Verifying alone: python -m benchmarks.floor CORPUS COUNT.
 
-Prints the seconds for each bundle's four signature checks and six digests, each with the canonical JSON that it
-is taken over. Reading, parsing and starting up are not counted.
+Prints the CPU seconds that `pith.verify` takes for the first bundles of a corpus. Starting up and reading the files
+are not counted.
 """
 
-import base64
-import hashlib
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
-import orjson
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-
-
-def _digest(value: dict[str, Any], *left_out: str) -> bytes:
-    kept = {key: item for key, item in value.items() if key not in left_out}
-    return hashlib.sha256(orjson.dumps(kept, option=orjson.OPT_SORT_KEYS)).digest()
+from mirror_spider.mirror.trust import load_keys
+from mirror_spider.pith import verify
+from mirror_spider.store.layout import Role, key_for
 
 
-def _check(bundle: dict[str, Any], key: Ed25519PublicKey) -> None:
-    created = bundle["events"][0]["payload"]
-    signed = [
-        (bundle["bundle_signature"], _digest(bundle, "bundle_signature")),
-        (created["receipt"], _digest(created["canonical_record"])),
-        *(
-            (event["signature"], _digest(event, "signature", "content_sha256", "event_id"))
-            for event in bundle["events"]
-        ),
-    ]
-    for signature, digest in signed:
-        key.verify(base64.b64decode(signature["signature_b64"]), digest)
-    assert _digest(bundle["canonical_record"]).hex() == bundle["canonical_sha256"]
-    assert _digest(bundle["state"], "state_sha256").hex() == bundle["state"]["state_sha256"]
-
-
-def _seconds_for(paths: list[Path]) -> float:
-    spent, key = 0.0, None
-    for path in paths:
-        bundle = orjson.loads(path.read_bytes())
-        key = key or Ed25519PublicKey.from_public_bytes(
-            base64.b64decode(bundle["public_keys"][0]["public_key_b64"])
-        )
-        started = time.perf_counter()
-        _check(bundle, key)
-        spent += time.perf_counter() - started
+def seconds_for(corpus: Path, count: int) -> float:
+    keys = load_keys([str(corpus / "key.json")])
+    now = datetime.now(UTC)
+    spent = 0.0
+    for number in (corpus / "numbers.txt").read_text().split()[:count]:
+        raw = (corpus / "site" / key_for(Role.BUNDLE, number)).read_bytes()
+        started = time.process_time()
+        verify(raw, keys, now=now)
+        spent += time.process_time() - started
     return spent
 
 
 if __name__ == "__main__":
-    files, count = sorted(Path(sys.argv[1]).glob(".well-known/pith/*/bundle.json")), int(sys.argv[2])
-    with ProcessPoolExecutor(count) as pool:
-        print(max(pool.map(_seconds_for, [files[start::count] for start in range(count)])))
+    print(seconds_for(Path(sys.argv[1]), int(sys.argv[2])))

@@ -6,12 +6,11 @@ Two mirrors are loaded, one with a tenth of the records, so that growth in time 
 import argparse
 import os
 import shutil
-import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import Cost, ratio, timed
+from benchmarks.measure import Cost, median, timed
 from mirror_spider.simulator import Registry, SigningKey
 from tests.support.cli import COMMAND
 from tests.support.nginx import running_nginx
@@ -21,10 +20,7 @@ _CITATIONS = 10
 
 
 def _median(rounds: int, *command: object) -> Cost:
-    costs = [timed(*command) for _ in range(rounds)]
-    return Cost(
-        *(statistics.median(values) for values in zip(*(vars(cost).values() for cost in costs), strict=True))
-    )
+    return median(rounds, lambda: timed(*command))
 
 
 def _options(home: Path) -> tuple[object, ...]:
@@ -91,21 +87,6 @@ def main() -> None:
         )
         print(f"| {what} | {' | '.join(cells)} |")
     print()
-    for what, cost in large.items():
-        if what.startswith(("`search", "`show")):
-            ratio(
-                f"{what}, CPU over start-up",
-                cost.cpu_seconds / large["start-up (`--version`)"].cpu_seconds,
-                at_most=2,
-            )
-        elif what.startswith(("`list", "`export")):
-            ratio(
-                f"{what}, memory at ten times the records", cost.peak_megabytes / small[what].peak_megabytes
-            )
-    ratio(
-        "first reading, CPU over the backfill's",
-        large["first reading"].cpu_seconds / large["backfill"].cpu_seconds,
-    )
     each = size / options.records
     print(
         f"- catalog: {each:,.0f} bytes a record, so {each * _FULL_MIRROR / 1e9:.1f} GB for {_FULL_MIRROR:,}"

@@ -1,19 +1,21 @@
-"""The servers, data and contenders that the cases share."""
+"""The servers, data and commands that the cases share."""
 
 import hashlib
 import itertools
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
-from benchmarks.measure import Contender, Cost, timed
+from benchmarks.measure import Cost, timed
+from mirror_spider.catalog.database import discard_catalogs
 from mirror_spider.store.base import Store
 from mirror_spider.store.folder import FolderStore
 from mirror_spider.store.layout import BUNDLES, Role, key_for
@@ -21,8 +23,7 @@ from tests.support.cli import COMMAND
 from tests.support.nginx import running_nginx
 from tests.support.s3 import Bucket, running_minio
 
-Place = Literal["a folder", "MinIO", "a bucket 30 ms away"]
-
+RCLONE = (os.environ.get("RCLONE_BIN", "rclone"), "--config", os.devnull)
 EQUAL_WORK = ("--only", "bundles", "--layout", "well-known")
 DEFAULT_LAYOUT = ("--only", "bundles")
 
@@ -32,7 +33,7 @@ class Target:
     """An empty folder or bucket, and a folder for its state."""
 
     home: Path
-    bucket: Bucket | None
+    bucket: Bucket | None = None
 
     @property
     def folder(self) -> Path:
@@ -52,7 +53,8 @@ class Stage:
         self.folder = folder
         self._stack = stack
         self._serial = itertools.count()
-        self._mirrors: dict[tuple[int, Sequence[str]], Target] = {}
+        self._mirrors: dict[int, Target] = {}
+        self._verifying: dict[int, Cost] = {}
         self.corpus = folder / f"corpus-{bundles}"
         if not (self.corpus / "numbers.txt").exists():
             subprocess.run([sys.executable, "-m", "benchmarks.corpus", self.corpus, str(bundles)], check=True)
@@ -76,18 +78,14 @@ class Stage:
         return f"http://127.0.0.1:{int(proxy.stdout.readline())}"
 
     @cached_property
-    def _minio(self) -> str:
-        return self._stack.enter_context(running_minio(self.scratch / "minio"))
-
-    @cached_property
     def _far_minio(self) -> str:
-        return self.far_away(self._minio, 0.03)
+        return self.far_away(self._stack.enter_context(running_minio(self.scratch / "minio")), 0.03)
 
-    def target(self, place: Place = "a folder") -> Target:
-        home = self.scratch / f"run-{next(self._serial)}"
-        if place == "a folder":
-            return Target(home, None)
-        return Target(home, Bucket(self._minio if place == "MinIO" else self._far_minio))
+    def target(self) -> Target:
+        return Target(self.scratch / f"run-{next(self._serial)}")
+
+    def far_bucket(self) -> Target:
+        return Target(self.target().home, Bucket(self._far_minio))
 
     def list_of(self, count: int, template: str = "{}") -> Path:
         path = self.scratch / f"list-{next(self._serial)}.txt"
@@ -95,65 +93,74 @@ class Stage:
         return path
 
     def command(self, name: str, target: Target, *given: object) -> list[object]:
-        speed = [] if name in ("status", "list") else ["--rate", "0", "--workers", "2"]
-        return [COMMAND, name, *given, *target.options, "--trust", self.corpus / "key.json", *speed, "-q"]
+        rate = ["--rate", "0"] if name in ("sync", "backfill", "follow") else []
+        return [COMMAND, name, *given, *target.options, "--trust", self.corpus / "key.json", *rate, "-q"]
 
     def backfill(self, target: Target, count: int, layout: Sequence[str]) -> list[object]:
-        return self.command("backfill", target, self.list_of(count), "--source", self.origin, *layout)
+        given = (self.list_of(count), "--source", self.origin, "--workers", os.cpu_count(), *layout)
+        return self.command("backfill", target, *given)
 
-    def rclone(
-        self, target: Target, url: str, count: int, connections: int, *, recheck: bool = False
-    ) -> list[object]:
-        """Told every path, so that it lists nothing; on a first copy it also asks for nothing but the bodies."""
+    def verifying(self, count: int) -> Cost:
+        if count not in self._verifying:
+            command = [sys.executable, "-m", "benchmarks.floor", str(self.corpus), str(count)]
+            seconds = float(subprocess.check_output(command))
+            self._verifying[count] = Cost(seconds, seconds, 0)
+        return self._verifying[count]
+
+    def load(self, count: int) -> Cost:
+        """Backfill a new mirror, which `mirror_of` then gives."""
+        target = self._mirrors[count] = self.target()
+        cost = timed(*self.backfill(target, count, EQUAL_WORK))
+        self.require_complete(target, count)
+        return cost
+
+    def mirror_of(self, count: int) -> Target:
+        if count not in self._mirrors:
+            self.load(count)
+        return self._mirrors[count]
+
+    def upstream(self, count: int) -> str:
+        return self.serve(self.mirror_of(count).folder)
+
+    def follow(self, target: Target, url: str, count: int) -> Cost:
+        cost = timed(*self.command("follow", target, url, *EQUAL_WORK))
+        self.check_and_delete(target, count)
+        return cost
+
+    def rclone(self, target: Target, url: str, count: int, connections: int) -> Cost:
+        """It is told every path, so it lists nothing, and it asks for nothing but the bodies."""
         destination = str(target.folder)
         if bucket := target.bucket:
             destination = (
                 f":s3,provider=Minio,env_auth=true,endpoint='{bucket.endpoint}':{bucket.name}/{bucket.prefix}"
             )
-        first_copy = [
-            "--http-no-head",
-            "--no-check-dest",
-            "--inplace",
-            "--s3-no-check-bucket",
-            "--s3-no-head",
-        ]
-        return [
-            *(os.environ.get("RCLONE_BIN", "rclone"), "copy", f":http,url='{url}':", destination),
+        cost = timed(
+            *(*RCLONE, "copy", f":http,url='{url}':", destination),
             *("--files-from-raw", self.list_of(count, key_for(Role.BUNDLE, "{}")), "--no-traverse"),
-            *(
-                "--transfers",
-                connections,
-                "--checkers",
-                connections,
-                "--config",
-                os.devnull,
-                "--no-update-dir-modtime",
-            ),
-            *(["--size-only"] if recheck else first_copy),
-        ]
+            *("--transfers", connections, "--checkers", connections, "--no-update-dir-modtime"),
+            *("--http-no-head", "--no-check-dest", "--inplace", "--s3-no-check-bucket", "--s3-no-head"),
+        )
+        self.check_and_delete(target, count)
+        return cost
 
-    def baseline(self, target: Target, count: int) -> list[object]:
-        store = [target.bucket.url, target.bucket.endpoint] if target.bucket else [target.folder]
-        program = [sys.executable, "-m", "benchmarks.baseline"]
-        return [*program, self.list_of(count), self.origin, self.corpus / "key.json", *store]
+    def first_search(self, mirror: Target, with_ledger: bool) -> Cost:
+        """It begins with no catalog, and must end with one that has every bundle."""
+        state = mirror.home / "state"
+        if not with_ledger:
+            state = self.target().home
+            state.mkdir()
+        discard_catalogs(state)
+        cost = timed(*self.command("search", mirror, "simulated"), "--state", state)
+        (catalog,) = state.glob("catalog-*.sqlite")
+        with closing(sqlite3.connect(catalog)) as db:
+            (papers,) = db.execute("SELECT count(*) FROM words").fetchone()
+        if self._mirrors.get(papers) != mirror:
+            raise SystemExit(f"The catalog of {mirror.folder} has only {papers} papers.")
+        return cost
 
-    def copier(
-        self, name: str, count: int, place: Place, command: Callable[[Target], list[object]]
-    ) -> Contender:
-        def attempt() -> Cost:
-            target = self.target(place)
-            cost = timed(*command(target))
-            self.require_complete(target, count)
-            shutil.rmtree(target.home, ignore_errors=True)
-            return cost
-
-        return Contender(name, count, attempt)
-
-    def mirror_of(self, count: int, layout: Sequence[str] = EQUAL_WORK) -> Target:
-        if (count, layout) not in self._mirrors:
-            target = self._mirrors[count, layout] = self.target()
-            timed(*self.backfill(target, count, layout))
-        return self._mirrors[count, layout]
+    def check_and_delete(self, target: Target, count: int) -> None:
+        self.require_complete(target, count)
+        shutil.rmtree(target.home, ignore_errors=True)
 
     def require_complete(self, target: Target, count: int) -> None:
         """Every bundle is there with the source's bytes. A bucket's listing gives each one's MD5."""
@@ -164,6 +171,19 @@ class Stage:
             original = (self.corpus / "site" / key).read_bytes()
             if listed.get(key) != hashlib.md5(original).hexdigest() and store.read(key) != original:
                 raise SystemExit(f"{key} is missing or wrong in {store.address}")
+
+
+def delete_gently(folder: Path) -> None:
+    """Pause now and then, because deleting many files at once can stall a disk that others use too."""
+    deleted = 0
+    for parent, _, files in os.walk(folder, topdown=False):
+        for name in files:
+            os.unlink(os.path.join(parent, name))
+            deleted += 1
+            if deleted % 500 == 0:
+                os.sync()
+                time.sleep(0.2)
+        os.rmdir(parent)
 
 
 @contextmanager
