@@ -8,9 +8,10 @@ from pydantic import BaseModel, ValidationError
 from mirror_spider.store.base import Store
 
 
-def _file(share: float) -> str:
-    """A daily sample must not move a nightly pass over everything."""
-    return "audit-pass.json" if share == 1 else "audit-position.json"
+def _file(share: float, fixity: bool) -> str:
+    """A daily sample must not move a nightly pass over everything, nor a check of hashes a pass that verifies."""
+    name = "audit-pass.json" if share == 1 else "audit-position.json"
+    return f"fixity-{name}" if fixity else name
 
 
 class AuditPosition(BaseModel):
@@ -20,13 +21,16 @@ class AuditPosition(BaseModel):
     share: float = 1.0
     after: str = ""
     faulty: set[str] = set()
+    fixity: bool = False
 
     @classmethod
-    def load(cls, private: Store, share: float, *, resume: bool) -> "AuditPosition":
+    def load(cls, private: Store, share: float, *, fixity: bool, resume: bool) -> "AuditPosition":
         saved = cls()
         with suppress(ValidationError):
-            saved = cls.model_validate_json(private.read(_file(share)) or b"")
-        return saved if resume and saved.share == share else cls(start=saved.start, share=share)
+            saved = cls.model_validate_json(private.read(_file(share, fixity)) or b"")
+        if resume and (saved.share, saved.fixity) == (share, fixity):
+            return saved
+        return cls(start=saved.start, share=share, fixity=fixity)
 
     def selects(self, name: str) -> bool:
         """A fault is looked at again in each later part of its pass, so that the last part is good only if all are."""
@@ -34,7 +38,7 @@ class AuditPosition(BaseModel):
         return name in self.faulty or (in_sample and name > self.after)
 
     def next_pass(self) -> "AuditPosition":
-        return AuditPosition(start=(self.start + self.share) % 1, share=self.share)
+        return AuditPosition(start=(self.start + self.share) % 1, share=self.share, fixity=self.fixity)
 
     def save(self, private: Store) -> None:
-        private.put(_file(self.share), self.model_dump_json().encode())
+        private.put(_file(self.share, self.fixity), self.model_dump_json().encode())

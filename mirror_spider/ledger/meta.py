@@ -126,6 +126,8 @@ SCAN = Key[Scan | None]("scan", Scan | None)
 INVALID_IN_SCAN = Key[int]("invalid_in_scan", int, "0")
 #: The trusted keys of the last run, to tell when they change.
 KEYS = Key[list[str] | None]("keys", list[str] | None)
+#: The fingerprint of the key that each id has stood for. None for an id that has stood for several.
+KEY_IDS = Key[dict[str, str | None]]("key_ids", dict[str, str | None], "{}")
 CONDITIONAL_WRITES = Key[bool]("conditional_writes", bool, "true")
 #: Of the last `sync`. None for a mirror that has had none.
 PACE = Key[Pace | None]("pace", Pace | None)

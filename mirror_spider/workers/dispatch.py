@@ -2,13 +2,16 @@
 
 - `dispatch` keeps the workers busy with many tasks. `run` and `fetch` do one task in this process, and wait for it.
 - Threads and processes are started when they are first needed.
+- Without `--workers`, there are other processes only after `use_cores` has found enough work for them.
 - When the run is stopped, no further task is started. Running tasks are interrupted, and given up after a short time.
 - Each dispatch works with the withdrawals that the mirror has when that dispatch begins.
 """
 
+import logging
 import queue
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, CancelledError, Future, wait
 from contextlib import contextmanager, suppress
@@ -22,14 +25,21 @@ from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.net.fetch import FetchError, HttpReply
 from mirror_spider.net.findings import Findings
 from mirror_spider.stop import Stop, Stopped
+from mirror_spider.workers.cores import room_for_processes
 from mirror_spider.workers.pools import Cluster, Executor, InProcess, Processes
 from mirror_spider.workers.spec import WorkerSpec
 from mirror_spider.workers.task import FetchFile, Task, TaskResult
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 #: Seconds between two checks of whether the run has been stopped.
 _TICK = 0.1
+#: Starting a process costs about as much as verifying half this many documents.
+_DOCUMENTS_FOR_A_PROCESS = 1500
+#: The coordinator cannot keep more processes busy.
+_MOST_PROCESSES = 8
 
 
 class Workers:
@@ -58,13 +68,31 @@ class Workers:
         self._add_findings = add_findings
         self._mirror = mirror
         self._valid_until = valid_until
+        self._processes = config.workers or 1
         self._local: InProcess | None = None
         self._pool: Executor | None = None
 
     @property
     def is_spread(self) -> bool:
-        """Whether the options ask for other processes."""
-        return self._config.workers > 1 or self._config.cluster is not None
+        """Whether there are other processes to give tasks to."""
+        return self._processes > 1 or self._config.cluster is not None
+
+    def use_cores(self, documents: int) -> None:
+        """Start as many processes as it takes to verify so many documents, unless the options have decided that.
+
+        A Scrapy project's components expect one process, so under `scrapy crawl` this does nothing.
+        """
+        if self.is_spread or self._config.workers or self.spec.project is not None:
+            return
+        wanted = min(documents // _DOCUMENTS_FOR_A_PROCESS, _MOST_PROCESSES)
+        if wanted < 2:
+            return
+        self._processes = min(wanted, room_for_processes())
+        try:
+            _ = self.pool
+        except (OSError, NotImplementedError) as error:  # A sandbox may have no shared memory, for example.
+            log.debug("No other process can be started (%s), so this one does the work.", error)
+            self._processes = 1
 
     @property
     def local(self) -> InProcess:
@@ -80,7 +108,7 @@ class Workers:
             if self._config.cluster:
                 self._pool = Cluster(self.spec, self._valid_until, self._config.cluster)
             else:
-                self._pool = Processes(self.spec, self._valid_until, self._config.workers)
+                self._pool = Processes(self.spec, self._valid_until, self._processes)
         return self._pool
 
     def fetch(self, file: FetchFile) -> HttpReply | None:
@@ -105,13 +133,24 @@ class Workers:
         self._add_findings(done.findings)
         return done.result
 
+    def in_order(self, tasks: Iterable[Task[T]]) -> Iterator[T]:
+        """Run tasks on all processes, and give their results in order. This is for readers, which have no stop."""
+        running: deque[Future[TaskResult[T]]] = deque()
+        for task in tasks:
+            with _naming_a_lost_worker():
+                running.append(self.pool.submit(task))
+            if len(running) > 4 * self.pool.processes:
+                yield self._result(running.popleft()).result
+        for future in running:
+            yield self._result(future).result
+
     def dispatch(
         self, take: Callable[[int], Iterable[Task[T]]], *, spread: bool, per_process: int
     ) -> Iterator[list[TaskResult[T]]]:
         """Run the tasks that `take(room)` gives, until it has none and none is running.
 
         This yields what has finished at least every tick, so that the caller can record it in one transaction, and
-        can give `take` more. With `spread`, the tasks go to other processes if the options ask for those.
+        can give `take` more. With `spread`, the tasks go to other processes if there are any.
         """
         self._update_withdrawals()
         finished: queue.SimpleQueue[Future[TaskResult[T]]] = queue.SimpleQueue()
