@@ -16,7 +16,9 @@ from mirror_spider.text import counted, printable
 def audit(context: Context) -> None:
     config = context.config
     state = StateFolder(config)
-    position = AuditPosition.load(state.private, config.sample / 100, resume=config.max_time is not None)
+    position = AuditPosition.load(
+        state.private, config.sample / 100, fixity=False, resume=config.max_time is not None
+    )
     result, stopped_after = find_faults(context, position.selects)
     remaining = result.faults
     if config.repair and not config.dry_run and not context.stop.requested():
