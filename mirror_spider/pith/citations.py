@@ -34,8 +34,5 @@ def check_citation_record(inspection: Inspection) -> Document:
     )
     inspection.checks.append("document's digest")
 
-    # One citation record serves every version of its paper.
-    expected_version = inspection.expect.version if isinstance(inspection.expect, ArxivId) else None
-    inspection.check_expected(arxiv.paper, ArxivId(arxiv.paper, expected_version))
-    inspection.checks.append("paper")
+    inspection.check_expected_paper(arxiv.paper)
     return inspection.conclude(Kind.CITATION_RECORD, arxiv.paper, ArxivId(arxiv.paper), None, stamp)

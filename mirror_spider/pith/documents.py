@@ -5,13 +5,16 @@ Code that handles every kind asks `Kind` what it needs to know, and does not lis
 """
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from mirror_spider.pith.fields import Json, dig, list_at, parse_time, text_at
 from mirror_spider.pith.ids import ArxivId
 from mirror_spider.pith.strict_json import canonical_parsed, parse_json, without
+
+#: The date of a document that gives none.
+UNDATED = datetime.fromtimestamp(0, UTC)
 
 
 class Level(StrEnum):
@@ -26,6 +29,7 @@ class Kind(StrEnum):
     BUNDLE = "bundle"
     RECORD = "record"
     CITATION_RECORD = "citation_record"
+    INTEGRITY_REPORT = "integrity_report"
 
     @property
     def label(self) -> str:
@@ -61,6 +65,7 @@ _TRAITS = {
     Kind.BUNDLE: _Traits(Level.SIGNED),
     Kind.RECORD: _Traits(Level.PARTLY_SIGNED),
     Kind.CITATION_RECORD: _Traits(Level.CHECKSUMMED, is_named_by_paper=True),
+    Kind.INTEGRITY_REPORT: _Traits(Level.PARTLY_SIGNED, is_named_by_paper=True, is_optional=True),
 }
 
 
@@ -117,9 +122,42 @@ def compare(offered: Document, held: Document) -> Freshness:
     """How an offered copy stands to the copy of the same document that is held."""
     if offered.raw == held.raw or (offered.key_id == held.key_id and _content(offered) == _content(held)):
         return Freshness.SAME
-    if offered.stamp == held.stamp:
+    return signed_order(offered, held) or _by_date(offered.stamp, held.stamp)
+
+
+def signed_order(offered: Document, held: Document) -> Freshness | None:
+    """The order that signed parts give to two copies that differ. None if those parts do not tell them apart."""
+    if offered.kind.has_signed_date:
+        return _by_date(offered.stamp, held.stamp)
+    if offered.kind == Kind.INTEGRITY_REPORT:
+        return _by_signed_events(offered._tree["events"], held._tree["events"])
+    return None
+
+
+def _by_signed_events(offered: list[Json], held: list[Json]) -> Freshness | None:
+    def values(events: list[Json], name: str) -> set[str]:
+        return {event[name] for event in events}
+
+    def last_audit(events: list[Json]) -> datetime:
+        dates = (parse_time(text_at(event, "payload", "audited_at")) for event in events)
+        return max(filter(None, dates), default=UNDATED)
+
+    offered_events, held_events = values(offered, "payload_sha256"), values(held, "payload_sha256")
+    if offered_events < held_events:
+        return Freshness.STALE
+    if offered_events > held_events:
+        return Freshness.NEWER
+    if offered_events != held_events:
+        return _by_date(last_audit(offered), last_audit(held))
+    # No date need change when Pith signs the same events with its next key.
+    is_signed_anew = values(offered, "signing_key_id") != values(held, "signing_key_id")
+    return Freshness.NEWER if is_signed_anew else None
+
+
+def _by_date(offered: datetime, held: datetime) -> Freshness:
+    if offered == held:
         return Freshness.CONFLICT
-    return Freshness.NEWER if offered.stamp > held.stamp else Freshness.STALE
+    return Freshness.NEWER if offered > held else Freshness.STALE
 
 
 def state_of(bundle: Document) -> bytes:
@@ -164,7 +202,9 @@ def content_of(document: Document) -> Json:
         return {**without(tree, "built_at", "bundle_signature"), "events": events}
     if document.kind == Kind.RECORD:
         return without(tree, "updated_at")
-    return dict(_unstamped(without(tree, "as_of", "thesis", "context_digest")))
+    if document.kind == Kind.CITATION_RECORD:
+        return dict(_unstamped(without(tree, "as_of", "thesis", "context_digest")))
+    return tree
 
 
 def _unstamped(value: Any, parent: str = "") -> Any:

@@ -57,6 +57,12 @@ class Inspection:
             matches, found = self.expect in (None, name), name
         require(matches, Reason.WRONG_RECORD, f"this is {found}, not {self.expect}")
 
+    def check_expected_paper(self, paper: str) -> None:
+        """For a document that serves every version of its paper."""
+        version = self.expect.version if isinstance(self.expect, ArxivId) else None
+        self.check_expected(paper, ArxivId(paper, version))
+        self.checks.append("paper")
+
     def conclude(
         self, kind: Kind, name: str, arxiv: ArxivId | None, key: Key | None, stamp: datetime
     ) -> Document:

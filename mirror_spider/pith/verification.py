@@ -10,6 +10,7 @@ from mirror_spider.pith.documents import Document, Kind
 from mirror_spider.pith.fields import text_at, time_field
 from mirror_spider.pith.ids import ArxivId, parse_number
 from mirror_spider.pith.inspection import Inspection
+from mirror_spider.pith.integrity import check_integrity_report, date_of_report
 from mirror_spider.pith.keys import Keyring
 from mirror_spider.pith.reasons import Reason, Rejected, require
 from mirror_spider.pith.record import check_record
@@ -17,8 +18,17 @@ from mirror_spider.pith.strict_json import canonical_forms, parse_json, stated_o
 
 MAX_PADDING = 4
 
-_CITATION_SCHEMA = "pith.paper-citation-record.v"
-_CHECKS = {Kind.BUNDLE: check_bundle, Kind.RECORD: check_record, Kind.CITATION_RECORD: check_citation_record}
+_CHECKS = {
+    Kind.BUNDLE: check_bundle,
+    Kind.RECORD: check_record,
+    Kind.CITATION_RECORD: check_citation_record,
+    Kind.INTEGRITY_REPORT: check_integrity_report,
+}
+#: The kinds that name a schema: its name up to the version, and the version that is known.
+_SCHEMAS = {
+    Kind.CITATION_RECORD: ("pith.paper-citation-record.v", "1"),
+    Kind.INTEGRITY_REPORT: ("https://pith.science/schemas/pith-integrity/v", "1.json"),
+}
 
 
 def verify(
@@ -41,7 +51,7 @@ def verify(
     expect = parse_number(expect) if isinstance(expect, str) else expect
     inspection = Inspection(to_utf8(raw), tree, keys, now, expect, ["size and depth", "strict JSON"])
     try:
-        require(kind in (None, found), Reason.WRONG_RECORD, f"this is a {found}, not a {kind}")
+        require(kind in (None, found), Reason.WRONG_RECORD, f"its kind is {found}, not {kind}")
         if from_network:
             require(
                 any(len(raw) <= MAX_PADDING * len(form) for form in canonical_forms(tree)),
@@ -66,7 +76,10 @@ class Claims:
 def claims_of(raw: bytes) -> Claims:
     """For a document that `verify` rejected as `untrusted_key`, and so is known to be well formed."""
     tree = parse_json(raw)
-    if _kind_of(tree) == Kind.BUNDLE:
+    kind = _kind_of(tree)
+    if kind == Kind.INTEGRITY_REPORT:
+        return Claims(tree["events"][0]["signing_key_id"], date_of_report(tree).timestamp())
+    if kind == Kind.BUNDLE:
         signature = tree["bundle_signature"]
         sha256 = stated_or_plain_hash(without(tree, "bundle_signature"), signature["bundle_sha256"])
         return Claims(signature["key_id"], time_field(tree, "built_at").timestamp(), sha256)
@@ -79,10 +92,9 @@ def _kind_of(tree: Any) -> Kind:
     if text_at(tree, "record_type") == "pith_number_record":
         return Kind.RECORD
     schema = text_at(tree, "schema")
-    require(schema.startswith(_CITATION_SCHEMA), Reason.UNKNOWN_DOCUMENT, "this JSON is no Pith document")
-    require(
-        schema == f"{_CITATION_SCHEMA}1",
-        Reason.UNSUPPORTED_VERSION,
-        f"{schema[:60]!r} is not known to this release",
-    )
-    return Kind.CITATION_RECORD
+    for kind, (name, version) in _SCHEMAS.items():
+        if schema.startswith(name):
+            unknown = f"{schema[:80]!r} is not known to this release"
+            require(schema == name + version, Reason.UNSUPPORTED_VERSION, unknown)
+            return kind
+    raise Rejected(Reason.UNKNOWN_DOCUMENT, "this JSON is no Pith document")

@@ -19,6 +19,9 @@ trusted only where a trust file says so.
 `registry.bundle(paper)`, `.record(paper)` and `.citation_record(paper)` give bytes, `forge(raw)` spoils them,
 and `registry.write_tree(folder)` writes them out for any web server.
 
+No paper has an integrity finding until `finding = registry.add_finding(paper)`. `registry.rescind(paper, finding)`
+takes one back, and `registry.integrity_report(paper)` gives the report's bytes.
+
 About half of the papers have text beyond ASCII, hashed in the plain form of JSON. `registry.add(form="escaped")` gives
 one that is hashed in the escaped form; the other choices are "plain" and "ascii".
 

@@ -23,8 +23,12 @@ def forge(raw: bytes) -> bytes:
         _forge_record(tree)
     elif "context_digest" in tree:
         _forge_citation_record(tree)
+    elif "integrity" in tree and tree.get("events"):
+        event = tree["events"][0]
+        event["payload"]["note"] = FORGED_TITLE
+        event["payload_sha256"] = digest(event["payload"], escaped=True)
     else:
-        raise ValueError("only a bundle, a record or a citation record can be forged")
+        raise ValueError("this is no document that can be forged")
     return compact(tree)
 
 

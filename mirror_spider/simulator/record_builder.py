@@ -18,7 +18,9 @@ _ACTIONS = {
 }
 
 
-def build_record(paper: Paper, issuer: Issuer, updated_at: datetime, edit: Edit | None) -> Json:
+def build_record(
+    paper: Paper, issuer: Issuer, integrity: Json, updated_at: datetime, edit: Edit | None
+) -> Json:
     canonical_record = paper.canonical_record()
     canonical_sha256 = digest(canonical_record, escaped=paper.is_escaped)
     snapshot = parts.graph_snapshot(paper, paper.record_revision)
@@ -58,7 +60,7 @@ def build_record(paper: Paper, issuer: Issuer, updated_at: datetime, edit: Edit 
         },
         "canonical_record": canonical_record,
         "receipt": parts.receipt(paper, canonical_sha256, issuer),
-        "graph_snapshot": snapshot | {"integrity": _integrity(paper)},
+        "graph_snapshot": snapshot | {"integrity": integrity},
         "aliases": parts.aliases(paper, created_at),
         "events": [],
         "event_summary": {},
@@ -82,15 +84,3 @@ def build_record(paper: Paper, issuer: Issuer, updated_at: datetime, edit: Edit 
         record = json.loads(compact(record))
         edit(record)
     return record
-
-
-def _integrity(paper: Paper) -> Json:
-    report = {
-        "clean": True,
-        "summary": {"advisory": 0, "critical": 0, "by_detector": {}, "informational": 0},
-        "endpoint": f"/pith/{paper.arxiv}/integrity.json",
-        "findings": [],
-        "available": True,
-        "detectors_run": [],
-    }
-    return report | {"snapshot_sha256": digest(report)}

@@ -4,6 +4,7 @@ import copy
 import threading
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from random import Random
@@ -11,13 +12,14 @@ from random import Random
 from mirror_spider.pith.ids import ArxivId, parse_arxiv, serial_width
 from mirror_spider.simulator.bundle_builder import build_bundle
 from mirror_spider.simulator.citation_builder import build_citation_record
+from mirror_spider.simulator.integrity_builder import Detection, build_integrity_report, integrity_summary
 from mirror_spider.simulator.paper import Chosen, Form, Hint, Paper
 from mirror_spider.simulator.parts import Edit, Issuer
 from mirror_spider.simulator.record_builder import build_record
 from mirror_spider.simulator.registry_clock import START, Clock
 from mirror_spider.simulator.signer import SigningKey, compact, digest
 
-KINDS = ("bundle", "record", "citation_record")
+KINDS = ("bundle", "record", "citation_record", "integrity_report")
 #: Where links point while no site serves the registry. Nothing can listen on port 0.
 NOWHERE = "http://127.0.0.1:0"
 
@@ -59,6 +61,7 @@ class Registry:
         self._on_arxiv: dict[str, tuple[Paper, str]] = {}
         self._cites: dict[str, list[Paper]] = {}
         self._cited_by: dict[str, list[Paper]] = {}
+        self._detections: dict[str, tuple[Detection, ...]] = {}
         # Working out a number is the dear part of a paper, so the index grows only as far as lookups need.
         self._by_number: dict[str, Paper] = {}
         self._unindexed: deque[Paper] = deque()
@@ -145,6 +148,26 @@ class Registry:
             if citation_record:
                 self._latest(paper).citation_revision += 1
 
+    def add_finding(
+        self, paper: Paper, *, note: str | None = None, doi: str | None = None, severity: str = "critical"
+    ) -> Detection:
+        """Pith finds fault with one of the paper's references. From now on its record shows that."""
+        with self._lock:
+            reference = len(self._detections.get(paper.arxiv, ())) + 1
+            doi = doi or f"10.5555/made-up.{reference}"
+            note = note or f"The cited DOI \u201c{doi}\u201d does not exist."
+            at = self._clock.advance()
+            return self._detect(Detection(paper.arxiv, paper.version, reference, doi, note, severity, at))
+
+    def rescind(self, paper: Paper, finding: Detection) -> None:
+        """Pith takes back what `add_finding` gave."""
+        with self._lock:
+            self._detect(replace(finding, arxiv=paper.arxiv, at=self._clock.advance(), rescinds=True))
+
+    def has_report(self, paper: Paper) -> bool:
+        """Whether it has ever had a finding."""
+        return paper.arxiv in self._detections
+
     def new_version(self, paper: Paper, *, in_pith: bool = True, same_text: bool = False) -> Paper:
         """The paper's next version, which has a number of its own. The old one stays.
 
@@ -171,6 +194,7 @@ class Registry:
             frozen._clock = self._clock if self._frozen else Clock(self._clock.advance())
             frozen._cites = {name: list(papers) for name, papers in self._cites.items()}
             frozen._cited_by = {name: list(papers) for name, papers in self._cited_by.items()}
+            frozen._detections = dict(self._detections)
             frozen.today, frozen._on_arxiv = self.today, dict(self._on_arxiv)
             for paper in self.papers:
                 frozen._enter(copy.copy(paper)).hints = copy.deepcopy(paper.hints)
@@ -230,7 +254,8 @@ class Registry:
         with self._lock:
             paper = self._own(paper)
             time = built_at or max(paper.record_updated or self._keyed_at, self._keyed_at)
-            return compact(build_record(paper, self._issuer(key), time, edit))
+            integrity = integrity_summary(paper.arxiv, self._detections.get(paper.arxiv, ()))
+            return compact(build_record(paper, self._issuer(key), integrity, time, edit))
 
     def citation_record(
         self, paper: Paper, *, built_at: datetime | None = None, edit: Edit | None = None
@@ -242,16 +267,26 @@ class Registry:
             cites, cited_by = self._cites.get(paper.arxiv, []), self._cited_by.get(paper.arxiv, [])
             return compact(build_citation_record(paper, cites, cited_by, time, edit))
 
+    def integrity_report(
+        self, paper: Paper, *, key: SigningKey | None = None, edit: Edit | None = None
+    ) -> bytes:
+        """It has no events if the paper has had no finding. `edit` comes before the events are signed."""
+        with self._lock:
+            detections = self._detections.get(paper.arxiv, ())
+            return compact(build_integrity_report(paper.arxiv, detections, key or self._key, edit))
+
     def content_tag(self, kind: str, paper: Paper) -> str:
         """A value that changes when a document has news, and not when it is merely built again."""
         with self._lock:
             paper = self._latest(paper) if kind == "citation_record" else self._own(paper)
             issuer = [self._key.key_id, self._key.fingerprint, self.origin]
             edges = [len(side.get(paper.arxiv, [])) for side in (self._cites, self._cited_by)]
+            detections = len(self._detections.get(paper.arxiv, ()))
             news = {
                 "bundle": [paper.bundle_revision, issuer, paper.hints or self.hints],
-                "record": [paper.record_revision, issuer],
+                "record": [paper.record_revision, issuer, detections],
                 "citation_record": [paper.citation_revision, edges],
+                "integrity_report": [detections, issuer],
             }
             return digest([kind, paper.number, news[kind]])[:32]
 
@@ -273,6 +308,14 @@ class Registry:
                 yield f"pith/{paper.number}.json", self.record(paper)
             if "citation_record" in kinds:
                 yield f"paper/{paper.arxiv}/citation-record.json", self.citation_record(paper)
+            if "integrity_report" in kinds and self.has_report(paper):
+                yield f"pith/{paper.arxiv}/integrity.json", self.integrity_report(paper)
+
+    def _detect(self, detection: Detection) -> Detection:
+        self._detections[detection.arxiv] = (*self._detections.get(detection.arxiv, ()), detection)
+        for version in self._versions.get(detection.arxiv, {}).values():
+            version.record_updated = detection.at
+        return detection
 
     def _announce(self, paper: Paper, in_pith: bool, days_late: int = 0) -> Paper:
         if in_pith:

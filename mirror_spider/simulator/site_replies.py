@@ -21,6 +21,7 @@ Resolver = Literal["json", "redirect", "absent"] | None
 
 _BY_NUMBER = re.compile(r"(/\.well-known)?/pith/([A-Z2-7]{26})(.*)")
 _CITATION_RECORD = re.compile(r"/paper/(.+)/citation-record\.json")
+_INTEGRITY_REPORT = re.compile(r"/pith/(.+)/integrity\.json")
 _TYPES = {".json": JSON, ".html": HTML, ".txt": "text/plain", ".xml": "application/xml"}
 
 
@@ -39,6 +40,9 @@ class PithRoutes:
         if (match := _CITATION_RECORD.fullmatch(path)) and (paper := self._paper(match[1])):
             tag = self.registry.content_tag("citation_record", paper)
             return Reply(body=self.registry.citation_record(paper), tag=tag)
+        if (match := _INTEGRITY_REPORT.fullmatch(path)) and (paper := self._paper(match[1])):
+            tag = self.registry.content_tag("integrity_report", paper)
+            return Reply(body=self.registry.integrity_report(paper), tag=tag)
         if path == "/api/pith-number/resolve":
             return self._resolve(parse_qs(query).get("arxiv", [""])[0])
         if path == "/pith-mirrors.json":

@@ -38,6 +38,7 @@ _PLACES = {
     Kind.BUNDLE: _Place(BUNDLES + "{}/bundle.json", HISTORY + "{}/"),
     Kind.RECORD: _Place("pith/{}.json", HISTORY + "{}/record-"),
     Kind.CITATION_RECORD: _Place("paper/{}/citation-record.json", HISTORY + "paper/{}/"),
+    Kind.INTEGRITY_REPORT: _Place("pith/{}/integrity.json", HISTORY + "paper/{}/integrity-"),
 }
 
 

@@ -20,11 +20,13 @@ DIGEST = "0123456789abcdef" * 4
 BUNDLE = layout.key_for(Kind.BUNDLE, NUMBER)
 BODY = json.dumps({"filler": "x" * 2000}).encode()
 
+PAPERS = ("0704.0001", "1904.01631", "hep-th/9802116")
+DOCUMENTS = [(kind, name) for kind in Kind for name in (PAPERS if kind.is_named_by_paper else [NUMBER])]
+
 PUBLISHED = [
-    *(layout.key_for(role, NUMBER) for role in (Kind.BUNDLE, Role.BUNDLE_COPY, Role.STATE, Kind.RECORD)),
-    *(layout.key_for(Kind.CITATION_RECORD, paper) for paper in ("0704.0001", "1904.01631", "hep-th/9802116")),
-    *(layout.history_key(NUMBER, DIGEST, kind) for kind in (Kind.BUNDLE, Kind.RECORD)),
-    *(layout.history_key(paper, DIGEST, Kind.CITATION_RECORD) for paper in ("1904.01631", "hep-th/9802116")),
+    *(layout.key_for(role, NUMBER) for role in layout.COPY_ROLES),
+    *(layout.key_for(kind, name) for kind, name in DOCUMENTS),
+    *(layout.history_key(name, DIGEST, kind) for kind, name in DOCUMENTS),
     f"{layout.FEED_FILES}{DIGEST}.pack.zst",
     f"{layout.FEED_FILES}{DIGEST}.json",
     layout.DESCRIPTOR,

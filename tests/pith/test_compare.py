@@ -12,6 +12,10 @@ SIGNERS = [SigningKey(seed=1), SigningKey(seed=2)]
 KEYS = pith.Keyring().with_keys([key.public() for key in SIGNERS])
 
 
+#: An integrity report has no date of its own.
+DATED = [Kind.BUNDLE, Kind.RECORD, Kind.CITATION_RECORD]
+
+
 def copy_of(kind, news, day, **options):
     registry = Registry(papers=3, citations=2, key=SIGNERS[0])
     paper = registry.papers[1]

@@ -47,7 +47,7 @@ def mirror(request, tmp_path_factory, registry, origin):
     mirror.run("sync", "--public-url", "https://mirror.example", *(p.number for p in registry.papers))
     names = {kind: "hep-th/9802116" if kind.is_named_by_paper else registry.papers[0].number for kind in Kind}
     history = [layout.history_key(name, "0" * 64, kind) for kind, name in names.items()]
-    for key in (*history, ".mirror-spider/x.json", "x.json"):
+    for key in (*history, "pith/hep-th/9802116/integrity.json", ".mirror-spider/x.json", "x.json"):
         mirror.store.put(key, b"{}")
     mirror.state = mirror.home / "no-ledger-here"
     return mirror
