@@ -61,6 +61,20 @@ def options_of(request: Request) -> FetchOptions:
     return options
 
 
+async def download_directly(crawler: Crawler, request: Request) -> Response:
+    """Like the engine's `download_async`, through the same middlewares and handler.
+
+    This leaves out the engine's slots and signals, which cost more than the request and serve only a project.
+    """
+    downloader = crawler.engine.downloader
+    result: Request | Response = request
+    while isinstance(result, Request):
+        result = await downloader.middleware.download_async(
+            downloader.handlers.download_request_async, result
+        )
+    return result
+
+
 def header(response: Response, name: str) -> str:
     """The value of a header, or an empty string."""
     return (response.headers.get(name) or b"").decode("latin-1").strip()

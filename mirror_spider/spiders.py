@@ -21,7 +21,7 @@ from mirror_spider.errors import UsageError
 from mirror_spider.handler import run_stopping
 from mirror_spider.items import DocumentItem
 from mirror_spider.limits import Limits
-from mirror_spider.middlewares import GuardedSpider, header, holding_open, make_request
+from mirror_spider.middlewares import GuardedSpider, download_directly, header, holding_open, make_request
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.net.fetch import (
     KEPT_HEADERS,
@@ -104,7 +104,9 @@ class MirrorSpider(GuardedSpider, PublishingSpider):
 
     async def _send(self, request: Request, options: FetchOptions) -> Response:
         try:
-            return await self.crawler.engine.download_async(request)
+            if self._has_project:
+                return await self.crawler.engine.download_async(request)
+            return await download_directly(self.crawler, request)
         except (FetchError, Stopping):
             raise
         except Exception as error:
