@@ -13,7 +13,7 @@ KEYS = pith.Keyring().with_keys([key.public() for key in SIGNERS])
 
 
 #: An integrity report has no date of its own.
-DATED = [Kind.BUNDLE, Kind.RECORD, Kind.CITATION_RECORD]
+DATED = [pith.Kind.BUNDLE, pith.Kind.RECORD, pith.Kind.CITATION_RECORD]
 
 
 def copy_of(kind, news, day, **options):
@@ -25,7 +25,7 @@ def copy_of(kind, news, day, **options):
     return pith.verify(raw, KEYS, now=None)
 
 
-@given(st.sampled_from(list(pith.Kind)), *[st.tuples(st.integers(0, 2), st.integers(0, 2))] * 2)
+@given(st.sampled_from(DATED), *[st.tuples(st.integers(0, 2), st.integers(0, 2))] * 2)
 def test_content_decides_sameness_and_then_the_date_decides(kind, offered, held):
     if offered[0] == held[0]:
         wanted = "same"
@@ -45,7 +45,7 @@ def test_the_unsigned_signed_at_decides_nothing():
     assert pith.compare(redated, copy_of("bundle", 1, 1)) == "stale"
 
 
-@pytest.mark.parametrize("kind", list(pith.Kind))
+@pytest.mark.parametrize("kind", DATED)
 def test_a_date_may_be_a_day_ahead_and_no_more(kind):
     raw = copy_of(kind, 0, 1).raw
     assert pith.verify(raw, KEYS, now=START + timedelta(seconds=1)).kind == kind
