@@ -29,11 +29,14 @@ FILE_NAME = "mirror-spider.toml"
 ENV_PREFIX = "MIRROR_SPIDER_"
 
 _UNITS = {"s": 1.0, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
+_NOT_PATHS = ("", "-", "none", "arxiv", "all", "lost")
 _PATH_OPTIONS = (
     "to",
     "state",
     "trust",
     "list",
+    "forget_list",
+    "upstream",
     "metrics_file",
     "export",
     "feed_key",
@@ -112,6 +115,12 @@ class Config(BaseModel):
     feed_key: Text | None = _option(
         None, "FILE", "Sign the feed's head with this Ed25519 private key (PEM); `none` stops signing."
     )
+    about: Text | None = _option(
+        None,
+        "TEXT",
+        "Who runs this mirror and where takedown requests go. It is saved and public; `none` removes it.",
+        max_length=1000,
+    )
     # What is kept
     only: Literal["bundles", "all"] | None = _option(
         None, "bundles|all", "Whether to skip records and citation records. Holds until given again."
@@ -159,7 +168,10 @@ class Config(BaseModel):
     workers: int = _option(1, "N", "Processes on this machine.", ge=1, le=256)
     cluster: Text | None = _option(None, "ADDRESS", "Run the batches on this Dask scheduler.")
     # Lists and new papers
-    list: Texts = _option((), "FILE", "Keep the papers of this list current. Repeatable.")
+    list: Texts = _option((), "FILE", "Save this list, and keep its papers current from now on. Repeatable.")
+    forget_list: Texts = _option(
+        (), "LIST", "Stop keeping this saved list, or `all`, or those that are `lost`. No record is deleted."
+    )
     listed_only: bool = _flag("Refresh only the seeds and lists of this run.")
     arxiv_metadata: Text | None = _option(
         None,
@@ -171,6 +183,7 @@ class Config(BaseModel):
     new: bool = _flag("Look for new papers in this and last month's arXiv numbers.")
     miss_run: int = _option(50, "N", "After this many misses in a row, a month walk only probes.", ge=1)
     # Following
+    upstream: Text | None = _option(None, "UPSTREAM", "The mirror that `follow` follows if it is given none.")
     upstream_endpoint_url: Text | None = _option(None, "URL", "S3 endpoint of an s3:// upstream.")
     upstream_profile: Text | None = _option(None, "NAME", "AWS profile for an s3:// upstream.")
     upstream_key: Texts = _option(
@@ -323,6 +336,6 @@ def _read_file(path: Path) -> dict[str, Any]:
 
 def _beside(file: Path, value: Any) -> Any:
     """Paths in the file are relative to it, so that it means the same from cron's working folder."""
-    if not isinstance(value, str) or value in ("", "-", "none", "arxiv") or ":" in value.partition("/")[0]:
+    if not isinstance(value, str) or value in _NOT_PATHS or ":" in value.partition("/")[0]:
         return value
     return str(file.parent / Path(value).expanduser())

@@ -17,7 +17,7 @@ from mirror_spider.errors import UsageError
 Group = tuple[str, tuple[str, ...]]
 
 MIRROR: Group = ("Mirror", ("to", "endpoint_url", "state", "trust"))
-WRITING: Group = ("Mirror", ("wait_lock", "wait_outage", "public_url", "feed_key", "dry_run"))
+WRITING: Group = ("Mirror", ("wait_lock", "wait_outage", "public_url", "about", "feed_key", "dry_run"))
 SCOPE: Group = ("What is kept", ("only", "layout", "category", "since", "ignore"))
 NETWORK: Group = ("Crawling", ("allow_host", "rate", "timeout", "contact", "offline"))
 CRAWL: Group = (

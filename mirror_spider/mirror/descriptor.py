@@ -3,7 +3,7 @@
 import uuid
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_serializer
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_serializer
 
 from mirror_spider.arxiv.sets import implied_by, matches, split_patterns
 from mirror_spider.config import Config
@@ -63,6 +63,16 @@ class Scope(BaseModel):
 SCOPE = Key[Scope | None]("scope", Scope | None)
 
 
+class PublicList(BaseModel):
+    """A category that the mirror keeps current. No other saved list is named in the store."""
+
+    model_config = ConfigDict(frozen=True)
+
+    #: As `--list` takes it, such as `arxiv:cs.DL`.
+    name: str = Field(pattern=r"^arxiv:\+?[A-Za-z-]{2,20}(\.[A-Za-z-]{2,20})?$")
+    depth: int = Field(default=0, ge=0, le=100)
+
+
 class Descriptor(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -70,6 +80,9 @@ class Descriptor(BaseModel):
     mirror_id: str
     layout: Literal["full", "well-known"]
     scope: Scope = Scope()
+    #: Who runs the mirror, and where takedown requests go.
+    about: str | None = None
+    lists: tuple[PublicList, ...] = ()
     #: It grows with each change, so that a file from a backup can be told from the present one.
     revision: int = 0
 
@@ -78,8 +91,16 @@ class Descriptor(BaseModel):
     def _add_implied(cls, scope: Scope) -> Scope:
         return scope.with_implied()
 
+    def changed(self, **values: Any) -> "Descriptor":
+        """The next revision, or this one if it already has these values."""
+        if self.model_copy(update=values) == self:
+            return self
+        return self.model_copy(update=values | {"revision": self.revision + 1})
+
     def encode(self) -> bytes:
-        return self.model_dump_json(indent=2, exclude={"scope": {"implied"}}).encode() + b"\n"
+        unused = {name: True for name in ("about", "lists") if not getattr(self, name)}
+        left_out: dict[str, Any] = {"scope": {"implied"}, **unused}
+        return self.model_dump_json(indent=2, exclude=left_out).encode() + b"\n"
 
 
 #: The descriptor of the last run.
@@ -116,7 +137,5 @@ def apply_options(existing: Descriptor | None, config: Config) -> Descriptor:
         categories=() if "*" in globs else globs or old.categories,
         since=None if config.since == "all" else config.since or old.since,
     )
-    scope = scope.with_implied()
-    if scope == descriptor.scope:
-        return descriptor
-    return descriptor.model_copy(update={"scope": scope, "revision": descriptor.revision + 1})
+    about = None if config.about == "none" else config.about or descriptor.about
+    return descriptor.changed(scope=scope.with_implied(), about=about)
