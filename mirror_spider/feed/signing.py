@@ -46,6 +46,15 @@ def load_feed_key(file: str | None) -> FeedKey:
     return key
 
 
+def public_pem(key: FeedKey) -> str | None:
+    """The file that followers give to `--upstream-key`."""
+    if not isinstance(key, Ed25519PrivateKey):
+        return None
+    from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+    return key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
+
+
 def load_upstream_key(file: str) -> Key:
     from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
