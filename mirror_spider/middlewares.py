@@ -119,7 +119,7 @@ class RetryMiddleware:
 
 
 class RedirectMiddleware:
-    def process_response(self, request: Request, response: Response) -> Request | Response:
+    async def process_response(self, request: Request, response: Response) -> Request | Response:
         if response.status not in REDIRECTS:
             return response
         options = options_of(request)
@@ -159,7 +159,7 @@ class PolitenessMiddleware(HostPoolComponent):
         self.hosts.end_turn(options)  # A later middleware may have sent the request round again.
         await self.hosts.host(origin_of(request.url)).take_turn(options)
 
-    def process_response(self, request: Request, response: Response) -> Response:
+    async def process_response(self, request: Request, response: Response) -> Response:
         options = options_of(request)
         if options.turn is None:  # An earlier middleware gave the response, so the host was not asked.
             return response
