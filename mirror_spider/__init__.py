@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from mirror_spider.errors import MirrorError
 
 if TYPE_CHECKING:
-    from mirror_spider.catalog.api import Change, Mirror, Notice, Paper, Work, open_mirror
+    from mirror_spider.catalog.api import Change, Claim, Mirror, Notice, NoticeRow, Paper, Work, open_mirror
 
 __version__ = "0.2.0"
-__all__ = ["Change", "Mirror", "MirrorError", "Notice", "Paper", "Work", "open_mirror"]
+__all__ = ["Change", "Claim", "Mirror", "MirrorError", "Notice", "NoticeRow", "Paper", "Work", "open_mirror"]
 
 if not TYPE_CHECKING:  # a type checker would take any name for one that exists
 

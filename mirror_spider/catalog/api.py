@@ -12,15 +12,17 @@ from pydantic import ValidationError
 
 from mirror_spider.catalog import changes, record_rows
 from mirror_spider.catalog.changes import Change
-from mirror_spider.catalog.descriptions import Notice, Paper, Work
+from mirror_spider.catalog.descriptions import Claim, Notice, Paper, Work
+from mirror_spider.catalog.notices import NoticeRow, find_notices
 from mirror_spider.catalog.open_catalog import Catalog, open_catalog
+from mirror_spider.catalog.selection import Selection, named, seed_or_doi
 from mirror_spider.catalog.update import batches
 from mirror_spider.config import Config
 from mirror_spider.errors import UsageError
 from mirror_spider.limits import LIMITS
 from mirror_spider.text import counted
 
-__all__ = ["Change", "Mirror", "Notice", "Paper", "Work", "open_mirror"]
+__all__ = ["Change", "Claim", "Mirror", "Notice", "NoticeRow", "Paper", "Work", "open_mirror"]
 
 Place = str | os.PathLike[str]
 
@@ -53,7 +55,7 @@ class Mirror:
         return self._papers(record_rows.stored(self._catalog))
 
     def search(self, words: str, *, limit: int | None = LIMITS.search_results) -> list[Paper]:
-        """The papers with all these words in their title, authors or abstract, best first."""
+        """The papers with all these words in their title, authors, abstract, summary or claims, best first."""
         self._refresh_or_warn()
         return list(self._papers(record_rows.search(self._catalog, words, limit)))
 
@@ -61,6 +63,13 @@ class Mirror:
         """Oldest first. `after` is a time, a date, an age such as "7d", or a change's cursor."""
         self._refresh_or_warn()
         return list(islice(changes.changes(self._catalog, after), limit))
+
+    def notices(self, *works: str, after: str | datetime | None = None) -> list[NoticeRow]:
+        """The notices on these works, each a seed or a DOI, or else on all. `after` is as for `changes`."""
+        selection = Selection([seed_or_doi(work) for work in works])
+        self._refresh_or_warn()
+        rows = named(self._catalog, selection) if works else None
+        return list(find_notices(self._catalog, rows, after).rows)
 
     def _refresh_or_warn(self) -> None:
         self._catalog.refresh()

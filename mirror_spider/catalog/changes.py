@@ -6,10 +6,10 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -67,6 +67,28 @@ def changes(catalog: Catalog, after: str | datetime | None = None) -> Iterator[C
     while page := db.execute(query, (place, *values)).fetchall():
         yield from _changes(catalog, page)
         place = page[-1][0]
+
+
+class Position(NamedTuple):
+    """Where a change stands among the others."""
+
+    place: int
+    at: datetime
+    cursor: str
+
+
+def positions(catalog: Catalog, after: str | datetime | None) -> Callable[[int | None], Position | None]:
+    """A function that gives the position of the change with a rowid, or None if it did not come `after`."""
+    start, condition, values = _start(catalog, after)
+    _put_in_order(catalog)
+    query = f"SELECT place, at FROM changes WHERE rowid = ? AND place > ? AND ({condition})"
+
+    def position_of(rowid: int | None) -> Position | None:
+        for place, at in catalog.db.execute(query, (rowid, start, *values)).fetchall():
+            return Position(place, datetime.fromtimestamp(at, UTC), _cursor_at(catalog, place))
+        return None
+
+    return position_of
 
 
 def parse_after(after: str) -> float | re.Match[str]:

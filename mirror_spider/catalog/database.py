@@ -31,7 +31,18 @@ from mirror_spider.store.layout import key_for
 log = logging.getLogger(__name__)
 
 _SCHEMA = resources.files(__package__).joinpath("schema.sql").read_text()
-_TABLES = ("meta", "documents", "papers", "words", "forgotten", "citations", "changes", "events")
+_TABLES = (
+    "meta",
+    "documents",
+    "papers",
+    "words",
+    "forgotten",
+    "citations",
+    "notices",
+    "dois",
+    "changes",
+    "events",
+)
 
 
 class Database:
@@ -167,9 +178,9 @@ class Database:
         """Each is a name and a kind. Call it in a transaction."""
         if not documents:
             return
-        self.executemany(
-            "UPDATE documents SET held = 0, fault = NULL, notices = 0 WHERE name = ? AND kind = ?", documents
-        )
+        self.executemany("UPDATE documents SET held = 0, fault = NULL WHERE name = ? AND kind = ?", documents)
+        for table in ("notices", "dois"):
+            self.executemany(f"DELETE FROM {table} WHERE name = ? AND document = ?", documents)
         emptied = [(name,) for name, _ in documents if not any(self.holds(kind, name) for kind in Kind)]
         self.executemany("DELETE FROM words WHERE rowid IN (SELECT id FROM papers WHERE number = ?)", emptied)
         self.executemany(

@@ -1,17 +1,26 @@
 """What verified documents say about a paper. No I/O happens here."""
 
+import json
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import date
+from enum import StrEnum
 from typing import Any
 
 from mirror_spider.pith import Document, Kind, Level
 from mirror_spider.pith.agreement import disagreements
 from mirror_spider.pith.documents import description_of, values_of
 from mirror_spider.pith.fields import arxiv_or_none, dig, list_at, text_at
+from mirror_spider.pith.integrity import findings_of
 
 #: Tells whether the arXiv paper of this id is withdrawn from the mirror.
 IsWithdrawn = Callable[[str], bool]
+
+_DOI = re.compile(r"10\.\d{4,9}/\S+")
+_ARXIV_DOI = "10.48550/arxiv."
+# A larger total is no count of citations, and would not fit a table's column.
+_LARGEST_TOTAL = 2**31
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,15 +33,51 @@ class Work:
     title: str | None = None
 
 
+class NoticeKind(StrEnum):
+    #: From a bundle's signed state.
+    CORRECTION = "correction"
+    #: From a signed event of an integrity report.
+    INTEGRITY_FINDING = "integrity_finding"
+    #: From a citation record, which passes on what Crossref and Retraction Watch say of a cited work.
+    NOTICE = "notice"
+
+
+class Relation(StrEnum):
+    ABOUT = "about"
+    CITES = "cites"
+
+
 @dataclass(frozen=True, slots=True)
 class Notice:
-    """A correction of the paper itself, which is signed, or a notice on a work that it cites, which is not."""
+    """Something that Pith says is wrong with a paper, or with a work that the paper cites."""
 
     #: The cited work, or None for the paper itself.
     work: Work | None
     signed: bool
-    #: Whatever Pith published, as JSON values.
+    #: Whatever Pith published, as JSON values. None if it is about a withdrawn work, or cannot be read.
     content: Any
+    kind: NoticeKind = NoticeKind.NOTICE
+    #: Pith has taken this finding back.
+    rescinded: bool = False
+    #: The keys of the stored documents that carry it.
+    found_in: tuple[str, ...] = ()
+
+    @property
+    def relation(self) -> Relation:
+        return Relation.CITES if self.work else Relation.ABOUT
+
+    def as_json(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)} | {"relation": self.relation}
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """What a machine took the paper to claim. The authors have not said so."""
+
+    claim_id: str | None
+    kind: str | None
+    status: str | None
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +92,7 @@ class Paper:
     arxiv: str | None
     version: int | None
     title: str
-    #: One text, as Pith gives it.
+    #: One text, as Pith gives it: sorted by first name, and not in the paper's order.
     authors: str
     #: Pith cuts it at 600 characters.
     abstract: str = field(repr=False)
@@ -57,12 +102,29 @@ class Paper:
     doi: str | None
     #: Of the fields above: `signed` from a bundle, `partly signed` where only the record is held.
     level: Level
+    #: The address of its licence.
+    license: str | None
+    #: These two are a machine's reading of the paper. Most papers have neither.
+    summary: str | None = field(repr=False)
+    claims: tuple[Claim, ...] = field(repr=False)
+    #: How many there are by Pith's count, for it cuts its lists. None without a citation record.
+    cites_total: int | None
+    cited_by_total: int | None
     references: tuple[Work, ...] = field(repr=False)
     notices: tuple[Notice, ...] = field(repr=False)
     bundle: Document | None = field(repr=False)
     #: None also if it disagrees with what the bundle signs.
     record: Document | None = field(repr=False)
     citation_record: Document | None = field(repr=False)
+
+    @property
+    def primary_category(self) -> str | None:
+        return self.categories[0] if self.categories else None
+
+    @property
+    def read_by(self) -> str | None:
+        """Who wrote the summary and the claims, if there are any."""
+        return "machine" if self.summary or self.claims else None
 
     @property
     def cites(self) -> tuple[str, ...]:
@@ -80,7 +142,7 @@ def paper_of(
     citation_record: Document | None = None,
     is_withdrawn: IsWithdrawn = lambda _: False,
 ) -> Paper:
-    """`main` is the bundle or, failing that, the record."""
+    """`main` is the bundle or, failing that, the record. The notices are only those of these documents."""
     tree = values_of(main)
     about = description_of(main)
     is_bundle = main.kind == Kind.BUNDLE
@@ -89,6 +151,7 @@ def paper_of(
     elif record and disagreements(record, main):
         record = None
     submitted = main.submitted
+    snapshot = _graph_snapshot(main)
     return Paper(
         pith_number=tree["pith_number"],
         number=main.name,
@@ -99,8 +162,13 @@ def paper_of(
         abstract=text_at(about, "abstract_excerpt"),
         categories=main.categories,
         submitted=submitted.date() if submitted else None,
-        doi=_doi(main),
+        doi=doi_of(main),
         level=main.level,
+        license=text_at(tree, "canonical_record", "metadata", "license") or None,
+        summary=text_at(snapshot, "verdict", "one_line_summary") or None,
+        claims=_claims(snapshot),
+        cites_total=cites_total(citation_record) if citation_record else None,
+        cited_by_total=_cited_by_total(citation_record) if citation_record else None,
         references=references(citation_record, is_withdrawn) if citation_record else (),
         notices=(*notices(main), *(notices(citation_record, is_withdrawn) if citation_record else ())),
         bundle=main if is_bundle else None,
@@ -109,13 +177,57 @@ def paper_of(
     )
 
 
-def _doi(document: Document) -> str | None:
+def doi_of(document: Document) -> str | None:
     """One that Pith names, or else the one that arXiv registers for each of its papers."""
     tree = values_of(document)
     for alias in list_at(tree, "source_aliases") or list_at(tree, "aliases"):
         if text_at(alias, "alias_kind") == "doi" and (doi := text_at(alias, "alias_value")):
             return doi
     return f"10.48550/arXiv.{document.arxiv.paper}" if document.arxiv else None
+
+
+def _graph_snapshot(main: Document) -> Any:
+    tree = values_of(main)
+    if main.kind != Kind.BUNDLE:
+        return dig(tree, "graph_snapshot")
+    snapshots = list_at(tree, "state", "current", "graph_snapshots")
+    return dig(snapshots[-1], "payload", "graph_snapshot") if snapshots else None
+
+
+def _claims(snapshot: Any) -> tuple[Claim, ...]:
+    """The listed ones, and the two of the verdict if the list lacks them."""
+    claims = []
+    for item in list_at(snapshot, "claims", "items"):
+        labels = {name: text_at(item, name) or None for name in ("claim_id", "kind", "status")}
+        claims.append(Claim(**labels, text=text_at(item, "text")))
+    for kind in ("strongest_claim", "weakest_assumption"):
+        text = text_at(snapshot, "verdict", kind)
+        if all(claim.text != text for claim in claims):
+            claims.append(Claim(None, kind, None, text))
+    return tuple(claim for claim in claims if claim.text)
+
+
+def cites_total(citation_record: Document) -> int:
+    tree = values_of(citation_record)
+    return _total(dig(tree, "reference_resolution", "total_outbound_references"), tree["outbound"])
+
+
+def _cited_by_total(citation_record: Document) -> int:
+    tree = values_of(citation_record)
+    lanes = (lane for lane in list_at(tree, "coverage") if dig(lane, "lane") == "inbound_itemization")
+    return _total(dig(next(lanes, None), "denominator"), tree["inbound"])
+
+
+def _total(stated: Any, listed: list[Any]) -> int:
+    if isinstance(stated, int) and len(listed) < stated < _LARGEST_TOTAL:
+        return int(stated)
+    return len(listed)
+
+
+def checked_references(citation_record: Document) -> list[bool]:
+    """For each of its references, whether Pith says that it looked for notices on that work."""
+    items = values_of(citation_record)["outbound"]
+    return [dig(item, "standing_notice", "state") == "measured" for item in items]
 
 
 def references(citation_record: Document, is_withdrawn: IsWithdrawn = lambda _: False) -> tuple[Work, ...]:
@@ -130,9 +242,14 @@ def citing_papers(citation_record: Document, is_withdrawn: IsWithdrawn = lambda 
 
 def notices(document: Document, is_withdrawn: IsWithdrawn = lambda _: False) -> list[Notice]:
     tree = values_of(document)
+    if document.kind == Kind.INTEGRITY_REPORT:
+        return [
+            Notice(None, True, finding.payload, NoticeKind.INTEGRITY_FINDING, finding.rescinded)
+            for finding in findings_of(document)
+        ]
     if document.kind != Kind.CITATION_RECORD:
         corrections = dig(tree, "state", "current", "corrections") if document.kind == Kind.BUNDLE else None
-        return [Notice(None, True, content) for content in _items(corrections)]
+        return [Notice(None, True, content, NoticeKind.CORRECTION) for content in _items(corrections)]
     found = []
     for item in tree["outbound"]:
         for content in _items(dig(item, "standing_notice", "events")):
@@ -140,6 +257,21 @@ def notices(document: Document, is_withdrawn: IsWithdrawn = lambda _: False) -> 
             # A notice may quote the title of its work.
             found.append(Notice(work, False, None if work.arxiv and is_withdrawn(work.arxiv) else content))
     return found
+
+
+def notice_text(kind: NoticeKind, content: Any) -> str:
+    """For people. Only a finding has a known shape, so any other notice is given whole."""
+    note = text_at(content, "note") if kind == NoticeKind.INTEGRITY_FINDING else ""
+    if not note:
+        return json.dumps(content, ensure_ascii=False)
+    version = dig(content, "paper_version")
+    labels = [text_at(content, "severity"), f"version {version}" if version else ""]
+    return f"{note} ({', '.join(filter(None, labels))})"
+
+
+def shown_of(listed: int, total: int | None) -> str:
+    """The length of a list of citations, such as "100 of 134" if Pith has cut it."""
+    return f"{listed:,} of {total:,}" if total and total > listed else f"{listed:,}"
 
 
 def _items(value: Any) -> list[Any]:
@@ -159,6 +291,12 @@ def _cited(item: Any, is_withdrawn: IsWithdrawn) -> Work:
 
 
 def _work(ids: list[Any], about: Any, title: str, is_withdrawn: IsWithdrawn) -> Work:
+    # A DOI may be written as an address, or with `doi:` in front.
+    written = text_at(about, "doi")
+    bare = _DOI.search(written)
+    doi = bare[0] if bare else written
+    if doi.lower().startswith(_ARXIV_DOI):
+        ids = [*ids, doi[len(_ARXIV_DOI) :]]
     arxiv = next((found.paper for found in map(arxiv_or_none, ids) if found), None)
     hidden = arxiv is not None and is_withdrawn(arxiv)
-    return Work(arxiv, text_at(about, "doi") or None, None if hidden else title or None)
+    return Work(arxiv, doi or None, None if hidden else title or None)

@@ -10,8 +10,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mirror_spider.catalog import notice_index
 from mirror_spider.catalog.database import Database
-from mirror_spider.catalog.descriptions import notices, paper_of, references
+from mirror_spider.catalog.descriptions import paper_of
 from mirror_spider.catalog.differences import summary, summary_of_first
 from mirror_spider.catalog.words import fold
 from mirror_spider.clock import is_in_future
@@ -134,24 +135,20 @@ class Indexer:
                 return
             changed_at = self._note_changes(copy, document, entered)
         self._db.execute(
-            """UPDATE documents SET digest = ?, stamp = ?, unpublished = ?, held = 1, fault = NULL, notices = ?,
+            """UPDATE documents SET digest = ?, stamp = ?, unpublished = ?, held = 1, fault = NULL,
                changed_at = ? WHERE name = ? AND kind = ?""",
             (
                 digest,
                 document.stamp.timestamp(),
                 copy.entry is None,
-                len(notices(document)),
                 changed_at,
                 *key,
             ),
         )
         if entered.held and digest == entered.digest:
             return
-        if copy.kind == Kind.CITATION_RECORD:
-            self._db.execute("DELETE FROM citations WHERE citing = ?", (copy.name,))
-            cited = [(copy.name, work.arxiv) for work in references(document) if work.arxiv]
-            self._db.executemany("INSERT OR IGNORE INTO citations VALUES (?, ?)", cited)
-        elif self._describes_paper(document):
+        notice_index.enter(self._db, notice_index.extract(document))
+        if self._describes_paper(document):
             self._index(document)
 
     def _is_ahead_of_feed(self, copy: Copy, entered: _Entered) -> bool:
@@ -177,9 +174,10 @@ class Indexer:
                 *(" ".join(paper.categories), paper.submitted and paper.submitted.isoformat(), paper.level),
             ),
         )
+        reading = "\n".join([paper.summary or "", *(claim.text for claim in paper.claims)])
         self._db.execute(
-            "INSERT INTO words (rowid, title, authors, abstract) VALUES (?, ?, ?, ?)",
-            (row.lastrowid, *map(fold, (paper.title, paper.authors, paper.abstract))),
+            "INSERT INTO words (rowid, title, authors, abstract, claims) VALUES (?, ?, ?, ?, ?)",
+            (row.lastrowid, *map(fold, (paper.title, paper.authors, paper.abstract, reading))),
         )
 
     def _note_changes(self, copy: Copy, document: Document, entered: _Entered) -> float:
@@ -203,6 +201,8 @@ class Indexer:
             # The other documents come with a new bundle, and are no news of their own.
             if what or self._describes_paper(new):
                 self._add_change(copy, at, action, what, new.arxiv)
+            if new is not document:  # so that a notice dates from the copy that brought it
+                notice_index.enter(self._db, notice_index.extract(new))
             before = new
         return at
 

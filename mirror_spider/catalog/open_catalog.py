@@ -8,11 +8,12 @@
 import logging
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 
 from mirror_spider.catalog.database import Database, discard, open_database
 from mirror_spider.catalog.descriptions import Paper, Work, citing_papers, paper_of
+from mirror_spider.catalog.notice_index import NoticeIndex, enter_arxivs_dois
 from mirror_spider.catalog.update import FeedMoved, OnProgress, Update
 from mirror_spider.config import Config
 from mirror_spider.errors import MirrorError, StoreError
@@ -25,7 +26,7 @@ from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.open_mirror import OpenMirror, UnknownShortNumber
 from mirror_spider.mirror.opening import reading
 from mirror_spider.mirror.withdrawals import Withdrawal
-from mirror_spider.pith import ArxivId, Document, Kind
+from mirror_spider.pith import ArxivId, Document, Kind, Rejected
 from mirror_spider.seeds import Seed, ShortNumber, parse_seed
 from mirror_spider.store.layout import DocRef
 
@@ -51,6 +52,7 @@ class Catalog:
         self.ledger = mirror.ledger
         self.db = db
         self.progress = progress
+        self.notices = NoticeIndex(db, mirror, self.is_withdrawn)
         #: False until a `refresh` has come to its end.
         self.is_current = False
 
@@ -98,6 +100,8 @@ class Catalog:
         if not wait and backlog > LIMITS.catalog_quick_update:
             return
         update.run()
+        if self.ledger:
+            enter_arxivs_dois(self.db, self.ledger)
         if backlog:  # it may have taken long
             self.mirror.reload_withdrawals()
             self.db.purge(self.mirror)
@@ -173,7 +177,22 @@ class Catalog:
         citing = self.documents(Kind.CITATION_RECORD, [main.arxiv.paper for main in mains if main.arxiv])
         for main in mains:
             citation_record = citing.get(main.arxiv.paper) if main.arxiv else None
-            yield paper_of(main, records.get(main.name), citation_record, self.is_withdrawn)
+            paper = paper_of(main, records.get(main.name), citation_record, self.is_withdrawn)
+            yield self.with_all_notices(paper)
+
+    def with_all_notices(self, paper: Paper) -> Paper:
+        """The paper, with the notices that other held documents have about it."""
+        at_hand = list(paper.documents)
+        if paper.arxiv and not self.is_current:
+            # The catalog may lack its report, and the papers that cite it, but Pith names those.
+            citing = citing_papers(paper.citation_record) if paper.citation_record else ()
+            refs = [DocRef(Kind.INTEGRITY_REPORT, paper.arxiv)]
+            refs += [DocRef(Kind.CITATION_RECORD, work.arxiv) for work in citing if work.arxiv]
+            for ref in refs:
+                with suppress(Rejected):  # `audit` reports it
+                    at_hand += self.mirror.read([ref]).values()
+        found = self.notices.find([paper.arxiv or paper.number], at_hand)
+        return replace(paper, notices=tuple(map(self.notices.reader(at_hand), found)) if found else ())
 
     def documents(self, kind: Kind, names: Sequence[str]) -> dict[str, Document]:
         found = self.mirror.read([DocRef(kind, name) for name in names])

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from mirror_spider.arxiv.sets import matches
+from mirror_spider.catalog.notice_index import MAY_HAVE_NOTICES, NoticeCounts
 from mirror_spider.catalog.open_catalog import Catalog
 from mirror_spider.catalog.words import match_expression
 from mirror_spider.errors import UsageError
@@ -60,10 +61,10 @@ _OF_JOBS = {
 _ORDER = "coalesce(paper, ''), coalesce(version, 0), number"
 _OF_PAPER = "FROM documents WHERE name IN (number, paper)"
 _COLUMNS = f"""number, pith_number, paper, version, title, authors, submitted, level,
-    (SELECT coalesce(sum(notices), 0) {_OF_PAPER}), categories, (SELECT max(changed_at) {_OF_PAPER}),
+    {MAY_HAVE_NOTICES}, categories, (SELECT max(changed_at) {_OF_PAPER}),
     (SELECT 'the stored ' || replace(kind, '_', ' ') || ' does not verify: ' || fault {_OF_PAPER} AND fault NOT NULL)"""
-# A word counts most in the title, and least in the abstract.
-_RANK = "bm25(words, 10, 5, 1)"
+# A word counts most in the title, and least in a machine's summary and claims.
+_RANK = "bm25(words, 10, 5, 1, 0.5)"
 _PAGE = 1000
 _BEST = LIMITS.search_results + 1
 
@@ -79,7 +80,7 @@ class RecordRow(NamedTuple):
     authors: str | None = None
     submitted: str | None = None
     level: str | None = None
-    notices: int = 0
+    notices: NoticeCounts = NoticeCounts()
     categories: tuple[str, ...] = ()
     last_checked: str | None = None
     last_changed: str | None = None
@@ -88,6 +89,13 @@ class RecordRow(NamedTuple):
     is_faulty: bool = False
     #: It is held, but its last check failed.
     is_failing: bool = False
+    #: A publisher's, if the user named the work by it.
+    doi: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """Those under which the work may have notices."""
+        return [name for name in (self.arxiv or self.number, self.doi) if name]
 
     def as_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in FIELDS}
@@ -107,7 +115,7 @@ class Filter:
 
     def admits_paper(self, row: RecordRow) -> bool:
         """Whatever its status."""
-        if (self.notices and not row.notices) or (self.since and (row.submitted or "") < self.since):
+        if (self.notices and not any(row.notices)) or (self.since and (row.submitted or "") < self.since):
             return False
         return not self.categories or matches(self.categories, row.categories)
 
@@ -145,7 +153,7 @@ def absent(catalog: Catalog, statuses: Sequence[Status]) -> Iterator[RecordRow]:
         if catalog.ledger and status in statuses:
             for target, *_ in catalog.ledger.in_state(state):
                 if not catalog.numbers(target):
-                    yield _not_held(catalog, target)
+                    yield _with_notices(catalog, _not_held(catalog, target))
     if Status.WITHDRAWN in statuses:
         for entry in catalog.mirror.withdrawals.withdrawals:
             for target in entry.numbers or [entry.target]:
@@ -163,7 +171,20 @@ def row_of(catalog: Catalog, seed: Seed | ShortNumber) -> RecordRow:
     for number in catalog.numbers(target):
         for row in _rows(catalog, "number = ?", [number]):
             return row
-    return _not_held(catalog, target)
+    return _with_notices(catalog, _not_held(catalog, target))
+
+
+def with_doi(catalog: Catalog, row: RecordRow, doi: str | None) -> RecordRow:
+    """The row of a work that the user says has this DOI."""
+    if doi is None or doi == row.doi:
+        return row
+    return _with_notices(catalog, row._replace(doi=doi))
+
+
+def _with_notices(catalog: Catalog, row: RecordRow) -> RecordRow:
+    if row.status == Status.WITHDRAWN:
+        return row
+    return row._replace(notices=catalog.notices.counts(row.names))
 
 
 def search(catalog: Catalog, query: str, limit: int | None, keep: Filter = EVERYTHING) -> Iterator[RecordRow]:
@@ -223,15 +244,16 @@ def _rows(
 def _papers(catalog: Catalog, condition: str, values: Sequence[Any]) -> list[RecordRow]:
     """As the catalog alone knows them."""
     found = catalog.db.execute(f"SELECT {_COLUMNS} FROM papers WHERE {condition}", values)
-    return [
-        RecordRow(Status.FAILING if fault else Status.HELD, *plain)._replace(
+    rows = []
+    for *plain, may_have_notices, categories, changed_at, fault in found.fetchall():
+        row = RecordRow(Status.FAILING if fault else Status.HELD, *plain)._replace(
             categories=tuple(categories.split()),
             last_changed=changed_at and timestamp(changed_at),
             reason=fault,
             is_faulty=bool(fault),
         )
-        for *plain, categories, changed_at, fault in found
-    ]
+        rows.append(_with_notices(catalog, row) if may_have_notices else row)
+    return rows
 
 
 def _with_status(catalog: Catalog, rows: Iterable[RecordRow], keep: Filter) -> Iterator[RecordRow]:

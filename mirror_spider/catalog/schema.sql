@@ -11,7 +11,6 @@ CREATE TABLE documents (
     stamp REAL,
     held INTEGER NOT NULL DEFAULT 0,
     fault TEXT,      -- why it does not verify
-    notices INTEGER NOT NULL DEFAULT 0,
     changed_at REAL,
     PRIMARY KEY (name, kind)
 ) WITHOUT ROWID;
@@ -32,13 +31,46 @@ CREATE TABLE papers (
     level TEXT
 );
 CREATE INDEX papers_in_order ON papers (coalesce(paper, ''), coalesce(version, 0), number);
-CREATE VIRTUAL TABLE words USING fts5(title, authors, abstract);
+CREATE VIRTUAL TABLE words USING fts5(title, authors, abstract, claims);
 
 -- What is left of a row of `papers` after a withdrawal, whose own list gives neither the year nor the version.
 CREATE TABLE forgotten (number TEXT PRIMARY KEY, pith_number TEXT NOT NULL, paper TEXT, version INTEGER) WITHOUT ROWID;
 
-CREATE TABLE citations (citing TEXT NOT NULL, cited TEXT NOT NULL, PRIMARY KEY (citing, cited)) WITHOUT ROWID;
+CREATE TABLE citations (
+    citing TEXT NOT NULL,
+    cited TEXT NOT NULL,       -- an arXiv id, or the DOI of a work that has none and was checked
+    checked INTEGER NOT NULL,  -- Pith says that it looked for notices on the cited work
+    PRIMARY KEY (citing, cited)
+) WITHOUT ROWID;
 CREATE INDEX citations_by_cited ON citations (cited);
+
+-- One row for each notice in each held document.
+CREATE TABLE notices (
+    name TEXT NOT NULL,      -- the document's name and kind
+    document TEXT NOT NULL,
+    arxiv TEXT NOT NULL,     -- the work that the notice is about; either may be empty
+    doi TEXT NOT NULL,
+    digest BLOB NOT NULL,    -- the same for the same notice in any document
+    paper TEXT NOT NULL,     -- the document's own paper
+    kind TEXT NOT NULL,
+    rescinded INTEGER NOT NULL,
+    change INTEGER,          -- the rowid of the change that brought it
+    UNIQUE (name, document, arxiv, doi, digest)
+);
+CREATE INDEX notices_by_arxiv ON notices (arxiv);
+CREATE INDEX notices_by_doi ON notices (doi);
+CREATE INDEX notices_by_paper ON notices (paper);
+
+-- The publishers' DOIs of arXiv papers, each with the document that says so. For arXiv's metadata, that is empty.
+CREATE TABLE dois (
+    name TEXT NOT NULL,
+    document TEXT NOT NULL,
+    paper TEXT NOT NULL,
+    doi TEXT NOT NULL,
+    PRIMARY KEY (name, document, paper, doi)
+) WITHOUT ROWID;
+CREATE INDEX dois_by_paper ON dois (paper);
+CREATE INDEX dois_by_doi ON dois (doi);
 
 CREATE TABLE changes (
     place INTEGER,   -- in the order that cursors count; NULL until somebody asks for changes

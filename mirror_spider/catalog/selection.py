@@ -12,13 +12,24 @@ from mirror_spider.catalog.record_rows import EVERYTHING, IN_STORE, Filter, Reco
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.rows import arxiv_target
 from mirror_spider.lists import lists
+from mirror_spider.lists.cells import doi_of_row
 from mirror_spider.lists.entries import Category, Entry, Month, OutOfScope, Unreadable, Wanted
-from mirror_spider.seeds import Seed, ShortNumber
+from mirror_spider.seeds import NotCovered, Seed, ShortNumber, parse_seed
+
+
+def seed_or_doi(text: str) -> Seed | ShortNumber | OutOfScope:
+    """A publisher's DOI names no record, but it may have notices. Raises `BadIdentifier` for other text."""
+    try:
+        return parse_seed(text)
+    except NotCovered as error:
+        if error.doi is None:
+            raise
+        return OutOfScope(text, text, error.doi)
 
 
 @dataclass(frozen=True)
 class Selection:
-    seeds: Sequence[Seed | ShortNumber] = ()
+    seeds: Sequence[Seed | ShortNumber | OutOfScope] = ()
     lists: Sequence[str] = ()
     column: str | None = None
     keep: Filter = EVERYTHING
@@ -41,15 +52,18 @@ def select(catalog: Catalog, selection: Selection) -> Iterator[tuple[RecordRow, 
 def named(catalog: Catalog, selection: Selection) -> Iterator[tuple[RecordRow, lists.Row | None]]:
     """The rows of the seeds and lists, before the filter."""
     for seed in selection.seeds:
-        yield record_rows.row_of(catalog, seed), None
+        for row in _rows_of(catalog, seed if isinstance(seed, OutOfScope) else Wanted(seed, "")):
+            yield row, None
     knows_dois = catalog.ledger is not None and catalog.ledger.papers.has_dois()
+    dois_count = knows_dois or selection.keep.notices
     for location in selection.lists:
         for listed in lists.read_rows(
-            location, column=selection.column, download=_refuse_download, dois_count=knows_dois
+            location, column=selection.column, download=_refuse_download, dois_count=dois_count
         ):
+            doi = doi_of_row(listed)
             for entry in listed.entries:
                 for row in _rows_of(catalog, entry):
-                    yield row, listed
+                    yield record_rows.with_doi(catalog, row, doi), listed
 
 
 def _refuse_download(url: str, _: str | None) -> NoReturn:
@@ -66,9 +80,11 @@ def _rows_of(catalog: Catalog, entry: Entry) -> Iterator[RecordRow]:
             yield RecordRow(Status.UNREADABLE, reason=entry.message)
         case OutOfScope():
             papers = catalog.ledger.papers.with_doi(entry.doi) if catalog.ledger and entry.doi else []
-            yield from (record_rows.row_of(catalog, Seed(arxiv_target(paper))) for paper in papers)
-            if not papers:
-                yield RecordRow(Status.OUT_OF_SCOPE, reason="the row has no arXiv id or Pith Number")
+            rows = [record_rows.row_of(catalog, Seed(arxiv_target(paper))) for paper in papers]
+            for row in rows or [
+                RecordRow(Status.OUT_OF_SCOPE, reason="the row has no arXiv id or Pith Number")
+            ]:
+                yield record_rows.with_doi(catalog, row, entry.doi)
         case Month() | Category():
             found = _rows_in(catalog, entry)
             yield next(found, RecordRow(Status.UNKNOWN, reason="none of its papers is held"))

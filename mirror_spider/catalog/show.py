@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from mirror_spider.catalog.descriptions import Notice, Paper, paper_of
+from mirror_spider.catalog.descriptions import Claim, Notice, Paper, paper_of
 from mirror_spider.catalog.differences import Difference, differences, summary
 from mirror_spider.catalog.open_catalog import Catalog, Citation
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
@@ -31,6 +31,12 @@ class ShownPaper:
     doi: str | None
     categories: tuple[str, ...]
     submitted: str | None
+    primary_category: str | None
+    license: str | None
+    summary: str | None
+    claims: tuple[Claim, ...]
+    #: Who wrote the summary and the claims, if there are any.
+    read_by: str | None
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,8 @@ class PaperDetails:
     notices: tuple[Notice, ...]
     cites: list[Citation]
     cited_by: list[Citation]
+    cites_total: int | None
+    cited_by_total: int | None
     cited_by_is_complete: bool
     first_stored: str | None
     last_checked: str | None
@@ -200,6 +208,11 @@ def _paper(paper: Paper) -> ShownPaper:
         doi=paper.doi,
         categories=paper.categories,
         submitted=paper.submitted.isoformat() if paper.submitted else None,
+        primary_category=paper.primary_category,
+        license=paper.license,
+        summary=paper.summary,
+        claims=paper.claims,
+        read_by=paper.read_by,
     )
 
 
@@ -243,9 +256,11 @@ def _details(catalog: Catalog, paper: Paper) -> PaperDetails:
     versions = catalog.numbers(arxiv_target(paper.arxiv)) if paper.arxiv else []
     hinted, _ = hints_in(paper.documents[0])
     return PaperDetails(
-        notices=paper.notices,
+        notices=catalog.with_all_notices(paper).notices,
         cites=catalog.cites(paper),
         cited_by=catalog.cited_by(paper),
+        cites_total=paper.cites_total,
+        cited_by_total=paper.cited_by_total,
         cited_by_is_complete=catalog.is_current,
         first_stored=timestamp(held.added_at) if held else None,
         last_checked=timestamp(min(held.checked_at, time.time())) if held else None,

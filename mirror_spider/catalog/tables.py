@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mirror_spider.catalog.csv_cells import CsvTable
-from mirror_spider.catalog.descriptions import Paper, notices, references
+from mirror_spider.catalog.descriptions import Paper, cites_total, notices, references
 from mirror_spider.catalog.open_catalog import Catalog
 from mirror_spider.catalog.record_rows import RecordRow
 from mirror_spider.errors import UsageError
@@ -31,13 +31,22 @@ _COLUMNS = {
         "last_changed": _TIME,
         "corrections": _COUNT,
         "notices": _COUNT,
+        **dict.fromkeys(("notices_about", "findings", "rescinded_findings"), _COUNT),
+        **dict.fromkeys(("cites_total", "cited_by_total"), _COUNT),
+        **dict.fromkeys(("primary_category", "license", "summary", "claims", "read_by"), _TEXT),
     },
     "citations": {
         **dict.fromkeys(("citing_arxiv", "cited_arxiv", "cited_doi", "cited_title"), _TEXT),
         "held": "bool",
         "notices": _COUNT,
+        "cites_total": _COUNT,
     },
 }
+#: The columns of `papers` that are a `Paper`'s attributes as they are.
+_FROM_PAPER = (
+    *("title", "doi", "authors", "abstract", "submitted", "primary_category", "license"),
+    *("summary", "read_by", "cites_total", "cited_by_total"),
+)
 _ROWS_IN_A_GROUP = 10_000
 
 
@@ -94,17 +103,14 @@ class Tables:
         return table
 
     def add_paper(self, paper: Paper, row: RecordRow) -> None:
-        corrections = sum(notice.signed for notice in paper.notices)
         self._papers.write(
             {
                 **row.as_json(),
-                **{
-                    name: getattr(paper, name)
-                    for name in ("title", "doi", "authors", "abstract", "submitted")
-                },
+                **row.notices._asdict(),
+                **{name: getattr(paper, name) for name in _FROM_PAPER},
+                "notices": row.notices.notices_cited,
                 "categories": " ".join(paper.categories),
-                "corrections": corrections,
-                "notices": len(paper.notices) - corrections,
+                "claims": "\n".join(" ".join(claim.text.split()) for claim in paper.claims) or None,
             }
         )
 
@@ -121,6 +127,7 @@ class Tables:
                     "cited_title": citation.work.title,
                     "held": citation.number is not None,
                     "notices": noticed[work],
+                    "cites_total": cites_total(document),
                 }
             )
 

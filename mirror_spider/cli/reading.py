@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, TypeVar
@@ -50,7 +50,7 @@ Limit = Annotated[str | None, typer.Option("--limit", metavar="N", help="At most
 
 def add_reading_commands(app: typer.Typer) -> None:
     app.command("list")(list_records)
-    for command in (search, changes, show, export):
+    for command in (search, changes, notices, show, export):
         app.command()(command)
 
 
@@ -89,7 +89,7 @@ def search(
     submitted_since: Since = None,
     at_most: Limit = None,
 ) -> int:
-    """Search titles, authors and abstracts."""
+    """Search titles, authors, abstracts, and Pith's summaries and claims."""
     from mirror_spider.catalog import record_rows
     from mirror_spider.cli.row_views import print_records
 
@@ -115,6 +115,36 @@ def changes(config: Config, at_most: Limit = None) -> int:
     with _catalog(config, prints_rows=True) as catalog:
         print_changes(config, islice(changes(catalog, config.after), limit))
         return _verdict(catalog)
+
+
+@taking(own("after"), MIRROR, _TABLE, OUTPUT)
+def notices(
+    config: Config,
+    seeds: Annotated[
+        list[str] | None, typer.Argument(metavar="SEED", help=f"{SEED_HELP}, or a journal article's DOI.")
+    ] = None,
+    lists: Lists = None,
+    list_column: Column = None,
+) -> int:
+    """List the retractions, corrections and integrity findings on some works, held or not; oldest first."""
+    from mirror_spider.catalog.changes import parse_after
+    from mirror_spider.catalog.notices import find_notices
+    from mirror_spider.catalog.record_rows import Filter
+    from mirror_spider.catalog.selection import named
+    from mirror_spider.cli.row_views import print_notices
+
+    selection = _selection(seeds, lists, list_column, Filter(notices=True))
+    if config.after:
+        parse_after(config.after)
+    with _catalog(config, prints_rows=True) as catalog:
+        found = find_notices(
+            catalog, named(catalog, selection) if selection.names_records else None, config.after
+        )
+        print_notices(config, found, bool(lists))
+        for problem in found.unreadable:
+            log.error("This could not be read, so it was not checked. %s", problem)
+        verdict = _verdict(catalog)
+        return Exit.FAILURES if found.unreadable else verdict
 
 
 @taking(own("diff"), MIRROR, OUTPUT)
@@ -189,10 +219,17 @@ def _split(values: tuple[str, ...]) -> tuple[str, ...]:
 def _selection(
     seeds: list[str] | None, lists: list[str] | None, column: str | None, keep: "Filter"
 ) -> "Selection":
-    from mirror_spider.catalog.selection import Selection
+    from mirror_spider.catalog.selection import Selection, seed_or_doi
+    from mirror_spider.pith import BadIdentifier
     from mirror_spider.seeds import read_seed
 
-    named = [read_seed(seed, " For a file, use --list." * os.path.isfile(seed)) for seed in seeds or ()]
+    named = []
+    for seed in seeds or ():
+        if keep.notices:
+            with suppress(BadIdentifier):  # `read_seed` explains it
+                named.append(seed_or_doi(seed))
+                continue
+        named.append(read_seed(seed, " For a file, use --list." * os.path.isfile(seed)))
     return Selection(named, lists or (), column, keep)
 
 

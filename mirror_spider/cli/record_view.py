@@ -3,13 +3,19 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from mirror_spider.catalog.descriptions import Notice, Work
+from mirror_spider.catalog.descriptions import Notice, NoticeKind, Work, notice_text, shown_of
 from mirror_spider.catalog.export import ExportResult
 from mirror_spider.catalog.open_catalog import Citation
 from mirror_spider.catalog.show import PaperDetails, Shown, ShownDocument, ShownPaper
 from mirror_spider.text import counted
 
 _VALUE_WIDTH = 700
+_DOCUMENTS_NAMED = 3
+_NOTICE_LABELS = {
+    NoticeKind.CORRECTION: "Correction",
+    NoticeKind.INTEGRITY_FINDING: "Finding",
+    NoticeKind.NOTICE: "Notice",
+}
 
 
 def export_lines(done: ExportResult) -> Iterator[str]:
@@ -31,11 +37,12 @@ def record_lines(shown: Shown) -> Iterator[str]:
     if shown.queue:
         yield _row("Queue", f"{shown.queue.state} {shown.queue.detail}")
     if details:
-        yield from _notice_lines(details.notices, shown.documents[0].key_id)
-        yield from _citation_lines("Cites", details.cites)
-        yield from _citation_lines("Cited by", details.cited_by)
+        yield from _notice_lines(details.notices)
+        yield from _citation_lines("Cites", details.cites, details.cites_total)
+        yield from _citation_lines("Cited by", details.cited_by, details.cited_by_total)
         if not details.cited_by_is_complete:
-            yield "  Other held papers may cite it: the catalog is behind. `list --limit 0` brings it up to date."
+            yield "  The catalog is behind, so other held papers may cite it or have a notice about it."
+            yield "  `list --limit 0` brings it up to date."
     for document in shown.documents:
         yield from _document_lines(document)
     if details:
@@ -44,11 +51,18 @@ def record_lines(shown: Shown) -> Iterator[str]:
 
 def _paper_lines(paper: ShownPaper, gone_since: str | None) -> Iterator[str]:
     yield paper.title or "(no title)"
-    yield _row("Authors", paper.authors)
+    yield _row("Authors", f"{paper.authors} (sorted by first name, not in the paper's order)")
     yield _row("Pith Number", paper.pith_number)
     yield _row("arXiv", f"{paper.arxiv} ({', '.join(paper.categories)}), submitted {paper.submitted}")
     yield _row("DOI", paper.doi or "none")
+    yield _row("Licence", paper.license or "not stated")
     yield _row("Abstract", " ".join(paper.abstract.split()) or "none")
+    if paper.summary:
+        yield _row("Summary", f"(a machine's reading) {' '.join(paper.summary.split())}")
+    if paper.claims:
+        yield _row("Claims", "(a machine's reading, not the authors' words)")
+    for claim in paper.claims:
+        yield f"  {(claim.kind or 'claim').replace('_', ' ')}: {' '.join(claim.text.split())}"
     if gone_since:
         yield _row("Gone", f"since {gone_since}: the sources no longer have it. This mirror keeps its copy.")
 
@@ -57,27 +71,36 @@ def _work(work: Work) -> str:
     return "  ".join(filter(None, (work.arxiv or work.doi, work.title))) or "(not identified)"
 
 
-def _notice_lines(notices: Sequence[Notice], key_id: str | None) -> Iterator[str]:
+def _notice_lines(notices: Sequence[Notice]) -> Iterator[str]:
     if notices:
         yield ""
     for notice in notices:
-        if notice.work is None:
-            yield _row("Correction", f"of this paper, signed with the key {key_id}")
+        signed = "signed" if notice.signed else "unsigned"
+        if notice.work:
+            subject = f"{signed}, and not on this paper but on a work that it cites: {_work(notice.work)}"
         else:
-            yield _row(
-                "Notice", f"unsigned, and not on this paper but on a work that it cites: {_work(notice.work)}"
-            )
-        if notice.content is not None:
-            yield f"  {json.dumps(notice.content, ensure_ascii=False)}"
+            subject = f"about this paper, {signed}"
+        if notice.rescinded:
+            subject = f"RESCINDED by Pith; it was {subject}"
+        yield _row(_NOTICE_LABELS[notice.kind], subject)
+        yield from notice_details(notice.kind, notice.content, notice.found_in)
 
 
-def _citation_lines(label: str, citations: Sequence[Citation]) -> Iterator[str]:
+def notice_details(kind: NoticeKind, content: object, found_in: Sequence[str]) -> Iterator[str]:
+    if content is not None:
+        yield f"  {notice_text(kind, content)}"
+    more = len(found_in) - _DOCUMENTS_NAMED
+    yield f"  found in {', '.join(found_in[:_DOCUMENTS_NAMED])}" + (f" and {more:,} more" if more > 0 else "")
+
+
+def _citation_lines(label: str, citations: Sequence[Citation], total: int | None) -> Iterator[str]:
     yield ""
-    if not citations:
+    if not citations and not total:
         yield _row(label, "none known")
         return
+    noun = "work" if max(len(citations), total or 0) == 1 else "works"
     held = sum(citation.number is not None for citation in citations)
-    yield _row(label, f"{counted(len(citations), 'work')}, {held:,} held (unsigned)")
+    yield _row(label, f"{shown_of(len(citations), total)} {noun}, {held:,} held (unsigned)")
     for citation in citations:
         standing = "held" if citation.number else ""
         yield f"  {'withdrawn' if citation.withdrawn else standing:<10}{_work(citation.work)}"

@@ -118,7 +118,8 @@ def _row(fields: list[tuple[str, str]], file: ListFile, number: int) -> Row:
         elif says_arxiv and name in _RANKS and re.fullmatch(r"\d{4}\.\d{4,5}(v\d+)?", value):
             value = f"arXiv:{value}"  # as in `volume`
         cells.append((column, value))
-    return row_of(file.label, number, cells, [named.get(name, "") for name in ("title", "ti", "t1")])
+    row = row_of(file.label, number, cells, [named.get(name, "") for name in ("title", "ti", "t1")])
+    return row._replace(doi=named.get("doi") or named.get("do") or named.get("url") or "")
 
 
 def _rank(name: str) -> Rank:

@@ -8,7 +8,7 @@ import re
 from enum import Enum, auto
 
 from mirror_spider.limits import LIMITS
-from mirror_spider.lists.entries import Category, Entry, Month, OutOfScope, Range, Unreadable, Wanted
+from mirror_spider.lists.entries import Category, Entry, Month, OutOfScope, Range, Row, Unreadable, Wanted
 from mirror_spider.pith.ids import ARCHIVES, BadIdentifier, parse_arxiv, serial_width
 from mirror_spider.seeds import NotCovered, Seed, ShortNumber, parse_seed, shown, tidy
 
@@ -165,6 +165,25 @@ def read_mentions(text: str, where: str) -> list[Entry]:
             if _BOTCHED.fullmatch(match[1] or match[0]) and _MEANT_AS_ID.match(match[0]):
                 found[match[0]] = Unreadable(shown(match[0]), where, str(error))
     return list(found.values()) or foreign[:1]
+
+
+def doi_of_row(row: Row) -> str | None:
+    """The publisher's DOI, in lower case, that a row gives beside the id of its one paper."""
+    if len(row.entries) != 1 or not isinstance(row.entries[0], Wanted):
+        return None
+    fields = row.record.items() if row.record else zip(row.header, row.cells, strict=False)
+    texts = [row.doi, *(value for name, value in fields if name.strip().lower() == "doi"), row.raw]
+    for text in texts:
+        if not isinstance(text, str) or "10." not in text:
+            continue
+        # The whole text comes first, because a search ends a DOI at its first bracket.
+        for candidate in (text, *(match[0] for match in _MENTION.finditer(text))):
+            try:
+                parse_seed(candidate)
+            except BadIdentifier as error:
+                if isinstance(error, NotCovered) and error.doi:
+                    return error.doi
+    return None
 
 
 def mentions_paper(text: str) -> bool:

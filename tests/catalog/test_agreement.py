@@ -120,7 +120,7 @@ def test_a_forged_notice_goes_when_the_origins_earlier_copy_replaces_it(tmp_path
     upstream.give_notice(citing, cited, [{"type": "retraction"}])
     follower = Library(tmp_path / "follower", registry)
     follower.run("follow", upstream.folder)
-    assert [row["arxiv"] for row in follower.rows("list", "--notices")] == [citing.arxiv]
+    assert [row["arxiv"] for row in follower.rows("list", "--notices")] == [cited.arxiv, citing.arxiv]
     cursor = follower.changes()[-1].cursor
 
     def backdate(record):

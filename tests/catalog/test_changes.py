@@ -95,14 +95,14 @@ def test_notices_are_told_apart_from_corrections(library, registry):
         ("citation_record", citing.pith_number, citing.title, "2 unsigned notices on cited works added"),
         ("bundle", corrected.pith_number, corrected.title, "1 signed correction added"),
     ]
-    assert [row["arxiv"] for row in library.rows("list", "--notices")] == [citing.arxiv, corrected.arxiv]
+    flagged = [row["arxiv"] for row in library.rows("list", "--notices")]
+    assert flagged == [registry.papers[0].arxiv, citing.arxiv, corrected.arxiv]
     out = library.run("show", citing.arxiv, text=True).out
     assert (
         "not on this paper but on a work that it cites" in out and "retraction" in out and "\x1b" not in out
     )
-    assert library.run("show", corrected.arxiv).json["notices"] == [
-        {"work": None, "signed": True, "content": {"no list": True}}
-    ]
+    [notice] = library.run("show", corrected.arxiv).json["notices"]
+    assert notice.items() >= {"work": None, "signed": True, "content": {"no list": True}}.items()
 
 
 def test_show_gives_differences_citations_and_versions(library, registry):
