@@ -16,9 +16,10 @@ from pathlib import Path
 
 from benchmarks.measure import Cost, timed
 from mirror_spider.catalog.database import discard_catalogs
+from mirror_spider.pith import Kind
 from mirror_spider.store.base import Store
 from mirror_spider.store.folder import FolderStore
-from mirror_spider.store.layout import BUNDLES, Role, key_for
+from mirror_spider.store.layout import BUNDLES, key_for
 from tests.support.cli import COMMAND
 from tests.support.nginx import running_nginx
 from tests.support.s3 import Bucket, running_minio
@@ -136,7 +137,7 @@ class Stage:
             )
         cost = timed(
             *(*RCLONE, "copy", f":http,url='{url}':", destination),
-            *("--files-from-raw", self.list_of(count, key_for(Role.BUNDLE, "{}")), "--no-traverse"),
+            *("--files-from-raw", self.list_of(count, key_for(Kind.BUNDLE, "{}")), "--no-traverse"),
             *("--transfers", connections, "--checkers", connections, "--no-update-dir-modtime"),
             *("--http-no-head", "--no-check-dest", "--inplace", "--s3-no-check-bucket", "--s3-no-head"),
         )
@@ -167,7 +168,7 @@ class Stage:
         store = target.store
         listed = {item.key: item.version.strip('"') for item in store.scan(BUNDLES)} if target.bucket else {}
         for number in self.numbers[:count]:
-            key = key_for(Role.BUNDLE, number)
+            key = key_for(Kind.BUNDLE, number)
             original = (self.corpus / "site" / key).read_bytes()
             if listed.get(key) != hashlib.md5(original).hexdigest() and store.read(key) != original:
                 raise SystemExit(f"{key} is missing or wrong in {store.address}")

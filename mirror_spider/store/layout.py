@@ -45,9 +45,6 @@ _PLACES = {
 class Role(StrEnum):
     """What an object is, if it is not a document. The role of a document is its `Kind`."""
 
-    BUNDLE = "bundle"
-    RECORD = "record"
-    CITATION_RECORD = "citation_record"
     BUNDLE_COPY = "bundle_copy"
     STATE = "state"
     HISTORY = "history"
