@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from mirror_spider.mirror.trust import load_keys
-from mirror_spider.pith import verify
-from mirror_spider.store.layout import Role, key_for
+from mirror_spider.pith import Kind, verify
+from mirror_spider.store.layout import key_for
 
 
 def seconds_for(corpus: Path, count: int) -> float:
@@ -19,7 +19,7 @@ def seconds_for(corpus: Path, count: int) -> float:
     now = datetime.now(UTC)
     spent = 0.0
     for number in (corpus / "numbers.txt").read_text().split()[:count]:
-        raw = (corpus / "site" / key_for(Role.BUNDLE, number)).read_bytes()
+        raw = (corpus / "site" / key_for(Kind.BUNDLE, number)).read_bytes()
         started = time.process_time()
         verify(raw, keys, now=now)
         spent += time.process_time() - started

@@ -232,7 +232,8 @@ def _from_pith_url(parts: SplitResult, path: str, url: str) -> Seed | ShortNumbe
     if match := _ARXIV_ONLY_PATH.search(path):
         name = unquote(match[1] or match[2])
         if match[2] or _arxiv_target(name) or _DECIMAL.fullmatch(name):
-            return Seed(_required_arxiv(name, url), _site(parts, match))
+            kind = "integrity_report" if match[2] else None
+            return Seed(_required_arxiv(name, url), _site(parts, match), kind)
     if match := _RECORD_PATH.search(path):
         name = unquote(match[1])
         if number := _NUMBER.fullmatch(name):

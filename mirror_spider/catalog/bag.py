@@ -39,7 +39,7 @@ class Bag:
             (folder / "contents.csv").open("x", encoding="utf-8", newline="")
         )
         self._contents = CsvTable(contents, _CONTENTS)
-        self._key_ids: set[str | None] = set()
+        self._key_ids: set[str] = set()
         self._bytes = self._count = 0
         (folder / "data").mkdir()
 
@@ -64,7 +64,7 @@ class Bag:
         values = (path, document.kind, pith_number, arxiv and arxiv.paper, arxiv and arxiv.version, title)
         vouching = (document.level, date, document.key_id, digests["sha256"])
         self._contents.write(dict(zip(_CONTENTS, (*values, *vouching), strict=True)))
-        self._key_ids.add(document.key_id)
+        self._key_ids |= document.key_ids
         self._bytes, self._count = self._bytes + len(document.raw), self._count + 1
 
     def finish(self) -> None:

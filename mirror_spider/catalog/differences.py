@@ -9,6 +9,7 @@ from mirror_spider.catalog.descriptions import IsWithdrawn, Work, citing_papers,
 from mirror_spider.pith import Document, Kind, canonical_json
 from mirror_spider.pith.documents import content_of, values_of
 from mirror_spider.pith.fields import text_at
+from mirror_spider.pith.integrity import findings_of
 from mirror_spider.text import counted
 
 _NAMED_AT_MOST = 4
@@ -79,7 +80,7 @@ def summary(old: Document, new: Document) -> str:
     if new.kind == Kind.CITATION_RECORD:
         words += _counts(_names(references(old)), _names(references(new)), "reference")
         words += _counts(_names(citing_papers(old)), _names(citing_papers(new)), "citing paper")
-    else:
+    elif not new.kind.is_named_by_paper:
         before, after = paper_of(old), paper_of(new)
         fields = ("title", "authors", "abstract", "doi")
         words += [f"{name} changed" for name in fields if getattr(before, name) != getattr(after, name)]
@@ -99,6 +100,8 @@ def summary_of_first(document: Document) -> str:
 
 
 def _about_notices(old: Document | None, new: Document) -> list[str]:
+    if new.kind == Kind.INTEGRITY_REPORT:
+        return _about_findings(old, new)
     before, after = (
         [[*_names((notice.work,) if notice.work else ()), notice.content] for notice in notices(copy)]
         if copy
@@ -108,6 +111,17 @@ def _about_notices(old: Document | None, new: Document) -> list[str]:
     if new.kind == Kind.BUNDLE:
         return _counts(before, after, "signed correction")
     return _counts(before, after, "unsigned notice", " on cited works")
+
+
+def _about_findings(old: Document | None, new: Document) -> list[str]:
+    """Each finding is counted once, by what has become of it."""
+    was_rescinded = {finding.evidence_hash: finding.rescinded for finding in findings_of(old)} if old else {}
+    verbs: Counter[str] = Counter()
+    for finding in findings_of(new):
+        if was_rescinded.pop(finding.evidence_hash, None) != finding.rescinded:
+            verbs["rescinded" if finding.rescinded else "added"] += 1
+    verbs["removed"] = len(was_rescinded)
+    return [f"{counted(count, 'signed finding')} {verb}" for verb, count in verbs.items() if count]
 
 
 def _event_types(bundle: Document) -> list[str]:

@@ -39,6 +39,8 @@ def run_demo(to: str, invoke: Callable[[list[str]], int], say: Callable[[str], N
     first = _write_config(files, "primary", primary)
     second = _write_config(files, "secondary", secondary)
     seed = registry.papers[20]
+    registry.add_finding(seed)
+    registry.rescind(seed, registry.add_finding(seed, severity="advisory"))
 
     def step(story: str, *arguments: str) -> None:
         say("")

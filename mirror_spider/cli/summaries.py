@@ -1,9 +1,10 @@
 """The text of a run's report: a short summary for people."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from mirror_spider.cli.views import export_line
 from mirror_spider.net.fetch import FetchReason
+from mirror_spider.pith import Kind
 from mirror_spider.run.details import Audited, CrawlEstimate, FollowEstimate, Restored, RowCounts, Withdrawn
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.report import COUNTED, Report
@@ -86,12 +87,13 @@ def _crawl(report: Report) -> Iterator[str]:
     if details.export:
         yield export_line(details.export)
     if report.status:
-        documents = report.status.documents
-        yield (
-            f"{report.store} holds {counted(documents['bundle'], 'bundle')} (signed),"
-            f" {counted(documents['record'], 'record')} (partly signed) and"
-            f" {counted(documents['citation_record'], 'citation record')} (checksummed)."
-        )
+        yield f"{report.store} holds {_holdings(report.status.documents)}."
+
+
+def _holdings(documents: Mapping[str, int]) -> str:
+    kinds = [kind for kind in Kind if documents[kind] or not kind.is_optional]
+    *first, last = (f"{counted(documents[kind], kind.label)} ({kind.level})" for kind in kinds)
+    return f"{', '.join(first)} and {last}"
 
 
 def _estimate(report: Report, plan: CrawlEstimate) -> Iterator[str]:

@@ -2,7 +2,8 @@
 
 1. The attempts are made in order until one gives the bundle. Whatever proposes a number, the signed bundle has to
    confirm it.
-2. The record's other documents can be forged, so only named sources are asked for them.
+2. The record's other documents can be forged, so only named sources are asked for them. An optional one is
+   asked for only if it is held, or if the bundle or the record announces it.
 3. A refresh looks for a later version.
 
 Nothing here waits for a source or decides whether a miss counts. The coordinator does that.
@@ -38,8 +39,9 @@ from mirror_spider.mirror.write import OLDER, Written
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, HttpReply, Stopping
 from mirror_spider.net.order import Search, Site, hints_in, sites_of
 from mirror_spider.net.resolver import RESOLVER_REDIRECT, read_reply, resolver_url
-from mirror_spider.pith import ArxivId, Document, Kind, Reason, Rejected
-from mirror_spider.pith.links import SUFFIX, neighbours
+from mirror_spider.pith import ArxivId, Document, Kind, Reason, Rejected, parse_json
+from mirror_spider.pith.documents import values_of
+from mirror_spider.pith.links import SUFFIX, announced_kinds, neighbours
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.store.layout import key_for
 from mirror_spider.urls import is_http
@@ -102,6 +104,7 @@ class _RecordFetch:
         self._arxiv = plan.job.held.arxiv if plan.job.held else None
         #: The numbers that a resolver has proposed, and that no bundle has contradicted.
         self._resolved: set[str] = set()
+        self._announced: set[Kind] = set()
 
     async def run(self) -> JobResult:
         result = self._result
@@ -136,11 +139,13 @@ class _RecordFetch:
                 result.sought = frozenset({Kind.BUNDLE})
                 return
             if result.actions[Kind.BUNDLE] & CHANGES:
-                result.sought = all_kinds
+                result.sought |= all_kinds
         elif self._plan.wanted is None:
             result.number = job.target
 
         for kind in _OTHER_KINDS:
+            if self._is_known_to_exist(kind):
+                result.sought |= {kind}
             if self._is_wanted(kind):
                 await self._find_other_document(kind)
         if result.has_bundle and self._arxiv:
@@ -359,6 +364,15 @@ class _RecordFetch:
 
     # The other documents
 
+    def _is_known_to_exist(self, kind: Kind) -> bool:
+        """An optional document has no schedule of its own. It is checked whenever its record is visited."""
+        if not kind.is_optional or not self._worker.mirror.descriptor.scope.keeps(kind):
+            return False
+        name = self._name_of(kind)
+        if name is None:
+            return False
+        return kind in self._announced or self._held_copy(kind, name) is not None
+
     def _is_wanted(self, kind: Kind) -> bool:
         if self._is_followed(kind):
             return True
@@ -425,6 +439,8 @@ class _RecordFetch:
             if stored and hashlib.sha256(stored).digest() == known.digest:
                 result.validators[slot] = saved
                 result.actions[kind].add(Action.SAME)
+                if not kind.is_named_by_paper:
+                    self._announced |= announced_kinds(parse_json(stored))
                 return _Copy(Action.SAME)
             options.start_over()
             reply = await self._worker.fetch(url, options)
@@ -467,6 +483,7 @@ class _RecordFetch:
         self._result.actions[document.kind].add(written.action)
         if not document.kind.is_named_by_paper:
             self._arxiv = document.arxiv
+            self._announced |= announced_kinds(values_of(document))
         if written.holding is None:
             return
         self._result.holdings.append(written.holding)

@@ -99,6 +99,8 @@ def fetch_documents(run: Run, crawl: Crawl, targets: dict[DocRef, str], listed: 
         has_bundle = Kind.BUNDLE in wanted or run.ledger.holdings.numbers(target, lost_too=True)
         # A document that was held without a bundle is asked for alone, since a search would end at the bundle.
         only = None if has_bundle else frozenset(wanted)
+        if has_bundle and any(kind.is_optional for kind in wanted):  # it may no longer be announced
+            only = frozenset({*wanted, *run.mirror.descriptor.scope.kinds})
         jobs.append(Job(target, reasons.get(target, JobReason.LINK), kinds=only))
     queue = run.ledger.queue
     unqueued = [job.target for job in jobs if not queue.standing(job.target)]

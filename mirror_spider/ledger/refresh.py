@@ -34,7 +34,7 @@ class Schedule:
     after: float
     #: The longest interval. There is no back-off unless it is above `after`.
     longest: float = 0
-    kinds: Collection[Kind] = tuple(Kind)
+    kinds: Collection[Kind] = tuple(kind for kind in Kind if not kind.is_optional)
     #: Records that are never due.
     ignored: Collection[str] = ()
 
@@ -183,6 +183,8 @@ class Refresh:
         doublings = dict(zip((Kind.BUNDLE, *_COMPANIONS), columns[:3], strict=True))
         checks = {kind: checked_at + lag for kind, lag in zip(doublings, (0, *columns[3:]), strict=True)}
         for kind, has_changed in changed.items():
+            if kind.is_optional:
+                continue
             doublings[kind] = 0 if has_changed else min(doublings[kind] + 1, _MOST_DOUBLINGS)
             checks[kind] = now
         lags = [checks[kind] - checks[Kind.BUNDLE] for kind in _COMPANIONS]

@@ -98,6 +98,13 @@ class Document:
     def level(self) -> Level:
         return self.kind.level
 
+    @property
+    def key_ids(self) -> set[str]:
+        """Every trusted key that it needs. The events of an integrity report may each have another."""
+        if self.kind == Kind.INTEGRITY_REPORT:
+            return {event["signing_key_id"] for event in self._tree["events"]}
+        return {self.key_id} if self.key_id else set()
+
     def json(self) -> Any:
         """The document's values, in a fresh copy."""
         return parse_json(self.raw)
@@ -130,19 +137,17 @@ def signed_order(offered: Document, held: Document) -> Freshness | None:
     if offered.kind.has_signed_date:
         return _by_date(offered.stamp, held.stamp)
     if offered.kind == Kind.INTEGRITY_REPORT:
-        return _by_signed_events(offered._tree["events"], held._tree["events"])
+        return _by_signed_events(offered, held)
     return None
 
 
-def _by_signed_events(offered: list[Json], held: list[Json]) -> Freshness | None:
-    def values(events: list[Json], name: str) -> set[str]:
-        return {event[name] for event in events}
-
-    def last_audit(events: list[Json]) -> datetime:
-        dates = (parse_time(text_at(event, "payload", "audited_at")) for event in events)
+def _by_signed_events(offered: Document, held: Document) -> Freshness | None:
+    def last_audit(report: Document) -> datetime:
+        dates = (parse_time(text_at(event, "payload", "audited_at")) for event in report._tree["events"])
         return max(filter(None, dates), default=UNDATED)
 
-    offered_events, held_events = values(offered, "payload_sha256"), values(held, "payload_sha256")
+    offered_events = {event["payload_sha256"] for event in offered._tree["events"]}
+    held_events = {event["payload_sha256"] for event in held._tree["events"]}
     if offered_events < held_events:
         return Freshness.STALE
     if offered_events > held_events:
@@ -150,8 +155,7 @@ def _by_signed_events(offered: list[Json], held: list[Json]) -> Freshness | None
     if offered_events != held_events:
         return _by_date(last_audit(offered), last_audit(held))
     # No date need change when Pith signs the same events with its next key.
-    is_signed_anew = values(offered, "signing_key_id") != values(held, "signing_key_id")
-    return Freshness.NEWER if is_signed_anew else None
+    return Freshness.NEWER if offered.key_ids != held.key_ids else None
 
 
 def _by_date(offered: datetime, held: datetime) -> Freshness:

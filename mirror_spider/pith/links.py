@@ -1,10 +1,11 @@
-"""Where documents lead: other places for a bundle, and other papers."""
+"""Where documents lead: other places for a bundle, optional documents, and other papers."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from mirror_spider.pith.documents import Document
-from mirror_spider.pith.fields import arxiv_or_none, dig, list_at, text_at
+from mirror_spider.pith.documents import Document, Kind
+from mirror_spider.pith.fields import Json, arxiv_or_none, dig, list_at, text_at
+from mirror_spider.pith.integrity import shows_findings
 
 #: Stands for the ID in the address of a bundle, as in Pith's manifest.
 SUFFIX = "{suffix}"
@@ -25,6 +26,11 @@ def manifest_urls(manifest: Any) -> Iterator[str]:
     if text_at(manifest, "manifest_type") == "pith_mirror_manifest":
         for mirror in list_at(manifest, "mirrors"):
             yield from _addresses(mirror, "well_known_pattern", "bundle_pattern")
+
+
+def announced_kinds(tree: Json) -> set[Kind]:
+    """The optional documents that a paper has, according to the values of one of its verified documents."""
+    return {Kind.INTEGRITY_REPORT} if shows_findings(tree) else set()
 
 
 def neighbours(citation_record: Document) -> list[str]:

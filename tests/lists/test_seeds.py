@@ -238,7 +238,8 @@ def test_any_text_gives_a_canonical_seed_or_a_printable_message(text):
 )
 def test_piths_other_addresses_of_a_paper(path, paper):
     site = "https://mirror.invalid/prefix"
-    assert parse_seed(site + path.format(paper)) == Seed(f"arxiv:{paper}", site)
+    kind = "integrity_report" if path.endswith(".json") else None
+    assert parse_seed(site + path.format(paper)) == Seed(f"arxiv:{paper}", site, kind)
 
 
 def test_other_sites_have_such_paths_too():

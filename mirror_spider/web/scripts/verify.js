@@ -1,4 +1,4 @@
-// The checks on a bundle, a record and a citation record. They run in the order of pith/, so that the same
+// The checks on each kind of document. They run in the order of pith/, so that the same
 // document gets the same reason here and there.
 
 import { arxivOf, numberFromDigest, numberOf } from "./ids.js";
@@ -8,10 +8,20 @@ import { canonical, demand, dig, isObject, isText, listAt, parseJson, textAt, wi
 const MERGE_VERSION = "pith-open-graph-merge-v1";
 const KNOWN_EVENT_TYPES = ["record_created", "graph_snapshot"];
 const ENTRY_FIELDS = ["event_id", "target", "created_at", "signer", "payload"];
-const CITATION_SCHEMA = "pith.paper-citation-record.v";
+// The kinds that name a schema: its name up to the version, and the version that is known.
+const SCHEMAS = {
+  citation_record: ["pith.paper-citation-record.v", "1"],
+  integrity_report: ["https://pith.science/schemas/pith-integrity/v", "1.json"],
+};
+const CHECKS = {
+  bundle: checkBundle,
+  record: checkRecord,
+  citation_record: checkCitationRecord,
+  integrity_report: checkIntegrityReport,
+};
+const FINDING = "pith.integrity.v1";
 const MAX_SIGNATURE_BYTES = 2048;
 const CLOCK_ALLOWANCE = 24 * 3600 * 1000;
-const STAMP_FIELDS = { bundle: "built_at", record: "updated_at", citation_record: "as_of" };
 
 const isListOf = (isItem) => (value) => Array.isArray(value) && value.every(isItem);
 const isTime = (value) => isText(value) && parseTime(value) !== null;
@@ -25,12 +35,10 @@ const isSame = (left, right) => canonical(left) === canonical(right);
 export async function verify(bytes, keys, { now = Date.now(), kind = null, name = null, held = false } = {}) {
   const tree = parseJson(bytes);
   const found = kindOf(tree);
-  demand(kind === null || kind === found, "wrong_record", `this is a ${found}, not a ${kind}`);
+  demand(kind === null || kind === found, "wrong_record", `its kind is ${found}, not ${kind}`);
   await demandEd25519();
   const inspection = { tree, keys, now, held, expected: name, notes: [] };
-  const check = { bundle: checkBundle, record: checkRecord, citation_record: checkCitationRecord }[found];
-  const identity = await check(inspection);
-  const stamp = parseTime(tree[STAMP_FIELDS[found]]);
+  const { stamp, ...identity } = await CHECKS[found](inspection);
   demand(stamp - now <= CLOCK_ALLOWANCE, "from_future", "it is dated over a day ahead of this computer's clock");
   return { kind: found, ...identity, stamp, notes: inspection.notes, tree };
 }
@@ -39,9 +47,10 @@ function kindOf(tree) {
   if (textAt(tree, "bundle_type") === "pith_open_graph_bundle") return "bundle";
   if (textAt(tree, "record_type") === "pith_number_record") return "record";
   const schema = textAt(tree, "schema");
-  demand(schema.startsWith(CITATION_SCHEMA), "unknown_document", "this JSON is no Pith document");
-  demand(schema === `${CITATION_SCHEMA}1`, "unsupported_version", "its version is not known to this page");
-  return "citation_record";
+  const [kind, parts] = Object.entries(SCHEMAS).find(([, [name]]) => schema.startsWith(name)) ?? [];
+  demand(kind, "unknown_document", "this JSON is no Pith document");
+  demand(schema === parts.join(""), "unsupported_version", "its version is not known to this page");
+  return kind;
 }
 
 function demandFields(parent, tests) {
@@ -66,7 +75,7 @@ async function checkBundle(inspection) {
   await demandDigest(without(tree.state, "state_sha256"), tree.state.state_sha256, "the state does not match its hash");
   if (tree.merge_version === MERGE_VERSION) checkState(tree, name);
   else notes.push("the merge version is unknown, so the state was not recomputed");
-  return { name, arxiv, key };
+  return { name, arxiv, key, stamp: parseTime(tree.built_at) };
 }
 
 function checkBundleFields(tree) {
@@ -189,7 +198,7 @@ async function checkRecord(inspection) {
   demand(await isSigned(key, canonicalDigest, signature), "bad_signature", "the receipt's signature is wrong");
   const hasItsSource = isSame(tree.source, dig(tree.canonical_record, "source"));
   demand(hasItsSource, "wrong_record", "its source is not the canonical record's");
-  return { name, arxiv, key };
+  return { name, arxiv, key, stamp: parseTime(tree.updated_at) };
 }
 
 // Nothing in a citation record is signed: its digests catch damage, not forgery.
@@ -205,5 +214,33 @@ async function checkCitationRecord({ tree, expected }) {
   await demandDigest(context, tree.context_digest, "the document does not match its digest", "sha256:");
   const name = paper(tree.paper).paper;
   demand(expected === null || expected === name, "wrong_record", `this is ${name}, not ${expected}`);
-  return { name, arxiv: { paper: name, version: null }, key: null };
+  return { name, arxiv: { paper: name, version: null }, key: null, stamp: parseTime(tree.as_of) };
+}
+
+// Only each event's payload is signed, so a source can leave findings out.
+async function checkIntegrityReport(inspection) {
+  const { tree, expected, notes } = inspection;
+  demandFields(tree, { arxiv_id: arxivOf, events: isListOf(isObject) });
+  for (const event of tree.events) {
+    demandFields(event, { payload_sha256: isText, signature_b64: isText, signing_key_id: isText, payload: isObject });
+  }
+  const name = arxivOf(tree.arxiv_id).paper;
+  const keys = tree.events.map((event) => trustedKey(inspection, event.signing_key_id));
+  const dates = listAt(tree, "integrity", "detectors_run").map((run) => textAt(run, "ran_at"));
+  for (const [index, event] of tree.events.entries()) {
+    const label = `event ${index + 1}`;
+    const { event_type: type = FINDING, arxiv_id: about } = event.payload;
+    const digest = await demandDigest(event.payload, event.payload_sha256, `${label} does not match its hash`);
+    const isValid = await isSigned(keys[index], digest, event.signature_b64);
+    demand(isValid, "bad_signature", `the signature of ${label} is wrong`);
+    demand(arxivOf(about)?.paper === name, "wrong_record", `${label} is about another paper`);
+    if (type !== FINDING) notes.push(`${label} is of an unknown type, and is not shown as a finding`);
+    dates.push(textAt(event, "created_at"), textAt(event, "payload", "audited_at"));
+  }
+  if (!keys.length) notes.push("it has no events, so nothing in it is signed");
+  // In spite of its name, pith_number holds an arXiv id here.
+  demand((arxivOf(tree.pith_number)?.paper ?? name) === name, "wrong_record", "pith_number names another paper");
+  demand(expected === null || expected === name, "wrong_record", `this is ${name}, not ${expected}`);
+  const stamp = dates.reduce((latest, date) => Math.max(latest, parseTime(date) ?? 0), 0);
+  return { name, arxiv: { paper: name, version: null }, key: keys[0] ?? null, stamp };
 }
