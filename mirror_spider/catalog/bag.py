@@ -47,7 +47,7 @@ class Bag:
         for document in filter(None, (paper.bundle, paper.record)):
             self._add(document, paper.pith_number, paper.title)
 
-    def add_citation_record(self, document: Document) -> None:
+    def add_shared(self, document: Document) -> None:
         self._add(document, None, document.title)
 
     def _add(self, document: Document, pith_number: str | None, title: str) -> None:

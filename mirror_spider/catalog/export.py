@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 Form = Literal["bagit", "csv", "parquet"]
 
+_SHARED_KINDS = tuple(kind for kind in Kind if kind.is_named_by_paper)
 _ADVICE = "Nothing was exported. Check --trust, and run `audit --repair`."
 
 
@@ -37,7 +38,9 @@ class ExportFailed(MirrorError):
 
 class Writer(Protocol):
     def add_paper(self, paper: Paper, row: RecordRow) -> None: ...
-    def add_citation_record(self, document: Document) -> None: ...
+    def add_shared(self, document: Document) -> None:
+        """A document that all versions of a paper share."""
+
     def finish(self) -> None: ...
     def close(self) -> None: ...
 
@@ -119,12 +122,16 @@ class _Export:
         for batch in batches(self._wanted(selection)):
             self._write(batch)
             catalog.progress("Exporting", self.exported.records, total, "records")
-        if is_whole:  # a citation record may be held without its paper
-            query = """SELECT name FROM documents WHERE kind = 'citation_record' AND held
-                       AND NOT EXISTS (SELECT 1 FROM papers WHERE coalesce(paper, '') = +name)"""
-            for names in batches(name for (name,) in catalog.db.execute(query)):
-                for document in self._read(Kind.CITATION_RECORD, names).values():
-                    self._write_citation_record(document)
+        if is_whole:
+            self._write_those_without_paper()
+
+    def _write_those_without_paper(self) -> None:
+        query = """SELECT name FROM documents WHERE kind = ? AND held
+                   AND NOT EXISTS (SELECT 1 FROM papers WHERE coalesce(paper, '') = +name)"""
+        for kind in _SHARED_KINDS:
+            for names in batches(name for (name,) in self._catalog.db.execute(query, (kind,))):
+                for document in self._read(kind, names).values():
+                    self._write_shared(document)
 
     def _wanted(self, selection: Selection) -> Iterator[RecordRow]:
         for row, _ in (named if selection.names_records else select)(self._catalog, selection):
@@ -141,9 +148,10 @@ class _Export:
     def _write(self, batch: Sequence[RecordRow]) -> None:
         numbers = [row.number for row in batch if row.number]
         bundles, records = self._read(Kind.BUNDLE, numbers), self._read(Kind.RECORD, numbers)
-        citing = self._read(Kind.CITATION_RECORD, [row.arxiv for row in batch if row.arxiv])
+        papers = [row.arxiv for row in batch if row.arxiv]
+        shared = {kind: self._read(kind, papers) for kind in _SHARED_KINDS}
         for number, row in zip(numbers, batch, strict=True):
-            record, citation_record = records.get(number), citing.get(row.arxiv or "")
+            record, citation_record = records.get(number), shared[Kind.CITATION_RECORD].get(row.arxiv or "")
             paper = paper_of(
                 bundles.get(number) or records[number], record, citation_record, self._catalog.is_withdrawn
             )
@@ -156,12 +164,13 @@ class _Export:
                     key_for(record.kind, number),
                     number,
                 )
-            if citation_record:
-                self._write_citation_record(citation_record)
+            for documents in shared.values():
+                if row.arxiv in documents:
+                    self._write_shared(documents[row.arxiv])
 
-    def _write_citation_record(self, document: Document) -> None:
-        if self._is_new(document.name):  # the versions of a paper share one
-            self._writer.add_citation_record(document)
+    def _write_shared(self, document: Document) -> None:
+        if self._is_new(key_for(document.kind, document.name)):
+            self._writer.add_shared(document)
             self.exported.documents += 1
 
     def _read(self, kind: Kind, names: Sequence[str]) -> dict[str, Document]:

@@ -12,7 +12,7 @@ from mirror_spider.catalog.descriptions import Paper, cites_total, notices, refe
 from mirror_spider.catalog.open_catalog import Catalog
 from mirror_spider.catalog.record_rows import RecordRow
 from mirror_spider.errors import UsageError
-from mirror_spider.pith import Document
+from mirror_spider.pith import Document, Kind
 from mirror_spider.pith.fields import parse_time
 
 _TEXT, _COUNT, _TIME = "string", "int64", "timestamp"
@@ -114,7 +114,9 @@ class Tables:
             }
         )
 
-    def add_citation_record(self, document: Document) -> None:
+    def add_shared(self, document: Document) -> None:
+        if document.kind != Kind.CITATION_RECORD:
+            return
         is_withdrawn = self._catalog.is_withdrawn
         noticed = Counter(notice.work for notice in notices(document, is_withdrawn))
         for work in references(document, is_withdrawn):
