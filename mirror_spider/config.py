@@ -123,7 +123,7 @@ class Config(BaseModel):
     )
     # What is kept
     only: Literal["bundles", "all"] | None = _option(
-        None, "bundles|all", "Whether to skip records and citation records. Holds until given again."
+        None, "bundles|all", "Whether to keep bundles alone. Holds until given again."
     )
     layout: Literal["full", "well-known"] | None = _option(
         None, "full|well-known", "With or without the copies under pith/ID/. Fixed at creation."
