@@ -180,6 +180,11 @@ class JobResult:
         return self.plan.job
 
     @property
+    def name(self) -> str:
+        """What the record is counted under."""
+        return self.number or self.job.target
+
+    @property
     def has_bundle(self) -> bool:
         return bool(self.actions[Kind.BUNDLE])
 

@@ -196,8 +196,11 @@ class Crawl:
     def _receive(self, results: list[TaskResult[list[JobResult]]]) -> None:
         run = self._run
         with run.ledger.transaction():
+            findings = Findings()
             for done in results:
-                run.add_findings(done.findings)
+                findings.add(done.findings)
+            run.add_findings(findings)
+            for done in results:
                 for result in done.result:
                     self._record(result)
                     self._settle_judged()
@@ -209,8 +212,7 @@ class Crawl:
     def _record(self, result: JobResult) -> None:
         """What is in the store is entered at once, whatever becomes of the job."""
         run = self._run
-        name = result.number or result.job.target
-        contested = self._spread and run.report.outcome_of(name) is not None
+        contested = self._spread and run.report.outcome_of(result.name) is not None
         for holding in result.holdings:
             run.mirror.record(holding, contested=contested)
         is_judged = self._health.add(result)
@@ -218,7 +220,7 @@ class Crawl:
             return
         change = change_of(result)
         if change:
-            run.report.count(name, change)
+            run.report.count(result.name, change)
 
     def _judge(self, step: Callable[[], None]) -> None:
         """The step may send probes and wait, so it runs outside any transaction."""

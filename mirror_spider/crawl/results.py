@@ -56,13 +56,11 @@ class ResultWriter:
         if job.reason == JobReason.FEED:
             self._enter_for_feed(result, conclusion.outcome)
             return
-        name = result.number or job.target
-        has_failed_in_this_run = self._report.outcome_of(name) == Outcome.FAILED
-        self._report.count(name, conclusion.outcome)
         self._update_other_misses(result, conclusion)
         self._reschedule(result, conclusion)
-        if conclusion.outcome == Outcome.FAILED and not has_failed_in_this_run:
-            self._queue.count_failed_run(job.target, _cause_of(conclusion)[1])
+        if conclusion.outcome == Outcome.FAILED and self._report.outcome_of(result.name) != Outcome.FAILED:
+            self._queue.count_failed_run(job.target, _cause_of(conclusion)[1])  # once in each run
+        self._report.count(result.name, conclusion.outcome)
         self._follow_leads(result)
         if job.target in self._seeds:
             self._answer_for_seed(result, conclusion)
@@ -71,7 +69,7 @@ class ResultWriter:
         """Such a job has no row in the queue. The list of wanted documents has it asked for again."""
         if outcome == Outcome.NOT_FOUND:
             outcome = Outcome.FAILED  # the upstream's feed says that it exists
-        self._report.count(result.number or result.job.target, outcome, clears_failure=True)
+        self._report.count(result.name, outcome, clears_failure=True)
 
     def _note_check(self, result: JobResult, conclusion: Conclusion) -> None:
         refresh = self._ledger.refresh

@@ -52,6 +52,14 @@ class Findings:
         self.problems.append(problem)
         return problem
 
+    def add(self, later: "Findings") -> None:
+        self.problems += later.problems
+        self.alarms += later.alarms
+        for site, figures in later.figures.items():
+            self.figures[site].update(figures)
+        self.health.update(later.health)
+        self.manifests.update(later.manifests)
+
     def count(self, site: str, figure: str, amount: int = 1) -> None:
         self.figures[origin_of(site) if is_http(site) else site][figure] += amount
 

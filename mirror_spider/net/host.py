@@ -2,7 +2,8 @@
 
 - Requests wait in one queue. Those with a lower `order` go first.
 - The time between two requests is the longest of `--rate`, the host's Crawl-delay and the present slowdown.
-- An answer that asks us to slow down increases the slowdown, and each good answer decreases it.
+- An answer that asks us to slow down increases the slowdown, unless it is a 503 to a retry. Each good answer
+  decreases it.
 - `Retry-After` pauses the host. So do several faults in a row, for longer each time.
 - A host that keeps answering 401 or 403 is not asked again, apart from probes and one request in each later run.
 - A probe passes a pause that we made ourselves, but never one that the host asked for.
