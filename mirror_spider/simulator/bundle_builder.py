@@ -57,7 +57,7 @@ def build_bundle(
             "well_known_bundle": primary["well_known_bundle_url"],
         },
     }
-    bundle["state"] = merge(bundle, escaped=paper.is_escaped)
+    bundle["state"] = merge(bundle, escaped=paper.is_escaped, corrections=paper.corrections)
     if edit:
         # Events and state share objects, and an edit must change only the place that it names.
         bundle = json.loads(compact(bundle))
@@ -72,7 +72,7 @@ def event_hashes(event: Json, *, escaped: bool = False) -> Json:
     return {"content_sha256": content_sha256, "event_id": f"sha256:{content_sha256}"}
 
 
-def merge(bundle: Json, *, escaped: bool = False) -> Json:
+def merge(bundle: Json, *, escaped: bool = False, corrections: Sequence[Json] = ()) -> Json:
     """The state that a bundle's events lead to."""
     events = bundle["events"]
 
@@ -98,7 +98,7 @@ def merge(bundle: Json, *, escaped: bool = False) -> Json:
             "storage_attestations": [],
             "citation_signatures": [],
             "replication_records": [],
-            "corrections": [],
+            "corrections": list(corrections),
             "mirror_hints": [],
             "record_created": entries("record_created")[0],
         },

@@ -1,6 +1,6 @@
 """Building a citation record."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from random import Random
 from uuid import UUID
@@ -26,12 +26,18 @@ _STATUSES = (
 
 
 def build_citation_record(
-    paper: Paper, cites: Sequence[Paper], cited_by: Sequence[Paper], as_of: datetime, edit: Edit | None
+    paper: Paper,
+    cites: Sequence[Paper | str],
+    cited_by: Sequence[Paper],
+    notices: Mapping[str, Sequence[Json]],
+    as_of: datetime,
+    edit: Edit | None,
 ) -> Json:
+    """It `cites` papers, and journal articles by their DOIs. The `notices` are by arXiv id or DOI."""
     seen = fine_stamp(as_of, paper.arxiv)
     references = [*cites, *[None] * (OTHER_WORKS + paper.citation_revision)]
-    outbound = [_item(paper, cited, index, seen) for index, cited in enumerate(references[:CAP], 1)]
-    inbound = [_item(citing, paper, index, seen) for index, citing in enumerate(cited_by[:CAP], 1)]
+    outbound = [_item(paper, cited, index, seen, notices) for index, cited in enumerate(references[:CAP], 1)]
+    inbound = [_item(citing, paper, index, seen, notices) for index, citing in enumerate(cited_by[:CAP], 1)]
     statuses = [item["resolution"]["status"] for item in outbound]
     page = f"/paper/{paper.arxiv}"
     about = _about(paper, seen) | {"primary_category": paper.category}
@@ -81,12 +87,20 @@ def observation_digest(item: Json, *, escaped: bool = False) -> str:
     return "sha256:" + digest_without(item, "observation_digest", escaped=escaped)
 
 
-def _item(citing: Paper, cited: Paper | None, index: int, seen: str) -> Json:
+def _item(
+    citing: Paper, work: Paper | str | None, index: int, seen: str, notices: Mapping[str, Sequence[Json]]
+) -> Json:
+    cited = work if isinstance(work, Paper) else None
+    doi = work if isinstance(work, str) else None
+    events = list(notices.get(cited.arxiv if cited else doi or "", ()))
     random = citing.random(f"reference {cited.arxiv if cited else index}")
     links = {"citing_paper": f"/paper/{citing.arxiv}"}
     notice: Json = {"events": [], "reason": None, "source_receipts": [], "state": "measured"}
     if cited:
         links["cited_paper"] = f"/paper/{cited.arxiv}"
+    if events:
+        notice |= {"events": events, "source_receipts": _standing_sources(seen)}
+    elif cited:
         notice |= {"reason": "canonical_work_link_unavailable", "state": "unavailable"}
     else:
         notice |= {"observation": f"Nothing to report at {seen}.", "source_receipts": _standing_sources(seen)}
@@ -95,7 +109,7 @@ def _item(citing: Paper, cited: Paper | None, index: int, seen: str) -> Json:
             "cited_paper": _about(cited, seen) if cited else None,
             "cited_work": {
                 "arxiv_id": None,
-                "doi": None,
+                "doi": doi,
                 "metadata_source": None if cited else "raw_reference",
                 "pith_arxiv_id": cited.arxiv if cited else None,
                 "snapshot_observed_at": seen,

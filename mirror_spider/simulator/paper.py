@@ -22,6 +22,7 @@ _USUAL_FORMS: tuple[Form, ...] = ("ascii", "plain")
 
 CATEGORIES = ("astro-ph.GA", "cs.CL", "cs.DC", "cs.LG", "hep-th", "math.CO", "math.PR", "quant-ph", "stat.ML")
 LICENSE = "urn:simulator:licenses/made-up-paper/1.0"
+_SHARE_WITH_CLAIMS = 0.2
 
 
 class Chosen(NamedTuple):
@@ -47,6 +48,8 @@ class Paper:
     hints: list[Hint] = field(default_factory=list, repr=False)
     #: The earlier version whose abstract this one has kept.
     abstract_of: int | None = field(default=None, repr=False)
+    #: What its bundle's state lists under that name.
+    corrections: tuple[Json, ...] = field(default=(), repr=False)
     # How often each document has had news.
     bundle_revision: int = field(default=0, repr=False)
     record_revision: int = field(default=0, repr=False)
@@ -86,6 +89,11 @@ class Paper:
     @property
     def abstract(self) -> str:
         return prose.abstract(self.random(f"abstract {self.abstract_of or self.version}"))
+
+    @cached_property
+    def has_claims(self) -> bool:
+        """Whether a machine has read it. As on the real site, most papers have no summary and no claims."""
+        return self.random("claims").random() < _SHARE_WITH_CLAIMS
 
     @cached_property
     def form(self) -> Form:

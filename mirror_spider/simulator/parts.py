@@ -50,12 +50,23 @@ def aliases(paper: Paper, created_at: str) -> list[Json]:
     return [{"alias_kind": k, "alias_value": value, "created_at": created_at} for k, value in values.items()]
 
 
+def _reading(paper: Paper) -> dict[str, str]:
+    kinds = ("one_line_summary", "strongest_claim", "weakest_assumption")
+    return {kind: prose.sentence(paper.random(kind)) if paper.has_claims else "" for kind in kinds}
+
+
 def graph_snapshot(paper: Paper, revision: int) -> Json:
     """Each revision has another headline."""
     headline = f"Revision {revision}. {prose.sentence(paper.random(f'news {revision}'))}" if revision else ""
     authors = prose.authors(paper.random("authors"))
     if paper.form != "ascii":
         authors += f", {prose.ACCENTED_AUTHOR}"
+    reading = _reading(paper)
+    claims = [
+        {"claim_id": f"C{place}", "kind": kind, "status": "machine_extracted", "text": reading[kind]}
+        for place, kind in enumerate(("strongest_claim", "weakest_assumption"), 1)
+        if reading[kind]
+    ]
     return {
         "paper": {
             "title": paper.title,
@@ -67,16 +78,16 @@ def graph_snapshot(paper: Paper, revision: int) -> Json:
             "submitted_at": stamp(paper.submitted),
             "abstract_excerpt": paper.abstract[:600],
         },
-        "claims": {"count": 0, "items": [], "snapshot_sha256": _EMPTY},
+        "claims": {"count": len(claims), "items": claims, "snapshot_sha256": digest(claims)},
         "source": paper.source(),
         "verdict": {
             "id": None,
             "model_set": {} if paper.form == "ascii" else dict(prose.BEYOND_ASCII),
             "created_at": None,
-            "strongest_claim": "",
-            "one_line_summary": "",
+            "strongest_claim": reading["strongest_claim"],
+            "one_line_summary": reading["one_line_summary"],
             "pipeline_version": None,
-            "weakest_assumption": "",
+            "weakest_assumption": reading["weakest_assumption"],
             "pith_extraction_headline": "",
         },
         "references": {

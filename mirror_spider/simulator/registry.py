@@ -17,7 +17,7 @@ from mirror_spider.simulator.paper import Chosen, Form, Hint, Paper
 from mirror_spider.simulator.parts import Edit, Issuer
 from mirror_spider.simulator.record_builder import build_record
 from mirror_spider.simulator.registry_clock import START, Clock
-from mirror_spider.simulator.signer import SigningKey, compact, digest
+from mirror_spider.simulator.signer import Json, SigningKey, compact, digest
 
 KINDS = ("bundle", "record", "citation_record", "integrity_report")
 #: Where links point while no site serves the registry. Nothing can listen on port 0.
@@ -59,9 +59,10 @@ class Registry:
         self._versions: dict[str, dict[int, Paper]] = {}
         #: Each paper's latest version on arXiv, and the day of its last change.
         self._on_arxiv: dict[str, tuple[Paper, str]] = {}
-        self._cites: dict[str, list[Paper]] = {}
+        self._cites: dict[str, list[Paper | str]] = {}
         self._cited_by: dict[str, list[Paper]] = {}
         self._detections: dict[str, tuple[Detection, ...]] = {}
+        self._notices: dict[str, tuple[Json, ...]] = {}
         # Working out a number is the dear part of a paper, so the index grows only as far as lookups need.
         self._by_number: dict[str, Paper] = {}
         self._unindexed: deque[Paper] = deque()
@@ -129,10 +130,24 @@ class Registry:
         with self._lock:
             self._announce(self._on_arxiv[paper.arxiv][0], in_pith=False)
 
-    def cite(self, citing: Paper, cited: Paper) -> None:
+    def cite(self, citing: Paper, cited: Paper | str) -> None:
+        """A journal article is given by its DOI."""
         with self._lock:
             self._cites.setdefault(citing.arxiv, []).append(cited)
-            self._cited_by.setdefault(cited.arxiv, []).append(citing)
+            if isinstance(cited, Paper):
+                self._cited_by.setdefault(cited.arxiv, []).append(citing)
+
+    def add_notice(self, work: Paper | str, kind: str = "retraction") -> None:
+        """A notice on a paper or a DOI, in the citation record of each paper that cites it. Its shape is a guess."""
+        name = work.arxiv if isinstance(work, Paper) else work
+        event = {"event_type": kind, "event_date": self.today.isoformat(), "source": "simulated_notices"}
+        with self._lock:
+            self._notices[name] = (*self._notices.get(name, ()), event)
+
+    def add_correction(self, paper: Paper, note: str = "A made-up equation had the wrong sign.") -> None:
+        """A correction in the state of this version's bundle. Its shape is a guess."""
+        with self._lock:
+            self._own(paper).corrections += ({"note": note},)
 
     def update(
         self, paper: Paper, *, bundle: bool = True, record: bool = False, citation_record: bool = False
@@ -195,6 +210,7 @@ class Registry:
             frozen._cites = {name: list(papers) for name, papers in self._cites.items()}
             frozen._cited_by = {name: list(papers) for name, papers in self._cited_by.items()}
             frozen._detections = dict(self._detections)
+            frozen._notices = dict(self._notices)
             frozen.today, frozen._on_arxiv = self.today, dict(self._on_arxiv)
             for paper in self.papers:
                 frozen._enter(copy.copy(paper)).hints = copy.deepcopy(paper.hints)
@@ -265,7 +281,7 @@ class Registry:
             paper = self._latest(paper)
             time = built_at or self._tick("citation_record", paper.arxiv)
             cites, cited_by = self._cites.get(paper.arxiv, []), self._cited_by.get(paper.arxiv, [])
-            return compact(build_citation_record(paper, cites, cited_by, time, edit))
+            return compact(build_citation_record(paper, cites, cited_by, self._notices, time, edit))
 
     def integrity_report(
         self, paper: Paper, *, key: SigningKey | None = None, edit: Edit | None = None
@@ -283,9 +299,9 @@ class Registry:
             edges = [len(side.get(paper.arxiv, [])) for side in (self._cites, self._cited_by)]
             detections = len(self._detections.get(paper.arxiv, ()))
             news = {
-                "bundle": [paper.bundle_revision, issuer, paper.hints or self.hints],
+                "bundle": [paper.bundle_revision, paper.corrections, issuer, paper.hints or self.hints],
                 "record": [paper.record_revision, issuer, detections],
-                "citation_record": [paper.citation_revision, edges],
+                "citation_record": [paper.citation_revision, edges, self._notices],
                 "integrity_report": [detections, issuer],
             }
             return digest([kind, paper.number, news[kind]])[:32]

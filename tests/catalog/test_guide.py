@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.cli import COMMAND, run
 
-TOUR, MAIL_THE_NEWS = re.findall(
+TOUR, MAIL_THE_NEWS, MAIL_THE_NOTICES = re.findall(
     r"```sh\n(.*?)```", (Path(__file__).parents[2] / "docs/reading.md").read_text(), re.S
 )
 
@@ -25,21 +25,27 @@ def test_the_tour_runs_on_the_demos_mirror(tmp_path):
     run("demo", cwd=tmp_path)
     done = shell(TOUR.replace("\nmirror-spider ", "\necho ====; mirror-spider "), tmp_path)
     assert done.returncode == 0, done.stderr
-    mine, subject, found, news, diff, gone, noticed, bag, rest = done.stdout.split("====\n")[1:]
+    mine, subject, found, news, diff, gone, noticed, notices, bag, rest = done.stdout.split("====\n")[1:]
     assert re.search(r",held,.*,A1,arXiv:2401.00021\n.*,unknown,.*,B7,", mine)
     assert "2401.00021" in subject and found.startswith("2401.00021") and "updated   2401.00021" in news
-    assert "paper.headline" in diff and gone == noticed == ""
+    assert "paper.headline" in diff and gone == ""
+    assert "on what it cites" in noticed and "10.5555/retracted: unsigned notice about this work" in notices
     wrote = f"Wrote {news.count(' added ')} records"
     assert bag.startswith(wrote) and rest.startswith(wrote) and "('2401.000" in rest
 
 
-@pytest.mark.slow
-def test_the_cron_script_mails_each_change_once(library, registry):
+@pytest.fixture
+def environment(library):
+    """That of a cron job, whose `mail` adds to the file `sent`, or fails if DOWN is set."""
     options = {"TO": library.folder, "STATE": library.state, "TRUST": library.trust[0]}
-    environment = {f"MIRROR_SPIDER_{name}": str(value) for name, value in options.items()}
-    mail, sent = library.home / "mail", library.home / "sent"
+    mail = library.home / "mail"
     mail.write_text('#!/bin/sh\n[ -z "$DOWN" ] && cat >> sent\n')
     mail.chmod(0o755)
+    return {f"MIRROR_SPIDER_{name}": str(value) for name, value in options.items()}
+
+
+@pytest.mark.slow
+def test_the_cron_script_mails_each_change_once(library, registry, environment):
     (library.home / "cursor").write_text("2020")
 
     assert shell(MAIL_THE_NEWS, library.home, **environment).returncode == 0
@@ -47,5 +53,29 @@ def test_the_cron_script_mails_each_change_once(library, registry):
     assert shell(MAIL_THE_NEWS, library.home, DOWN="1", **environment).returncode == 1
     for _ in range(2):
         assert shell(MAIL_THE_NEWS, library.home, **environment).returncode == 0
-    text = sent.read_text()
+    text = (library.home / "sent").read_text()
     assert [text.count(word) for word in (" added ", " updated ", "Next time")] == [6, 1, 2]
+
+
+def test_the_cron_script_mails_each_notice_on_a_bibliography(library, registry, environment):
+    bib, sent = library.home / "my.bib", library.home / "sent"
+
+    def retract(doi):
+        registry.cite(registry.papers[0], doi)
+        registry.add_notice(doi)
+        library.add(registry.papers[0])
+
+    def night(code=0, **more):
+        sent.write_text("")
+        done = shell(MAIL_THE_NOTICES, library.home, **environment, **more)
+        assert (done.returncode, done.stderr) == (code, "")
+        return re.findall(r"\((\w+)\): unsigned notice about this work", sent.read_text())
+
+    bib.write_text("@article{one, doi = {10.5555/1}}\n@article{two, doi = {10.5555/2}}\n")
+    retract("10.5555/1")
+    assert night() == ["one"]
+    retract("10.5555/3")
+    retract("10.5555/2")
+    assert [night(1, DOWN="1"), night(), night()] == [[], ["two"], []]
+    bib.write_text(bib.read_text() + "@article{three, doi = {10.5555/3}}\n")
+    assert night() == ["one", "three", "two"]
