@@ -30,7 +30,7 @@ from mirror_spider.catalog.descriptions import (
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.pith import ArxivId, Document, Kind, Rejected, canonical_json
-from mirror_spider.pith.documents import _unstamped as unstamped
+from mirror_spider.pith.documents import unstamped
 from mirror_spider.pith.fields import text_at
 from mirror_spider.store.layout import DocRef
 

@@ -41,6 +41,8 @@ def run_demo(to: str, invoke: Callable[[list[str]], int], say: Callable[[str], N
     seed = registry.papers[20]
     registry.add_finding(seed)
     registry.rescind(seed, registry.add_finding(seed, severity="advisory"))
+    registry.cite(seed, "10.5555/retracted")
+    registry.add_notice("10.5555/retracted")
 
     def step(story: str, *arguments: str) -> None:
         say("")
@@ -92,6 +94,7 @@ def _suggest_next_steps(primary: Path, config_file: str, seed: Paper, say: Calla
         ["search", seed.title.split()[0].lower()],
         ["show", seed.number],
         ["changes"],
+        ["notices"],
         ["status"],
         ["serve"],
     ):

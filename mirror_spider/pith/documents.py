@@ -207,17 +207,18 @@ def content_of(document: Document) -> Json:
     if document.kind == Kind.RECORD:
         return without(tree, "updated_at")
     if document.kind == Kind.CITATION_RECORD:
-        return dict(_unstamped(without(tree, "as_of", "thesis", "context_digest")))
+        return dict(unstamped(without(tree, "as_of", "thesis", "context_digest")))
     return tree
 
 
-def _unstamped(value: Any, parent: str = "") -> Any:
+def unstamped(value: Any, parent: str = "") -> Any:
+    """A part of a citation record, without the dates and digests that Pith renews when there is no news."""
     if isinstance(value, list):
-        return [_unstamped(item) for item in value]
+        return [unstamped(item) for item in value]
     if not isinstance(value, dict):
         return value
     return {
-        key: _unstamped(item, key)
+        key: unstamped(item, key)
         for key, item in value.items()
         if not key.endswith("observed_at")
         and key != "observation_digest"

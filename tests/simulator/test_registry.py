@@ -64,7 +64,8 @@ def test_documents_have_the_real_fields(registry, pith_data, kind):
 @pytest.mark.parametrize("kind", ["bundle", "record"])
 def test_documents_have_the_real_size_and_entropy(registry, pith_data, kind):
     real = (pith_data / "samples" / f"{kind}.json").read_bytes()
-    ours = getattr(registry, kind)(registry.papers[0])
+    # The real samples have no claims.
+    ours = getattr(registry, kind)(next(paper for paper in registry.papers if not paper.has_claims))
     assert len(ours) == pytest.approx(len(real), rel=0.1)
     assert len(gzip.compress(ours)) == pytest.approx(len(gzip.compress(real)), rel=0.1)
 
