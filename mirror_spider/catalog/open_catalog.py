@@ -170,11 +170,24 @@ class Catalog:
                 return paper
         return None
 
-    def papers(self, numbers: Sequence[str]) -> Iterator[Paper]:
-        """Those that the store has, read from it and verified now."""
-        bundles, records = (self.documents(kind, numbers) for kind in (Kind.BUNDLE, Kind.RECORD))
+    def papers(self, numbers: Sequence[str], damaged: list[Kind] | None = None) -> Iterator[Paper]:
+        """Those that the store has, read from it and verified now.
+
+        With `damaged`, only a bundle raises `Rejected`. Any other kind that does is left out, and added to that list.
+        """
+
+        def read(kind: Kind, names: Sequence[str]) -> dict[str, Document]:
+            try:
+                return self.documents(kind, names)
+            except Rejected:
+                if damaged is None or kind == Kind.BUNDLE:
+                    raise
+                damaged.append(kind)
+                return {}
+
+        bundles, records = (read(kind, numbers) for kind in (Kind.BUNDLE, Kind.RECORD))
         mains = [main for number in numbers if (main := bundles.get(number) or records.get(number))]
-        citing = self.documents(Kind.CITATION_RECORD, [main.arxiv.paper for main in mains if main.arxiv])
+        citing = read(Kind.CITATION_RECORD, [main.arxiv.paper for main in mains if main.arxiv])
         for main in mains:
             citation_record = citing.get(main.arxiv.paper) if main.arxiv else None
             paper = paper_of(main, records.get(main.name), citation_record, self.is_withdrawn)

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from mirror_spider.clock import unless_in_future
 from mirror_spider.config import Config
 from mirror_spider.errors import Exit
+from mirror_spider.feed.signing import load_feed_key, public_pem
 from mirror_spider.ledger import meta
 from mirror_spider.mirror.locked_mirror import LockedMirror
 from mirror_spider.mirror.overview import describe_mirror, state_of
@@ -143,6 +144,11 @@ def _facts(mirror: LockedMirror, config: Config, this_run: dict[str, Any] | None
         sources=sources,
         keys=list(mirror.keys),
         feed_serial=status.feed_serial,
+        feed_key=public_pem(load_feed_key(config.feed_key)),
+        about=descriptor.about,
+        lists=descriptor.lists,
+        queued=status.queued,
+        is_follower=status.refresh is None,
     )
 
 

@@ -1,26 +1,33 @@
 """The pages that `serve` makes from the catalog. They need no script."""
 
 import logging
+import math
 import sqlite3
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, TypeVar
 
 from mirror_spider.catalog import record_rows
 from mirror_spider.catalog.open_catalog import Catalog, open_catalog
 from mirror_spider.config import Config
-from mirror_spider.errors import MirrorError, UsageError
+from mirror_spider.errors import MirrorError
 from mirror_spider.ledger.rows import arxiv_target
 from mirror_spider.limits import Limits
+from mirror_spider.mirror.open_mirror import OpenMirror
+from mirror_spider.mirror.opening import no_mirror_in
 from mirror_spider.mirror.trust import load_keys
-from mirror_spider.pith import Reason, Rejected
+from mirror_spider.pith import Kind, Reason, Rejected, parse_json
 from mirror_spider.pith.documents import bundle_sha256_of
+from mirror_spider.pith.fields import text_at
 from mirror_spider.seeds import Seed, ShortNumber
+from mirror_spider.store import layout
+from mirror_spider.store.base import Store
 from mirror_spider.text import printable
-from mirror_spider.web.page import key_entries, owner_of
+from mirror_spider.web.page import key_entries, key_ids_in, owner_of
 from mirror_spider.web.rendering import render
 
 log = logging.getLogger(__name__)
@@ -32,6 +39,7 @@ STATUSES = {
     "not_an_identifier": 400,
     "bad_query": 400,
     "ambiguous": 400,
+    "no_page": 404,
     "not_held": 404,
     "no_bundle": 404,
     "withdrawn": 410,
@@ -43,9 +51,19 @@ STATUSES = {
 
 
 class NoRecord(Exception):
-    def __init__(self, state: str, detail: str = "", number: str | None = None) -> None:
+    def __init__(
+        self,
+        state: str,
+        detail: str = "",
+        number: str | None = None,
+        versions: Sequence[tuple[int | None, str]] = (),
+    ) -> None:
         super().__init__(state, detail)
-        self.state, self.detail, self.number = state, detail, number
+        self.state = state
+        self.detail = detail
+        self.number = number
+        #: The paper's other versions that are held, each with its ID.
+        self.versions = versions
 
 
 @dataclass(frozen=True)
@@ -55,6 +73,10 @@ class Results:
     is_complete: bool
     #: Documents that do not verify with this server's keys, and cannot be found.
     faulty: int
+    page: int
+    #: Only a search for papers counts them.
+    total: int = 0
+    pages: int = 0
 
 
 class _Closing(Exception):
@@ -81,17 +103,27 @@ class Browsing:
         for pool in (self._thread, self._builder):
             pool.shutdown(wait=False)
 
-    def search(self, query: str) -> Future[Results]:
+    def search_records(self, query: str, page: int) -> Future[Results]:
+        """The rows of the `search` command, for programs."""
+        size = self._limits.search_results
+
         def work(catalog: Catalog) -> Results:
-            try:
-                best = record_rows.search(catalog, query, self._limits.search_results)
-                # On a full disk, `withdraw` may be able to delete a record but not to write anything.
-                found = [row for row in best if row.number and catalog.is_stored(row.number)]
-            except UsageError as error:
-                raise NoRecord("bad_query", error.cause) from None
-            return Results(found, catalog.is_current, catalog.count_faulty())
+            rows = islice(record_rows.search(catalog, query, page * size), (page - 1) * size, None)
+            return _results(catalog, rows, page)
 
         return self._thread.submit(self._with_catalog, work)
+
+    def search_papers(self, query: str, page: int) -> Future[Results]:
+        """One row for each paper, and their total. A page past the last gives the first."""
+        size = self._limits.search_results
+
+        def work(catalog: Catalog, page: int) -> Results:
+            rows, total = record_rows.search_papers(catalog, query, (page - 1) * size, size)
+            if page > 1 and not total:
+                return work(catalog, 1)
+            return replace(_results(catalog, rows, page), total=total, pages=math.ceil(total / size))
+
+        return self._thread.submit(self._with_catalog, lambda catalog: work(catalog, page))
 
     def find(self, seed: Seed | ShortNumber) -> Future[str]:
         """The ID that a seed means, or `NoRecord`."""
@@ -112,6 +144,7 @@ class Browsing:
             self._opened.close()
         if self._catalog is None:
             self._catalog = self._opened.enter_context(open_catalog(self._config, with_ledger=False))
+        require_store(self._catalog.mirror.store)
         try:
             self._catalog.refresh(wait=False)
             if not self._catalog.is_current and (self._building is None or self._building.done()):
@@ -134,6 +167,18 @@ class Browsing:
             log.warning("Cannot build the catalog: %s", printable(str(error)))
 
 
+def require_store(store: Store) -> None:
+    """A folder that is gone reads as empty. Ask this before saying that something is not held."""
+    if store.read(layout.DESCRIPTOR) is None and store.read(layout.FEED_HEAD) is None:
+        raise no_mirror_in(store)
+
+
+def _results(catalog: Catalog, rows: Iterable[record_rows.RecordRow], page: int) -> Results:
+    # On a full disk, `withdraw` may be able to delete a record but not to write anything.
+    stored = [row for row in rows if row.number and catalog.is_stored(row.number)]
+    return Results(stored, catalog.is_current, catalog.count_faulty(), page)
+
+
 def _number_of(catalog: Catalog, seed: Seed | ShortNumber) -> str:
     row = record_rows.row_of(catalog, seed)
     if row.status == record_rows.Status.WITHDRAWN:
@@ -142,28 +187,49 @@ def _number_of(catalog: Catalog, seed: Seed | ShortNumber) -> str:
         raise NoRecord("ambiguous", row.reason or "")
     if row.number:
         return row.number
-    raise NoRecord("not_held" if catalog.is_current else "indexing")
+    if not catalog.is_current:
+        raise NoRecord("indexing")
+    raise NoRecord("not_held", versions=_versions(catalog, row.arxiv))
+
+
+def _versions(catalog: Catalog, paper: str | None) -> list[tuple[int | None, str]]:
+    numbers = catalog.numbers(arxiv_target(paper)) if paper else []
+    return [(catalog.version(number), number) for number in numbers]
+
+
+def _lacks_a_trust_file(mirror: OpenMirror, number: str) -> bool:
+    """Whether the bundle names a key that the mirror's last run had, and this server was not given."""
+    bundle = mirror.store.read(layout.key_for(Kind.BUNDLE, number))
+    key_id = text_at(parse_json(bundle), "bundle_signature", "key_id") if bundle else ""
+    of_last_run = key_ids_in(mirror.store.read(layout.RECORD_PAGE) or b"")
+    return key_id in of_last_run and mirror.keys.get(key_id) is None
 
 
 def _record(catalog: Catalog, number: str) -> dict[str, Any]:
     _number_of(catalog, Seed(number))
+    damaged: list[Kind] = []
     try:
-        paper = catalog.get(number)
+        paper = next(catalog.papers([number], damaged), None)
     except Rejected as rejection:
-        state = "untrusted_key" if rejection.reason == Reason.UNTRUSTED_KEY else "invalid"
+        is_unchecked = rejection.reason == Reason.UNTRUSTED_KEY and _lacks_a_trust_file(
+            catalog.mirror, number
+        )
+        state = "untrusted_key" if is_unchecked else "invalid"
         raise NoRecord(state, f"{rejection.detail} ({rejection.reason})", number) from None
+    if paper is None and damaged:
+        raise NoRecord("invalid")
     if paper is None:
         raise NoRecord("not_held")
     if paper.bundle is None:
         raise NoRecord("no_bundle", number=number)
     key = catalog.mirror.keys.get(paper.bundle.key_id or "")
-    versions = catalog.numbers(arxiv_target(paper.arxiv)) if paper.arxiv else []
     return {
         "paper": paper,
         "key": key,
         "owner": key and owner_of(key),
         "cites": catalog.cites(paper),
         "cited_by": catalog.cited_by(paper),
-        "versions": [(catalog.version(other), other) for other in versions],
+        "versions": _versions(catalog, paper.arxiv),
+        "damaged": damaged,
         "history": [(copy.stamp, bundle_sha256_of(copy)) for copy in reversed(catalog.history(paper.bundle))],
     }

@@ -1,6 +1,8 @@
 """The pages and the Atom feed that a run publishes."""
 
 import base64
+import html
+import json
 import re
 import shlex
 import uuid
@@ -11,12 +13,13 @@ from typing import Any
 
 from mirror_spider import text
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.descriptor import Scope
+from mirror_spider.mirror.descriptor import PublicList, Scope
 from mirror_spider.pith import Key, Keyring, Kind
 from mirror_spider.web.chart import growth_chart
 from mirror_spider.web.rendering import is_ours, render
 
 _SIMULATOR_KEY_PREFIX = "simulator-"
+_KEYS = re.compile(r' data-keys="([^"]*)"')
 _FORM = re.compile(rb'<form role="search".*?</form>', re.DOTALL)
 
 
@@ -76,13 +79,27 @@ class PageFacts:
     sources: list[SourceLine]
     keys: list[Key]
     feed_serial: int
+    #: The public key that signs the feed, in PEM.
+    feed_key: str | None = None
+    queued: int = 0
+    is_follower: bool = False
+    about: str | None = None
+    #: The categories that the mirror keeps current. Its other lists are private.
+    lists: tuple[PublicList, ...] = ()
 
     @property
     def upstream_time(self) -> float | None:
         """Set for a follower, which is no more current than what it follows."""
-        if self.current_as_of and self.last_good_run and self.current_as_of < self.last_good_run:
+        if self.is_follower and self.current_as_of != self.last_good_run:
             return self.current_as_of
         return None
+
+    @property
+    def own_time(self) -> float | None:
+        """A good run that left records unchecked does not bring a mirror up to date."""
+        if self.is_follower:
+            return self.last_good_run
+        return self.current_as_of or self.last_good_run
 
     @property
     def last_run_failed(self) -> bool:
@@ -119,6 +136,16 @@ def with_search(front_page: bytes) -> bytes:
 def render_record_page(keys: Iterable[Key]) -> bytes:
     """The same for every record and every run, while the keys are."""
     return render("record.html", root="", keys=key_entries(keys))
+
+
+def key_ids_in(record_page: bytes) -> set[str]:
+    """The keys that the run which wrote this page trusted."""
+    found = _KEYS.search(record_page.decode(errors="replace"))
+    try:
+        entries = json.loads(html.unescape(found[1])) if found else []
+        return {entry["key_id"] for entry in entries if not entry["revoked"]}
+    except (ValueError, TypeError, KeyError):
+        return set()
 
 
 def render_changes(facts: PageFacts) -> bytes:

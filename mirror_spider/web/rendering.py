@@ -7,6 +7,7 @@ import re
 from datetime import UTC, datetime
 from functools import cache
 from importlib import resources
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -14,6 +15,7 @@ from markupsafe import Markup
 from mirror_spider import text
 from mirror_spider.limits import KIB
 from mirror_spider.store import layout
+from mirror_spider.web.typed import MISTAKES
 
 _PAGE_MARK = '<meta name="generator" content="mirror-spider">'
 _FEED_MARK = "<generator>mirror-spider</generator>"
@@ -44,6 +46,7 @@ def _environment() -> Environment:
     )
     environment.filters.update(
         as_json=lambda value: json.dumps(value, ensure_ascii=False),
+        as_data=quote,
         counted=text.counted,
         grouped="{:,}".format,
         percent="{:.2f}%".format,
@@ -58,6 +61,7 @@ def _environment() -> Environment:
         style=Markup(_source("templates/style.css")),
         script_of=_joined,
         paths=layout,
+        mistakes=MISTAKES,
     )
     return environment
 

@@ -17,6 +17,7 @@ COMMON_HEADERS = {
 RETRY_SOON = {"Retry-After": "5"}
 
 _NO_STORE = {"Cache-Control": "no-store"}
+_BY_ACCEPT = {"Vary": "Accept"}
 _SMALLEST_TO_COMPRESS = 256
 _ZERO_QUALITY = re.compile(r"q=0(\.0*)?")
 
@@ -50,7 +51,7 @@ def describe_file(request: web.Request, reply: web.StreamResponse, key: str, siz
 
 
 def page(body: bytes, status: int = 200) -> web.Response:
-    headers = _NO_STORE | (RETRY_SOON if status == 503 else {})
+    headers = _NO_STORE | _BY_ACCEPT | (RETRY_SOON if status == 503 else {})
     return web.Response(body=body, status=status, content_type="text/html", charset="utf-8", headers=headers)
 
 
@@ -59,7 +60,7 @@ def answer(content: object) -> web.Response:
 
 
 def error(status: int, message: str, **headers: str) -> web.Response:
-    return web.json_response({"error": message}, status=status, headers=_NO_STORE | headers)
+    return web.json_response({"error": message}, status=status, headers=_NO_STORE | _BY_ACCEPT | headers)
 
 
 def redirect(location: str) -> web.Response:

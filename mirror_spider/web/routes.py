@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,24 +12,26 @@ from typing import TypeVar
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from mirror_spider.catalog.words import match_expression
 from mirror_spider.config import Config
-from mirror_spider.errors import MirrorError, StoreError
+from mirror_spider.errors import MirrorError, StoreError, UsageError
 from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.limits import Limits
 from mirror_spider.mirror.descriptor import read_descriptor
 from mirror_spider.net.resolver import RESOLVER_PATH
 from mirror_spider.pith import ArxivId, BadIdentifier, Kind, Rejected, parse_json
 from mirror_spider.pith.fields import arxiv_or_none, number_or_none, text_at
-from mirror_spider.seeds import Seed, ShortNumber, parse_seed
+from mirror_spider.seeds import Seed, ShortNumber
 from mirror_spider.store import layout
 from mirror_spider.store.base import Store
 from mirror_spider.store.layout import Role
 from mirror_spider.text import printable
 from mirror_spider.web import replies
 from mirror_spider.web.arxiv_table import ArxivTable
-from mirror_spider.web.browsing import STATUSES, Browsing, NoRecord
+from mirror_spider.web.browsing import STATUSES, Browsing, NoRecord, require_store
 from mirror_spider.web.clients import Clients
 from mirror_spider.web.files import Files
+from mirror_spider.web.typed import is_like_a_word, mistake_in, read_typed
 from mirror_spider.web.withheld import Withheld
 
 log = logging.getLogger(__name__)
@@ -36,8 +39,10 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _READERS = 16
-#: The routes that give browsers a page.
-_NEGOTIATED = ("record", "paper", "search")
+#: The routes whose every answer depends on whether a browser asks.
+_NEGOTIATED = ("record", "search")
+_NAMES_A_RECORD = re.compile(r"(?:pith|paper)/(.+?)/?")
+_PAGE_NUMBER = re.compile(r"[1-9][0-9]{0,5}")
 #: How old the resolver's table may be when it does have an answer.
 _TABLE_SECONDS = 1.0
 
@@ -76,7 +81,6 @@ class Routes:
         app.router.add_get("/healthz", self._health)
         app.router.add_get(RESOLVER_PATH, self._resolve)
         app.router.add_get("/pith/{number:[^/.]+}", self._record, name="record")
-        app.router.add_get(r"/paper/{arxiv:(?:[^/]+/)?[^/]*\d}", self._paper, name="paper")
         app.router.add_get("/search", self._search, name="search")
         app.router.add_get("/{key:.*}", self._file)
         return app
@@ -89,13 +93,13 @@ class Routes:
         try:
             return await handler(request)
         except web.HTTPNotFound:
-            return replies.error(404, "This mirror has nothing at this address.")
+            return self._no_record(request, NoRecord("no_page", "This mirror has nothing at this address."))
         except NoRecord as why:
             return self._no_record(request, why)
         except MirrorError as error:
             # The cause names paths, buckets and endpoints, so it is for the operator alone.
             log.warning("Cannot answer %s: %s", printable(request.raw_path, 200), printable(str(error)))
-            if request.match_info.route.name in _NEGOTIATED and replies.prefers_html(request):
+            if replies.prefers_html(request):
                 return self._no_record(request, NoRecord("could_not_ask"))
             return replies.error(503, "The mirror's store cannot be read just now.", **replies.RETRY_SOON)
 
@@ -124,16 +128,19 @@ class Routes:
             raise web.HTTPNotFound
         return replies.redirect(_root(request) + layout.key_for(Kind.BUNDLE, number))
 
-    async def _paper(self, request: web.Request) -> web.Response:
-        if not replies.prefers_html(request):
-            raise web.HTTPNotFound
-        return await self._record_page(request, request.match_info["arxiv"])
+    async def _other_address(self, request: web.Request, key: str) -> web.Response:
+        """For a browser, at an address where no file can be."""
+        if key.rstrip("/") == "search":
+            return replies.redirect(f"{_root(request)}search?{request.rel_url.raw_query_string}")
+        if named := _NAMES_A_RECORD.fullmatch(key):
+            return await self._record_page(request, named[1])
+        raise web.HTTPNotFound
 
     async def _record_page(self, request: web.Request, text: str) -> web.Response:
         try:
-            seed = parse_seed(text)
-        except BadIdentifier as error:
-            raise NoRecord("not_an_identifier", str(error)) from None
+            seed = read_typed(text)
+        except BadIdentifier:
+            raise NoRecord("not_an_identifier", mistake_in(text) or "") from None
         page = self._browsing.record_page(_root(request), await self._number_of(seed))
         return replies.page(await asyncio.wrap_future(page))
 
@@ -143,36 +150,57 @@ class Routes:
         return number_or_none(full) or await asyncio.wrap_future(self._browsing.find(seed))
 
     async def _search(self, request: web.Request) -> web.Response:
-        query, as_page = request.query.get("q", "").strip(), replies.prefers_html(request)
-        if as_page and (number := await self._named_by(query)):
-            return replies.redirect(f"pith/{number}")
-        results = await asyncio.wrap_future(self._browsing.search(query))
-        if as_page:
-            most = self._limits.search_results
-            return replies.page(self._browsing.render("search.html", "", query, results=results, most=most))
+        query = request.query.get("q", "").strip()
+        page = request.query.get("page", "1")
+        if not _PAGE_NUMBER.fullmatch(page):
+            raise NoRecord("bad_query", "The page must be a number from 1 to 999999.")
+        try:
+            match_expression(query)
+        except UsageError as error:
+            raise NoRecord("bad_query", error.cause) from None
+        if replies.prefers_html(request):
+            return await self._search_page(query, int(page))
+        results = await asyncio.wrap_future(self._browsing.search_records(query, int(page)))
         complete = results.is_complete and not results.faulty
         return replies.answer({"complete": complete, "results": [row.as_json() for row in results.rows]})
 
-    async def _named_by(self, query: str) -> str | None:
-        """The record that a query names, or None if it is words."""
+    async def _search_page(self, query: str, page: int) -> web.Response:
+        """A query may be both a word and a faulty or short identifier, as "word2vec" is. The word comes first."""
+        miss = None
         try:
-            return await self._number_of(parse_seed(query))
+            seed = read_typed(query)
+            return replies.redirect(f"pith/{await self._number_of(seed)}")
         except BadIdentifier:
-            return None
+            if mistake := mistake_in(query):
+                miss = NoRecord("not_an_identifier", f"{mistake} A search for it as a word found nothing.")
         except NoRecord as why:
-            # "learning" and "word2vec" have the form of a short number.
-            if query.isalnum() and len(query) < 26 and why.state != "withdrawn":
-                return None
-            raise
+            if isinstance(seed, Seed) or why.state == "withdrawn":
+                raise
+            miss = why
+        results = await asyncio.wrap_future(self._browsing.search_papers(query, page))
+        if results.total:
+            miss = None
+        is_unheld_word = miss is not None and miss.state == "not_held" and is_like_a_word(query)
+        if miss and not is_unheld_word:
+            raise miss
+        return replies.page(
+            self._browsing.render("search.html", "", query, results=results, may_be_a_number=is_unheld_word)
+        )
 
     async def _file(self, request: web.Request) -> web.StreamResponse:
         key = request.match_info["key"] or layout.FRONT_PAGE
         if not layout.is_published(key):
+            if replies.prefers_html(request):
+                return await self._other_address(request, key)
             raise web.HTTPNotFound
         match layout.classify(key):
             case (Role.BUNDLE_COPY, number):  # only the well-known key is there in both layouts
                 key = layout.key_for(Kind.BUNDLE, number)
-        return await self._files.send(request, key)
+        try:
+            return await self._files.send(request, key)
+        except web.HTTPNotFound:
+            await self._in_thread(lambda: require_store(self._store))
+            raise
 
     async def _resolve(self, request: web.Request) -> web.Response:
         arxiv = arxiv_or_none(request.query.get("arxiv", "").strip())
@@ -180,6 +208,7 @@ class Routes:
             return replies.error(400, "Give an arXiv id, as in ?arxiv=1904.01631 or ?arxiv=1904.01631v2.")
         if number := await self._latest(arxiv):
             return replies.answer({"pith_number": number})
+        await self._in_thread(lambda: require_store(self._store))
         return replies.error(404, f"This mirror does not hold arXiv:{arxiv}.")
 
     async def _latest(self, arxiv: ArxivId) -> str | None:

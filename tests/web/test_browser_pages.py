@@ -5,11 +5,14 @@ import shlex
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from mirror_spider.pith import Kind
-from mirror_spider.simulator import Registry, Site, faults
+from mirror_spider.catalog.descriptions import references
+from mirror_spider.pith import Keyring, Kind, verify
+from mirror_spider.simulator import Registry, SigningKey, Site, faults
 from mirror_spider.store.layout import key_for
-from tests.support.cli import run
+from tests.support.cli import Mirror, run
 from tests.support.library import Library
 from tests.support.serving import serving
 
@@ -127,19 +130,133 @@ def test_a_saved_page_checks_a_downloaded_bundle(page, site, mirror, registry, p
     assert state(mirror.folder / key_for(Kind.RECORD, registry.papers[1].number)) == "not_a_bundle"
 
 
+def test_a_file_is_checked_again_when_it_is_chosen_again(page, site, mirror, registry, tmp_path):
+    page.goto(f"{site.url}/record.html")
+    genuine = mirror.bundle(registry.papers[0])
+    for content, state in ((genuine, "verified"), (genuine.replace(b'"title":"', b'"title":"X'), "invalid")):
+        (tmp_path / "bundle.json").write_bytes(content)
+        with page.expect_file_chooser() as chooser:
+            page.click("#file")
+        chooser.value.set_files(tmp_path / "bundle.json")
+        page.wait_for_selector(f"[data-state={state}]")
+        assert page.input_value("#file") == ""  # a real chooser reports only a change of this
+
+
+def test_the_static_page_and_serve_give_the_same_answers(page, site, mirror, registry):
+    first, paper, *_ = registry.papers
+    with serving(mirror) as server:
+        for typed, state, reason in (
+            (paper.number[:25], "not_an_identifier", "ends in 26 characters"),
+            ("2401.021", "not_an_identifier", "and then 5 digits"),
+            ("10.1000/xyz", "not_an_identifier", "covers only arXiv"),
+            ("AAAA2222", "not_held", "Not held"),
+            ("aaaa2222", "not_held", "Not held"),
+            (f"{first.arxiv}v3", "not_held", "It holds version 2, version 1."),
+            (f'"{paper.arxiv}".', "verified", paper.pith_number),
+            (f"{site.url}/record.html?id={paper.number[:8]}", "verified", paper.pith_number),
+            (f"{server.url}/search?q={first.arxiv}v1", "verified", first.pith_number),
+        ):
+            for home in (f"{site.url}/", server.url):
+                page.goto(home)
+                type_in(page, typed)
+                page.wait_for_selector(f"[data-state={state}]")
+                assert reason in words(page), (typed, home)
+
+
+def test_the_real_bundle_opens_from_loopback(page, pith_data, tmp_path):
+    """The `page` fixture fails the test if anything outside is asked for."""
+    real = Mirror(tmp_path)
+    real.run("sync", "--offline", pith_data / "samples/bundle.json", pith_data / "samples/record.json")
+    with Site.static(real.folder) as site, serving(real) as server:
+        for address in (f"{site.url}/record.html?id=1904.01631", f"{server.url}/paper/1904.01631"):
+            page.goto(address)
+            page.wait_for_selector("[data-state=verified]")
+            settled(page)
+            assert page.inner_text("h1") == "TonY: An Orchestrator for Distributed Machine Learning Jobs"
+            assert "Pith's own key" in words(page) and "Simulated" not in words(page)
+            link = page.get_by_role("link", name="Read on arXiv")
+            assert link.get_attribute("href") == "https://arxiv.org/abs/1904.01631v1"
+
+
+def test_held_citations_are_marked_and_the_others_lead_to_arxiv(page, browser, pith_data, tmp_path):
+    citations = (pith_data / "samples/citation-record.json").read_bytes()
+    document = verify(citations, Keyring.builtin(), now=datetime.now(UTC))
+    *others, held = [work.arxiv for work in references(document) if work.arxiv]
+    registry = Registry(key=SigningKey("operator"))
+    citing, cited = registry.add(document.name), registry.add(held)
+    library = Library(tmp_path, registry)
+    library.load(registry.bundle(citing), registry.bundle(cited), citations)
+    with serving(library) as server, browser.new_context(java_script_enabled=False) as without_scripts:
+        for tab, state in ((page, "verified"), (without_scripts.new_page(), "unchecked")):
+            tab.goto(f"{server.url}/pith/{citing.number}")
+            tab.wait_for_selector(f"[data-state={state}]")
+            settled(tab)
+            section = tab.locator("section", has_text="Cited by")
+            for more in section.locator("summary").all():
+                more.click()
+            section.locator(".tag.good").wait_for()
+            settled(tab)
+            links = [link.get_attribute("href") for link in section.get_by_role("link").all()]
+            assert links[:-1] == [f"https://arxiv.org/abs/{paper}" for paper in others]
+            assert links[-1].endswith(cited.number)
+
+
+def save(page, link, folder):
+    with page.expect_download() as download:
+        page.get_by_role("link", name=link).click()
+    download.value.save_as(folder / download.value.suggested_filename)
+
+
+def run_as_shown(command, folder, *more):
+    program, *arguments = shlex.split(command)
+    assert program == "mirror-spider"
+    return run(*arguments, *more, "--json", cwd=folder)
+
+
+def test_the_verify_command_works_as_shown(page, browser, site, mirror, registry, tmp_path):
+    number = registry.papers[1].number
+    with serving(mirror) as server, browser.new_context(java_script_enabled=False) as without_scripts:
+        insecure = site.url.replace("127.0.0.1", "insecure.test")
+        for name, tab, address in (
+            ("served", without_scripts.new_page(), f"{server.url}/pith/{number}"),
+            ("static", page, f"{insecure}/record.html?id={number}"),
+        ):
+            tab.goto(address)
+            assert settled(tab) == "unchecked"
+            for link in ("Bundle (JSON)", "mirror-keys.json"):
+                save(tab, link, tmp_path / name)
+            assert number in run_as_shown(tab.inner_text("#verdict pre"), tmp_path / name).out
+
+
+def test_the_command_to_follow_a_signed_feed_has_its_key(page, tmp_path):
+    registry = Registry(papers=1)
+    key = Ed25519PrivateKey.generate().private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    (tmp_path / "feed.pem").write_bytes(key)
+    (tmp_path / "bundle.json").write_bytes(registry.bundle(registry.papers[0]))
+    signed = Mirror(tmp_path, registry)
+    signed.run("sync", "--offline", "bundle.json", "--feed-key", "feed.pem")
+    with Site.static(signed.folder) as site:
+        page.goto(f"{site.url}/")
+        for link in ("mirror-keys.json", "mirror-feed.pub"):
+            save(page, link, tmp_path / "follower")
+        command = page.inner_text("#follow")
+        assert "--upstream-key mirror-feed.pub" in command
+        assert run_as_shown(command, tmp_path / "follower", "--rate", "0").json["held"] == 1
+
+
 def test_the_follow_command_works_as_shown_and_the_page_ages(page, site, tmp_path):
     page.goto(f"{site.url}/index.html")
-    with page.expect_download() as download:
-        page.get_by_role("link", name="mirror-keys.json").click()
-    download.value.save_as(tmp_path / download.value.suggested_filename)
-    _, *arguments = shlex.split(page.inner_text("#follow"))
-    assert run(*arguments, "--json", "--rate", "0", cwd=tmp_path).json["held"] == 3
+    save(page, "mirror-keys.json", tmp_path)
+    assert run_as_shown(page.inner_text("#follow"), tmp_path, "--rate", "0").json["held"] == 3
+    assert "simulator" in run_as_shown(page.inner_text("p > code:has-text(' keys ')"), tmp_path).out
 
     assert "stale" not in words(page)
     page.clock.set_fixed_time(datetime.now(UTC) + timedelta(days=9, hours=1))
     page.reload()
-    assert "This mirror is stale. Its last good run was 9 days ago." in words(page) and "fresh" not in words(
-        page
+    assert (
+        "This mirror is stale. " in words(page)
+        and "9 days ago." in words(page)
+        and "fresh" not in words(page)
     )
 
 

@@ -10,11 +10,12 @@ from importlib import resources
 import pytest
 
 from mirror_spider.pith import BadIdentifier, Keyring, Reason, Rejected, canonical_json, parse_json, verify
-from mirror_spider.seeds import ShortNumber, parse_seed
+from mirror_spider.seeds import ShortNumber
 from mirror_spider.simulator import Registry, SigningKey
 from mirror_spider.simulator.bundle_builder import event_hashes
 from mirror_spider.simulator.signer import digest_without
 from mirror_spider.web.page import key_entries
+from mirror_spider.web.typed import read_typed
 
 pytestmark = pytest.mark.slow
 
@@ -272,11 +273,25 @@ def test_both_read_seeds_alike(in_browser):
             "../feed",
             "javascript:alert(1)",
         ),
+        *('"1904.01631"', "(1904.01631v2).", f"“{number}”,", "[1904.01631]", "1904.01631 [cs.DC].", "..."),
+        *(
+            "https://m.example/record.html?id=hep-th%2F9802116",
+            "http://m.example/a/search?q=1904.01631&page=2",
+        ),
+        *(
+            "https://m.example/paper/1904.01631v1",
+            f"<https://m.example/pith/{number}/>",
+            "m.example/search?q=a+b",
+        ),
+        *("2019arXiv190401631T", "https://ui.adsabs.harvard.edu/abs/1998hep.th....2116W/abstract"),
+        *("https://www.alphaxiv.org/overview/1904.01631v2", "https://huggingface.co/papers/1904.01631"),
+        *("https://scirate.com/arxiv/1904.01631", "https://ar5iv.labs.arxiv.org/html/hep-th/9802116"),
+        "https://m.example/pith/1904.01631",
     ]
 
     def target(text):
         try:
-            seed = parse_seed(text)
+            seed = read_typed(text)
         except BadIdentifier:
             return None
         return seed.prefix if isinstance(seed, ShortNumber) else seed.target

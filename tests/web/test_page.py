@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 
 from mirror_spider.limits import DAY, HOUR
-from mirror_spider.mirror.descriptor import Scope
+from mirror_spider.mirror.descriptor import PublicList, Scope
 from mirror_spider.pith import Keyring
 from mirror_spider.simulator import SigningKey
 from mirror_spider.store.layout import is_published
@@ -131,6 +131,7 @@ def test_the_policy_admits_exactly_the_inline_style_and_script():
 def page_saying(words):
     return Page(
         mirror_id=words,
+        about=words,
         public_url=words,
         scope=Scope(categories=(words,), since=words),
         categories={words: 1},
@@ -174,8 +175,9 @@ def test_without_a_public_url_the_script_has_a_place_for_the_address():
 @pytest.mark.parametrize(
     ("changed", "words"),
     [
-        ({"last_good_run": NOW - 3 * DAY}, "This mirror is stale"),
-        ({"current_as_of": NOW - 3 * DAY}, "The mirror that this one follows is stale"),
+        ({"last_good_run": NOW - 3 * DAY, "current_as_of": NOW - 3 * DAY}, "This mirror is stale"),
+        ({"current_as_of": NOW - 3 * DAY, "is_follower": True}, "The mirror that this one follows is stale"),
+        ({"current_as_of": NOW - 3 * DAY}, "This mirror is stale. It was last brought up to date 2026-12-22"),
         ({"current_as_of": NOW - 3 * DAY}, "Last brought up to date 2026-12-22"),
         ({"runs": FACTS.runs[:1]}, "The last run did not go well"),
         ({"gone": 2}, "The sources no longer have 2 records"),
@@ -184,6 +186,10 @@ def test_without_a_public_url_the_script_has_a_place_for_the_address():
 def test_says_what_is_wrong(changed, words):
     assert words not in Page(current_as_of=NOW).text
     assert words in Page(**changed).text
+
+
+def test_only_a_follower_blames_its_upstream():
+    assert "follows is stale" not in Page(current_as_of=NOW - 3 * DAY).text
 
 
 def test_the_atom_feed_has_what_rfc_4287_requires():
@@ -216,6 +222,17 @@ def test_an_empty_follower():
     assert "No good run" in text
     assert "Growth No records yet" in text
     assert "Oldest check" not in text
+
+
+def test_says_who_runs_the_mirror_and_what_it_keeps():
+    about = "Run by a library. Takedown requests: takedown@mirror.example"
+    lists = (PublicList(name="arxiv:cs.DL"), PublicList(name="arxiv:hep-th", depth=1))
+    text = Page(about=about, lists=lists).text
+    assert (
+        about in text
+        and "records of arXiv's cs.DL, arXiv's hep-th (with papers linked by citations)." in text
+    )
+    assert "has not said who runs it" in Page().text and "only a part of Pith" in Page().text
 
 
 def test_a_partial_mirror_says_so():

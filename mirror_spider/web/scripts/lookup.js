@@ -14,6 +14,7 @@ export class Mirror {
   /** `root` is the mirror's address, relative to the page. */
   constructor(root) {
     this.root = root;
+    this.lists = new Map();
   }
 
   /** A file's bytes, or null if the mirror has none. */
@@ -30,8 +31,13 @@ export class Mirror {
     throw new CouldNotAsk(`The mirror answered with HTTP ${reply.status}.`);
   }
 
-  /** One of the mirror's own lists, which must exist and have this field. */
-  async readList(key, field) {
+  /** One of the mirror's own lists, which must exist and have this field. Many citations may ask for the same. */
+  readList(key, field) {
+    if (!this.lists.has(key)) this.lists.set(key, this.fetchList(key, field));
+    return this.lists.get(key);
+  }
+
+  async fetchList(key, field) {
     const bytes = await this.read(key);
     if (bytes === null) throw new CouldNotAsk(`The mirror does not serve ${key}.`);
     try {
@@ -51,8 +57,9 @@ export class Mirror {
       const lists = await Promise.all(wanted.map(({ name }) => this.readList(`${WELL_KNOWN}lookup/${name}.json`, "entries")));
       return lists.flatMap((list) => Object.entries(list.entries)).filter(([key]) => key.startsWith(prefix));
     } catch (error) {
-      if (mayRetry) return this.entries(prefix, false); // a run may have just replaced the shard
-      throw error;
+      if (!mayRetry) throw error;
+      this.lists.clear(); // a run may have just replaced the shard
+      return this.entries(prefix, false);
     }
   }
 

@@ -1,6 +1,7 @@
 // The record page: find a bundle, or take one from a file; check it; and show only what the check vouches for.
 
-import { numberOf, parseSeed, spellArxiv } from "./ids.js";
+import { ownAddress } from "./address.js";
+import { mistakeIn, numberOf, parseSeed, spellArxiv } from "./ids.js";
 import { bundleKey, CouldNotAsk, Mirror } from "./lookup.js";
 import { CannotCheck, fingerprintOf, readKey } from "./signatures.js";
 import { demand, MAX_BYTES, Rejected } from "./strict_json.js";
@@ -9,7 +10,7 @@ import { aside, citationsView, code, element, link, minute, noticesView, paperVi
 
 const byId = (id) => document.getElementById(id);
 // `served` is the ID of a record that `serve` has already written into the page.
-const { root, served, keys: keysText } = document.body.dataset;
+const { root, served, keys: keysText, mistakes } = document.body.dataset;
 const mirror = new Mirror(root);
 const trusted = JSON.parse(keysText).map((entry) => ({ ...readKey(entry), owner: entry.owner }));
 const pageOf = (id) => (served ? `${root}search?q=${id}` : `${root}record.html?id=${id}`);
@@ -27,6 +28,13 @@ function verdict(state, headline, ...details) {
   const box = element("div", { className: `verdict ${tone}` }, paragraph(element("strong", {}, headline)), ...details);
   box.dataset.state = state;
   return box;
+}
+
+/** A command of ours with these arguments, and with the key files that it needs. */
+function command(words) {
+  const copy = byId("command").content.cloneNode(true);
+  copy.getElementById("arguments").textContent = words;
+  return copy;
 }
 
 /** `work` gives a verdict, and after it the parts of the record. */
@@ -51,8 +59,9 @@ function failure(error) {
     return verdict("could_not_ask", "Could not ask the mirror", paragraph(error.message, advice));
   }
   const why = error instanceof CannotCheck ? error.message : `The check broke off (${error}).`;
-  const advice = paragraph("Save this page and the bundle, and check them as below; or run ", code("mirror-spider verify bundle.json"), ".");
-  return verdict("unchecked", "Not checked: this browser cannot check it here", paragraph(why), advice, error.download);
+  const file = error.download?.download ?? "bundle.json";
+  const advice = paragraph("Save this page and the bundle, and check them as below. Or save the bundle as ", code(file), ", and run this command.");
+  return verdict("unchecked", "Not checked: this browser cannot check it here", paragraph(why), advice, error.download, command(`verify ${file}`));
 }
 
 async function signedBy({ key, stamp, notes }, headline) {
@@ -66,12 +75,13 @@ async function signedBy({ key, stamp, notes }, headline) {
 async function openSeed(typed) {
   const seed = parseSeed(typed);
   if (!seed) {
-    const advice = "Give an arXiv id (1904.01631), its address or DOI, a Pith address, or a Pith Number, full or short. Pith covers only arXiv.";
-    return [verdict("not_an_identifier", "Not an identifier", paragraph(code(typed.slice(0, 200)), " names no paper. ", advice))];
+    const advice = "Give an arXiv id (1904.01631), its address or DOI, a Pith address, or a Pith Number, full or short.";
+    const why = paragraph(code(typed.slice(0, 200)), " names no paper. ", mistakeIn(typed, JSON.parse(mistakes)));
+    return [verdict("not_an_identifier", "Not an identifier", why, paragraph(advice))];
   }
   if (location.protocol === "file:") {
-    const advice = paragraph("A page opened from a file cannot read other files. Run ", code("mirror-spider serve"), ", or choose a bundle below.");
-    return [verdict("could_not_ask", "Could not ask the mirror", advice)];
+    const advice = paragraph("A page opened from a file cannot read other files. Choose a bundle below or, if the page is in a mirror's folder, serve that folder:");
+    return [verdict("could_not_ask", "Could not ask the mirror", advice, command(`serve --to ${ownAddress()}`))];
   }
   const name = seed.arxiv ? `arXiv:${spellArxiv(seed.arxiv)}` : seed.number;
   const numbers = (await mirror.numbers(seed)).filter(numberOf);
@@ -90,8 +100,13 @@ async function openSeed(typed) {
   }
   // Many a word has the form of a short number.
   const hint = seed.number?.length < 26 && aside("This page opens a paper by its identifier. It does not search for words.");
-  return [verdict("not_held", "Not held", paragraph(`This mirror holds no bundle of ${name}, as of its last run. Pith itself may have it.`), hint)];
+  const others = seed.arxiv ? await heldVersions(seed.arxiv.paper) : [];
+  const links = others.flatMap(({ version, number }) => [", ", link(pageOf(number), `version ${version}`)]).slice(1);
+  const why = paragraph(`This mirror holds no bundle of ${name}, as of its last run. Pith itself may have it.`);
+  return [verdict("not_held", "Not held", why, links.length && paragraph("It holds ", links, "."), hint)];
 }
+
+const heldVersions = async (paper) => (await mirror.versions(paper)).filter(({ number }) => numberOf(number));
 
 async function openBundle(bytes, number, { arxiv: asked }) {
   const download = link(root + bundleKey(number), "Bundle (JSON)", { download: `${number}.bundle.json` });
@@ -105,13 +120,14 @@ async function openBundle(bytes, number, { arxiv: asked }) {
   const paper = bundle.arxiv?.paper;
   const citationKey = `paper/${paper}/citation-record.json`;
   const citationRecord = paper ? mirror.read(citationKey) : Promise.resolve(null);
+  const isInvented = bundle.key.owner === "simulator";
   const main = [
-    paperView(bundle, bundle.key.owner === "simulator"),
+    paperView(bundle, isInvented),
     noticesView(bundle),
-    section("Citations", "unsigned", later(citationRecord.then((found) => citations(found, paper)))),
+    section("Citations", "unsigned", later(citationRecord.then((found) => citations(found, paper, isInvented)))),
   ];
   const side = [
-    section("Downloads", null, later(downloads(number, citationKey, citationRecord), rows([[download, aside("Signed.")]]))),
+    section("Downloads", null, later(downloads(number, paper, citationKey, citationRecord), rows([[download, aside("Signed.")]]))),
     paper && section("Versions held", "unsigned", later(versions(bundle))),
     section("History", "list unsigned", later(history(bundle))),
   ];
@@ -123,28 +139,39 @@ async function openBundle(bytes, number, { arxiv: asked }) {
 function later(content, ...first) {
   const holder = element("div", { ariaBusy: "true" }, ...first);
   content
-    .catch((error) => aside(error instanceof Rejected ? `Not shown: ${error.message}.` : `Could not ask. ${error.message}`))
+    .catch((error) => aside(error instanceof Rejected ? `Not shown, because this mirror's copy is damaged: ${error.message}.` : `Could not ask. ${error.message}`))
     .then((parts) => Object.assign(holder, { ariaBusy: "false" }).append(...[parts].flat()));
   return holder;
 }
 
-async function citations(bytes, paper) {
+async function citations(bytes, paper, isInvented) {
   if (!bytes) return aside("This mirror holds no citation record for the paper.");
   const record = await verify(bytes, trusted, { kind: "citation_record", name: paper });
-  return citationsView(record, pageOf, await mirror.withdrawals());
+  const pageOfHeld = async (cited) => {
+    const [latest] = await heldVersions(cited);
+    return latest && pageOf(latest.number);
+  };
+  return citationsView(record, { pageOfHeld, isInvented, withdrawalOf: await mirror.withdrawals() });
 }
 
-async function downloads(number, citationKey, citationRecord) {
+async function downloads(number, paper, citationKey, citationRecord) {
   const recordKey = `pith/${number}.json`;
-  const [record, cited] = await Promise.all([mirror.read(recordKey), citationRecord]);
-  return rows([
-    record && [link(root + recordKey, "Record (JSON)", { download: "" }), aside("Partly signed.")],
-    cited && [link(root + citationKey, "Citation record (JSON)", { download: "" }), aside("Unsigned.")],
-  ].filter(Boolean));
+  const reportKey = `pith/${paper}/integrity.json`;
+  const [record, cited, report] = await Promise.all([mirror.read(recordKey), citationRecord, paper && mirror.read(reportKey)]);
+  const row = (bytes, key, label, expected, level) =>
+    bytes && verify(bytes, trusted, { ...expected, held: true }).then(
+      () => [link(root + key, `${label} (JSON)`, { download: "" }), aside(level)],
+      () => [label, aside("This mirror's copy is damaged, and is not used.")],
+    );
+  return rows(await Promise.all([
+    row(record, recordKey, "Record", { kind: "record", name: number }, "Partly signed."),
+    row(cited, citationKey, "Citation record", { kind: "citation_record", name: paper }, "Unsigned."),
+    row(report, reportKey, "Integrity report", { kind: "integrity_report", name: paper }, "Partly signed."),
+  ].filter(Boolean)));
 }
 
 async function versions({ arxiv, name }) {
-  const held = (await mirror.versions(arxiv.paper)).filter(({ number }) => numberOf(number));
+  const held = await heldVersions(arxiv.paper);
   return rows(held.map(({ version, number }) =>
     number === name ? element("strong", {}, `Version ${version} (this one)`) : link(pageOf(number), `Version ${version}`),
   ));
@@ -171,8 +198,9 @@ async function openFile(file) {
     return [await signedBy(checked, `Verified in your browser: ${file.name}`), element("div", { className: "stack" }, parts)];
   }
   const about = checked.arxiv ? `arXiv:${spellArxiv(checked.arxiv)}` : checked.name;
+  const signedPart = checked.kind === "record" ? "identifiers, categories and date" : "findings";
   const extent = checked.key
-    ? ["Only its identifiers, categories and date are signed, with the key ", code(checked.key.id), `. ${OWNERS[checked.key.owner]}`]
+    ? [`Only its ${signedPart} are signed, with the key `, code(checked.key.id), `. ${OWNERS[checked.key.owner]}`]
     : ["Its checksums match, but nothing in it is signed."];
   const headline = `${file.name} is the ${checked.kind.replace("_", " ")} of ${about}, not a bundle`;
   return [verdict("not_a_bundle", headline, paragraph(...extent))];
@@ -181,6 +209,7 @@ async function openFile(file) {
 byId("checker").hidden = false;
 byId("file").addEventListener("change", ({ target }) => {
   const [file] = target.files;
+  target.value = ""; // or the browser would say nothing when the same file is chosen again
   if (file) show(() => openFile(file)).then(() => byId("verdict").focus());
 });
 const typed = served ?? new URLSearchParams(location.search).get("id") ?? "";

@@ -27,10 +27,13 @@ export function section(title, level, ...children) {
   return element("section", {}, element("h2", {}, `${title} `, mark), ...children);
 }
 
+/** An item may be a function, which is called only when its row comes into view. */
 export function rows(items) {
-  const list = (some) => element("ul", { className: "rows" }, some.map((item) => element("li", {}, element("div", {}, item))));
+  const row = (item) => element("li", {}, element("div", {}, typeof item === "function" ? item() : item));
+  const list = (some) => element("ul", { className: "rows" }, some.map(row));
   const rest = items.slice(SHOWN_AT_FIRST);
-  const more = rest.length && element("details", {}, element("summary", {}, `${rest.length} more`), list(rest));
+  const more = rest.length && element("details", {}, element("summary", {}, `${rest.length} more`));
+  if (more) more.addEventListener("toggle", () => more.append(list(rest)), { once: true });
   return element("div", {}, list(items.slice(0, SHOWN_AT_FIRST)), more);
 }
 
@@ -84,15 +87,25 @@ function describe(value) {
   return Object.entries(value).map(([name, item]) => `${name}: ${describe(item)}`).join(", ");
 }
 
-/** `addressOf` gives the page of an arXiv id. */
-export function citationsView({ tree, stamp }, addressOf, withdrawalOf) {
+/** A cited or citing paper. It gains its link when the mirror has said whether it holds the paper. */
+function workView(title, paper, { pageOfHeld, isInvented }) {
+  const holder = element("div", { ariaBusy: "true" }, element("bdi", {}, title), aside(`arXiv:${paper}`));
+  pageOfHeld(paper).catch(() => null).then((page) => {
+    if (page) holder.firstChild.replaceWith(element("span", {}, link(page, title, { dir: "auto" }), " ", tag("held", "good")));
+    else if (!isInvented) holder.lastChild.replaceChildren(link(`https://arxiv.org/abs/${paper}`, `arXiv:${paper}, on arXiv`));
+    holder.ariaBusy = "false";
+  });
+  return holder;
+}
+
+/** `pageOfHeld` gives the page of an arXiv id, or null if the mirror does not hold it. */
+export function citationsView({ tree, stamp }, { withdrawalOf, ...links }) {
   const work = (about, ids, notices = []) => {
     const arxiv = ids.map(arxivOf).find(Boolean);
     if (arxiv && withdrawalOf({ arxiv })) return aside("Withdrawn from this mirror");
     const title = about.map((part) => textAt(part, "title")).find(Boolean) ?? "Untitled";
-    return [
-      arxiv ? link(addressOf(arxiv.paper), title, { dir: "auto" }) : element("bdi", {}, title),
-      arxiv && aside(`arXiv:${arxiv.paper}`),
+    return () => [
+      arxiv ? workView(title, arxiv.paper, links) : element("bdi", {}, title),
       ...notices.map((notice) => element("p", { className: "notice" }, `Notice on this cited work: ${describe(notice)}`)),
     ];
   };
