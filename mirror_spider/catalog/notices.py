@@ -12,7 +12,9 @@ from mirror_spider.catalog.descriptions import NoticeKind, Relation, Work
 from mirror_spider.catalog.notice_index import FoundNotice
 from mirror_spider.catalog.open_catalog import Catalog
 from mirror_spider.catalog.record_rows import IN_STORE, RecordRow, Status
+from mirror_spider.ledger.rows import arxiv_target
 from mirror_spider.lists.entries import Row
+from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.text import timestamp
 
 FIELDS = (
@@ -151,7 +153,10 @@ def _knowledge(catalog: Catalog, row: RecordRow, found: list[FoundNotice]) -> Kn
         return Knowledge.CITES_NOTICED_WORK
     if row.status == Status.WITHDRAWN:
         return Knowledge.NO_EVIDENCE
-    index = catalog.notices
-    if found or row.status in IN_STORE or index.was_checked(index.all_names(row.names)):
+    names = catalog.notices.all_names(row.names)
+    is_held = row.status in IN_STORE or any(
+        catalog.numbers(arxiv_target(name)) for name in filter(arxiv_or_none, names)
+    )
+    if found or is_held or catalog.notices.was_checked(names):
         return Knowledge.NONE_FOUND
     return Knowledge.NO_EVIDENCE

@@ -93,7 +93,6 @@ class ShownUpdate:
 
 @dataclass(frozen=True)
 class PaperDetails:
-    notices: tuple[Notice, ...]
     cites: list[Citation]
     cited_by: list[Citation]
     cites_total: int | None
@@ -122,6 +121,8 @@ class Shown:
     withdrawn: bool
     queue: ShownJob | None
     paper: ShownPaper | None
+    #: A paper that is not held may have some too.
+    notices: tuple[Notice, ...]
     documents: list[ShownDocument]
     #: None if there is no paper. In JSON, its fields stand beside the others.
     details: PaperDetails | None
@@ -157,10 +158,19 @@ def show(catalog: Catalog, seed: Seed | ShortNumber, *, diff: bool = False) -> S
         withdrawn=verdicts is None,
         queue=ShownJob(*job) if job else None,
         paper=_paper(paper) if paper else None,
+        notices=_notices(catalog, target, paper) if verdicts is not None else (),
         documents=[_document(verdict, valid.get(Kind.BUNDLE)) for verdict in present],
         details=_details(catalog, paper) if paper else None,
         diff=[found for held in valid.values() for found in _diff(catalog, held)] if diff else None,
     )
+
+
+def _notices(catalog: Catalog, target: str, paper: Paper | None) -> tuple[Notice, ...]:
+    if paper:
+        return catalog.with_all_notices(paper).notices
+    arxiv = arxiv_in(target)
+    found = catalog.notices.find([arxiv.paper]) if arxiv else []
+    return tuple(map(catalog.notices.reader(), found))
 
 
 def _examine_target(catalog: Catalog, target: str) -> list[DocumentVerdict] | None:
@@ -256,7 +266,6 @@ def _details(catalog: Catalog, paper: Paper) -> PaperDetails:
     versions = catalog.numbers(arxiv_target(paper.arxiv)) if paper.arxiv else []
     hinted, _ = hints_in(paper.documents[0])
     return PaperDetails(
-        notices=catalog.with_all_notices(paper).notices,
         cites=catalog.cites(paper),
         cited_by=catalog.cited_by(paper),
         cites_total=paper.cites_total,

@@ -36,8 +36,8 @@ def record_lines(shown: Shown) -> Iterator[str]:
         yield from _paper_lines(shown.paper, details.gone_since)
     if shown.queue:
         yield _row("Queue", f"{shown.queue.state} {shown.queue.detail}")
+    yield from _notice_lines(shown.notices)
     if details:
-        yield from _notice_lines(details.notices)
         yield from _citation_lines("Cites", details.cites, details.cites_total)
         yield from _citation_lines("Cited by", details.cited_by, details.cited_by_total)
         if not details.cited_by_is_complete:

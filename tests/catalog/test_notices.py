@@ -63,6 +63,8 @@ def test_a_bibliography_gets_the_notices_on_its_works_whether_or_not_they_are_he
     assert "3 with a notice of their own, 1 only citing a work with one, 2 with none found" in result.err
     assert "2 with no evidence either way" in result.err and "unchecked, book" in result.err
 
+    [notice] = library.run("show", retracted.arxiv, code=1).json["notices"]
+    assert (notice["relation"], notice["content"]) == ("about", rows[0]["content"])
     listed = library.rows("list", "--list", bib, "--notices")
     assert [(row["key"], row["notices_about"], row["notices_cited"]) for row in listed] == [
         ("retracted", 1, 0),
