@@ -62,7 +62,12 @@ def test_a_backfill_waits_for_an_outage_and_finishes(mirror, origin, papers, fau
     result = outage.sit_out(mirror.start("backfill", listed, *options))
     assert result.counts == {"stored": len(papers)} and result.json["queued"] == 0
     documents = mirror.run("status").json["documents"]
-    assert set(documents.values()) == ({len(papers), 0} if options == BUNDLES else {len(papers)})
+    others = 0 if options == BUNDLES else len(papers)
+    assert [documents[kind] for kind in ("bundle", "record", "citation_record")] == [
+        len(papers),
+        others,
+        others,
+    ]
 
 
 @pytest.mark.parametrize(
