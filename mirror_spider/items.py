@@ -22,6 +22,8 @@ class Expectation:
     probably_new: bool = False
     #: Another site has given this document already.
     is_second_copy: bool = False
+    #: For a document from a pack, its entry's `replaces`.
+    replaces: tuple[str, ...] | None = None
 
 
 class WrongPaper(Rejected):

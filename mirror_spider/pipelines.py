@@ -128,7 +128,14 @@ class PublishPipeline:
         held_is_second_hand = known is not None and known.second_hand
         outranks = held_is_second_hand and self._spider.is_first_hand
         done = asyncio.get_running_loop().create_future()
-        self._waiting.append((Offer(item.document, known, item.expectation.probably_new, outranks), done))
+        self._waiting.append(
+            (
+                Offer(
+                    item.document, known, item.expectation.probably_new, outranks, item.expectation.replaces
+                ),
+                done,
+            )
+        )
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write())
         return done

@@ -192,7 +192,7 @@ class _Audit:
         for name, kind, digest, stamp, in_feed in self._ledger.holdings.everything():
             yield name, kind, "ledger" if in_feed else "ledger, unpublished", digest, stamp
         if self._ledger_is_current:
-            for _, key in self._ledger.holdings.history():
+            for key in self._ledger.history.keys_between():
                 if subject := document_of(key):
                     yield subject[1], subject[0], Role.HISTORY, key, 0
 

@@ -180,7 +180,7 @@ class Update:
                 if pack.kind != kind:
                     continue
                 for entry, body in self._contents(feed, pack):
-                    if is_wanted(entry):
+                    if is_wanted(entry) and not entry.replaced:  # the indexer finds those in the history
                         at = entry.at / 1000 if entry.at else None
                         yield entry.serial, Copy(kind, entry.name, body, entry, at)
 
@@ -206,10 +206,10 @@ class Update:
         for kind in Kind:
             after = ""
             while rows := ledger.holdings.unpublished(kind, after, _BATCH):
-                after = rows[-1][0]
-                for name, digest, *_ in rows:
-                    if short_digest(digest) != self._held_digest(DocRef(kind, name)):
-                        yield DocRef(kind, name)
+                after = rows[-1].name
+                for row in rows:
+                    if short_digest(row.digest) != self._held_digest(DocRef(kind, row.name)):
+                        yield DocRef(kind, row.name)
 
     def _check_unpublished(self) -> None:
         """The feed cannot show that a restore from a backup has taken these away."""

@@ -25,7 +25,7 @@ from mirror_spider.store.layout import BUNDLES
 
 FORMAT = 1
 #: The most that an entry's header line and its two line ends add to a document.
-ENTRY_OVERHEAD = 256
+ENTRY_OVERHEAD = 512
 #: Ends the list `previous` of a head where it does not reach back to the start of the session.
 EARLIER_HEADS_UNKNOWN = "..."
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
@@ -92,6 +92,8 @@ class Head(_Model):
     records_liftings: bool = False
     #: When this mirror, or the primary that it depends on, last had a good crawl.
     current_as_of: AwareDatetime | None = None
+    #: From this time on, the entries' dates show all that the mirror has held, apart from what it has removed.
+    dates_since: AwareDatetime | None = None
     #: The fingerprints of the heads before this one, the latest first. A head of release 0.1 has none.
     previous: tuple[Name, ...] | None = None
     signature: str | None = None
@@ -124,6 +126,12 @@ class Entry(_Model):
     arxiv: Name | None = None
     #: When it entered the feed, in milliseconds since 1970. Old entries have none.
     at: Count | None = None
+    #: For a bundle: when this mirror first stored the record, in the same unit.
+    first_stored: Count | None = None
+    #: It was in the history already when it entered the feed. An entry for the current copy follows it.
+    replaced: bool | None = None
+    #: For a kind with no signed date: how the hashes begin of the copies that the mirror gave up for this one.
+    replaces: tuple[Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")], ...] | None = None
 
 
 class Index(_Model):
@@ -256,7 +264,7 @@ def _unpack(packed: bytes) -> Iterator[tuple[Entry, bytes]]:
     decompressor = zstandard.ZstdDecompressor(max_window_size=LIMITS.pack_window_bytes)
     stream = io.BufferedReader(decompressor.stream_reader(packed, read_across_frames=True))
     total = count = 0
-    while header := stream.readline(4 * ENTRY_OVERHEAD):
+    while header := stream.readline(2 * ENTRY_OVERHEAD):
         entry = decode(Entry, header)
         total, count = total + len(header) + entry.size + 1, count + 1
         if total > LIMITS.pack_bytes or count > LIMITS.pack_documents:

@@ -37,5 +37,7 @@ class SignedFeed:
                 entries = feed.read_index(pack, self._read)
             except FeedError:
                 entries = ()  # it vouches for nothing
-            self._digests[pack] = bytes.fromhex("".join(entry.sha256 for entry in entries))
+            self._digests[pack] = bytes.fromhex(
+                "".join(entry.sha256 for entry in entries if not entry.replaced)
+            )
         return self._digests[pack]

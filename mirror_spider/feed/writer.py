@@ -9,25 +9,27 @@ import logging
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-from mirror_spider.clock import ALLOWANCE, unless_in_future
+from mirror_spider.clock import ALLOWANCE, is_in_future, unless_in_future
 from mirror_spider.errors import UsageError
 from mirror_spider.feed import format as feed
 from mirror_spider.feed.catalogue import divide
-from mirror_spider.feed.compaction import LivePack, fullness, plan_compaction
+from mirror_spider.feed.compaction import OwnPack, fullness, plan_compaction
 from mirror_spider.feed.format import Entry, FeedError, FileRef, Head, PackRef, WithdrawalList
+from mirror_spider.feed.owed import Owed, OwedDocuments
 from mirror_spider.feed.reader import FeedReader, read_head
 from mirror_spider.feed.signing import FeedKey, sign
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
+from mirror_spider.ledger.packs import EntryRow, PackRow
 from mirror_spider.ledger.rows import StoredDocument
 from mirror_spider.limits import LIMITS, Limits
 from mirror_spider.pith import Kind
 from mirror_spider.store.base import Store, Write
-from mirror_spider.store.layout import BUNDLES, FEED_FILES, FEED_HEAD, classify, key_for
+from mirror_spider.store.layout import BUNDLES, FEED_FILES, FEED_HEAD, DocRef, classify
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +60,12 @@ class FeedWriter:
             time=self._now(),
             packs=(),
             previous=(),
+            dates_since=self._now(),
         )
         self._head_is_stored = False
         self._packs_changed = False
+        self._has_lost_dates = False
+        self._has_dropped_entries = False
         self._serial = 0
         # Documents just stored, by digest, so that publishing them need not read them back.
         self._spool: dict[bytes, bytes] = {}
@@ -128,6 +133,7 @@ class FeedWriter:
             if head.current_as_of and self._ledger.get(meta.CURRENT_AS_OF) is None:
                 self._ledger.set(meta.CURRENT_AS_OF, head.as_of)
             if self._has_gone_back_to(head):
+                self._has_lost_dates = True
                 # Dated now, or followers would take it for the replay of an old session.
                 self._head = head.model_copy(
                     update={"session": uuid.uuid4().hex, "time": self._now(), "previous": ()}
@@ -159,7 +165,7 @@ class FeedWriter:
                     log.warning(
                         "%s or its index is missing. Its documents will be packed again.", pack.reference.key
                     )
-                    self._remove(pack)
+                    self._lose(pack)
             strays = present.difference(listed, self._ledger.packs.retired_before(float("inf")))
             self._ledger.packs.retire(strays, self._clock())
             self._ledger.packs.unretire(listed)
@@ -169,6 +175,7 @@ class FeedWriter:
         entered = {pack.reference: pack for pack in self.packs()}
         with self._ledger.transaction():
             for reference in entered.keys() - set(packs):
+                self._ledger.history.examine_again_for(entered[reference].id)
                 self._remove(entered[reference])
         for reference in packs:
             if should_stop():
@@ -180,13 +187,15 @@ class FeedWriter:
                     log.warning(
                         "%s is damaged (%s). Its documents will be packed again.", reference.index.key, error
                     )
+                    self._has_lost_dates = True
                     continue
                 with self._ledger.transaction():
                     self._enter(reference, entries)
+        self._ledger.packs.owe_what_no_pack_has()
         return True
 
-    def packs(self) -> list[LivePack]:
-        return [LivePack.from_row(row) for row in self._ledger.packs.all()]
+    def packs(self) -> list[OwnPack]:
+        return [OwnPack.from_row(row) for row in self._ledger.packs.all()]
 
     def spool(self, holding: StoredDocument) -> None:
         if holding.body is not None:
@@ -220,30 +229,48 @@ class FeedWriter:
                     break
 
     def _pack_owed(self, should_stop: Callable[[], bool]) -> None:
+        owed = OwedDocuments(self._store, self._ledger, self._limits, self._spool)
+        self._ledger.history.owe_current_copies()
         # Bundles go first, so that a follower never meets a record before its bundle.
         for kind in Kind:
-            for contents in self._owed(kind):
-                self._write_pack(kind, contents)
+            for page in owed.pages(kind, self._clock()):
+                self._write_page(kind, page)
                 if should_stop() and not self._spool:
                     return
 
-    def purge(self, documents: Collection[tuple[Kind, str]], withdrawals: WithdrawalList) -> list[str]:
-        """Take every copy of some documents out of the feed, with no grace period. Gives the deleted keys."""
+    def _write_page(self, kind: Kind, page: Iterator[Owed]) -> None:
+        contents: list[tuple[Entry, bytes]] = []
+        size = 0
+        for entry, body in page:
+            size += len(body)
+            if contents and fullness(len(contents) + 1, size, self._limits) > 1:
+                self._write_pack(kind, contents)
+                contents, size = [], len(body)
+            self._serial += 1
+            contents.append((entry.model_copy(update={"serial": self._serial}), body))
+        if contents:
+            self._write_pack(kind, contents)
+
+    def purge(
+        self, documents: Container[DocRef], rows: Iterable[PackRow], withdrawals: WithdrawalList
+    ) -> list[str]:
+        """Take every copy of some documents out of the packs that have any, at once. Gives the deleted keys."""
         with self._changing(withdrawals, renew=False):
-            affected = {
-                row.id: row for kind, name in documents for row in self._ledger.packs.holding(kind, name)
-            }
-            for row in affected.values():
-                self._rewrite([LivePack.from_row(row)], leave_out=documents)
+            for row in rows:
+                self._rewrite([OwnPack.from_row(row)], leave_out=documents)
         # Nothing says which of the dropped packs hold these documents, so they all go.
         return self._delete_retired(float("inf"))
+
+    def make_readers_look_again(self) -> None:
+        """The next head names none before it. That is how a reader learns of entries that go with no withdrawal."""
+        self._has_dropped_entries = True
 
     def discard(self, keys: Collection[str], withdrawals: WithdrawalList) -> None:
         """Write damaged files of the feed afresh. A damaged pack's documents are packed again from the store."""
         with self._changing(withdrawals, renew=False, rewrite=True):
             for pack in self.packs():
                 if pack.reference.key in keys or pack.reference.index.key in keys:
-                    self._remove(pack)
+                    self._lose(pack)
 
     @contextmanager
     def _changing(self, withdrawals: WithdrawalList, *, renew: bool, rewrite: bool = False) -> Iterator[None]:
@@ -263,6 +290,8 @@ class FeedWriter:
                 # Or a cached head from before a withdrawal would look like one that lifts it.
                 self._serial += 1
             changes |= {"serial": self._serial, "records_liftings": True}
+            if self._has_lost_dates or old.dates_since is None or is_in_future(old.dates_since.timestamp()):
+                changes["dates_since"] = self._now()
             head = old.model_copy(update=changes)
             head = sign(head.model_copy(update={"previous": self._heads_before(head)}), self._key)
             if head != old or not self._head_is_stored:
@@ -271,12 +300,15 @@ class FeedWriter:
                 self._ledger.packs.unretire([file.path for file in _side_files(head)])
                 self._remember(head)
         self._head, self._head_is_stored, self._packs_changed = head, True, False
+        self._has_lost_dates = self._has_dropped_entries = False
 
     def _heads_before(self, new: Head) -> tuple[str, ...]:
         old = self._head
         previous = (feed.EARLIER_HEADS_UNKNOWN,) if old.previous is None else old.previous
         if new.fingerprint == old.fingerprint:
             return previous
+        if self._has_dropped_entries:
+            return (feed.EARLIER_HEADS_UNKNOWN,)
         if len(previous) >= _HEADS_NAMED:
             previous = (*previous[: _HEADS_NAMED - 2], feed.EARLIER_HEADS_UNKNOWN)
         return (old.fingerprint, *previous)
@@ -295,51 +327,19 @@ class FeedWriter:
         self._store.put_many([Write(page.key, body) for page, body in pages.items() if page not in stored])
         return {"packs": newest, "more_packs": None, "catalogue": tuple(pages)}
 
-    def _owed(self, kind: Kind) -> Iterator[list[tuple[Entry, bytes]]]:
-        """The documents that the feed lacks, a pack at a time."""
-        after = ""
-        while rows := self._ledger.holdings.unpublished(kind, after, self._limits.pack_documents):
-            total = 0
-            for count, (_, _, size, _) in enumerate(rows):
-                total += size
-                if count and fullness(count + 1, total, self._limits) > 1:
-                    del rows[count:]
-                    break
-            after = rows[-1][0]
-            unread = [name for name, digest, _, _ in rows if digest not in self._spool]
-            read = dict(
-                zip(unread, self._store.get_many([key_for(kind, name) for name in unread]), strict=True)
-            )
-            contents, now = [], int(self._clock() * 1000)
-            for name, digest, size, arxiv in rows:
-                stored = read.get(name)
-                body = stored.body if stored else self._spool.pop(digest, None)
-                # Other bytes than the ledger's were not verified. A worker is about to report them, or audit will.
-                if body is not None and (not stored or hashlib.sha256(body).digest() == digest):
-                    self._serial += 1
-                    entry = Entry(
-                        serial=self._serial, name=name, sha256=digest.hex(), size=size, arxiv=arxiv, at=now
-                    )
-                    contents.append((entry, body))
-            if contents:
-                yield contents
-
-    def _rewrite(self, group: Sequence[LivePack], leave_out: Collection[tuple[Kind, str]] = ()) -> None:
-        kind, kept = group[0].reference.kind, []
+    def _rewrite(self, group: Sequence[OwnPack], leave_out: Container[DocRef] = ()) -> None:
+        kind = group[0].reference.kind
+        kept = []
         for pack in group:
-            live = self._ledger.packs.live_serials(pack.id)
             try:
-                contents = (
-                    feed.read_pack(pack.reference, self._store.read(pack.reference.key)) if live else []
-                )
+                contents = feed.read_pack(pack.reference, self._store.read(pack.reference.key))
             except FeedError as error:
                 log.warning(
                     "%s is damaged (%s). Its documents will be packed again.", pack.reference.key, error
                 )
-                contents = []
-            kept += [
-                pair for pair in contents if pair[0].serial in live and (kind, pair[0].name) not in leave_out
-            ]
+                self._lose(pack)
+                continue
+            kept += [(entry, body) for entry, body in contents if DocRef(kind, entry.name) not in leave_out]
             self._remove(pack)
         if kept:
             self._write_pack(kind, kept)
@@ -350,12 +350,21 @@ class FeedWriter:
         self._enter(reference, [entry for entry, _ in contents])
 
     def _enter(self, pack: PackRef, entries: Sequence[Entry]) -> None:
-        rows = [(entry.serial, entry.name, bytes.fromhex(entry.sha256), entry.size) for entry in entries]
+        rows = [
+            EntryRow(entry.serial, entry.name, bytes.fromhex(entry.sha256), entry.first_stored or entry.at)
+            for entry in entries
+        ]
         self._ledger.packs.add(pack.path, pack.encode().decode(), pack.kind, rows)
         self._ledger.packs.unretire([pack.path, pack.index.path])
         self._packs_changed = True
 
-    def _remove(self, pack: LivePack) -> None:
+    def _lose(self, pack: OwnPack) -> None:
+        """Its documents are packed again from the store, but their dates are gone."""
+        self._ledger.history.examine_again_for(pack.id)
+        self._remove(pack)
+        self._has_lost_dates = True
+
+    def _remove(self, pack: OwnPack) -> None:
         self._ledger.packs.remove(pack.id)
         self._ledger.packs.retire([pack.reference.path, pack.reference.index.path], self._clock())
         self._packs_changed = True

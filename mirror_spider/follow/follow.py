@@ -107,6 +107,7 @@ class _Follower:
             feed = self._current_feed()
             if feed:
                 self._copy(feed)
+        self._packs.conclude()
         if self._upstream.is_reachable and not self._packs.untrusted:
             with suppress(Unavailable):
                 self._fetch_singly()
@@ -161,6 +162,7 @@ class _Follower:
         reason = bookmark.meet(feed, self._scope.model_dump_json())
         documents = sum(ledger.tally("documents").values())
         has_lost_much = ledger.wanted.count_losses_asked_for() > max(_FEW_LOSSES, documents // 100)
+        has_lost_much |= self._run.mirror.has_lost_history  # only the packs have that
         if has_lost_much and not bookmark.has_refilled and reason is None:
             reason = "This mirror has much to fetch again from the upstream"
         bookmark.has_refilled = has_lost_much

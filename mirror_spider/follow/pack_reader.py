@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 from mirror_spider.crawl.counting import count_document, record_of
@@ -19,7 +19,7 @@ from mirror_spider.mirror.decide import Action
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.takedown import learn_papers
 from mirror_spider.mirror.write import Written
-from mirror_spider.net.findings import Problem, untrusted_key_alarm
+from mirror_spider.net.findings import Findings, Problem, untrusted_key_alarm
 from mirror_spider.pith import Kind, Reason
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.writing import Run
@@ -45,25 +45,26 @@ class PackReader:
         self._has_losses = run.ledger.wanted.count_losses_asked_for() > 0
         self._first_copy = not (run.ledger.tally("documents") or self._has_losses)
         self._documents_read = 0
+        # The highest serial of each document that this run has taken, and whether that copy was stale.
+        self._latest = scratch_database(
+            "CREATE TABLE latest (kind, name, serial, is_stale, PRIMARY KEY (kind, name)) WITHOUT ROWID"
+        )
+        self._untrusted_detail: str | None = None
         self._last_request = 0.0
 
     def skip_what_is_held(self, feed: FeedReader, packs: Sequence[PackRef]) -> None:
-        """Of the packs that were probably read before, mark as read those whose current entries are all held."""
-        if not self._bookmark.probably_read:
-            return
-        with closing(scratch_database("CREATE TABLE seen (kind, name, PRIMARY KEY (kind, name))")) as seen:
-            for pack in reversed(packs):
-                if pack.first_serial > self._bookmark.probably_read or not self._bookmark.needs(pack):
-                    continue
-                entries = self._upstream.index(feed, pack)
-                if entries is None:
-                    continue
-                insert = "INSERT OR IGNORE INTO seen VALUES (?, ?)"
-                current = [
-                    entry for entry in entries if seen.execute(insert, (pack.kind, entry.name)).rowcount
-                ]
-                if all(self._is_held(pack, entry) for entry in current):
-                    self._mark_read(pack)
+        """Of the packs that were probably read before, mark as read those that have nothing new."""
+        for pack in packs:
+            if pack.first_serial > self._bookmark.probably_read or not self._bookmark.needs(pack):
+                continue
+            entries = self._upstream.index(feed, pack)
+            if entries is not None and all(self._has_had(pack, entry) for entry in entries):
+                self._mark_read(pack)
+
+    def _has_had(self, pack: PackRef, entry: Entry) -> bool:
+        """Whether the mirror has this copy, as the current one or in its history."""
+        ref, digest = DocRef(pack.kind, entry.name), bytes.fromhex(entry.sha256)
+        return self._is_held(pack, entry) or self._run.ledger.history.has_copy(ref, digest)
 
     def take(self, feed: FeedReader, packs: Sequence[PackRef]) -> list[PackRef]:
         """Gives those that are damaged."""
@@ -160,32 +161,58 @@ class PackReader:
         may_be_wanted = not run.ledger.wanted.is_empty()
         for entry, written in result.taken:
             self._record(pack.kind, entry, written, may_be_wanted)
+        self._latest.executemany(
+            """INSERT INTO latest VALUES (?, ?, ?, ?) ON CONFLICT (kind, name)
+               DO UPDATE SET serial = excluded.serial, is_stale = excluded.is_stale WHERE excluded.serial > serial""",
+            (
+                (pack.kind, entry.name, entry.serial, written.action == Action.STALE)
+                for entry, written in result.taken
+            ),
+        )
         learn_papers(run.mirror, result.withdrawn_papers)
         self._documents_read += pack.documents
         self.edited += result.edited
         untrusted = [problem for _, problem in result.rejected if problem.reason == Reason.UNTRUSTED_KEY]
         if untrusted:
-            run.report.alarm(untrusted_key_alarm(self._upstream.base, untrusted[0].detail))
+            self._untrusted_detail = self._untrusted_detail or untrusted[0].detail
         # A revoked key is never trusted again, and the copies that replace its own come later in the feed.
         if result.unknown_keys >= LIMITS.unreadable_before_stop:
             self.untrusted = True  # the pack is read again once the key is trusted
             run.report.counts[Outcome.FAILED] += len(result.rejected)
             return
         for entry, problem in result.rejected:
-            self._want(pack.kind, entry, problem, Outcome.FAILED)
+            if not self._is_superseded(pack.kind, entry):
+                self._want(pack.kind, entry, problem, Outcome.FAILED)
         for entry in result.ignored:
             self._want(pack.kind, entry, None, Outcome.IGNORED)
         if result.read_up_to is not None:
             self._mark_read(pack, result.read_up_to)
 
+    def _is_superseded(self, kind: Kind, entry: Entry) -> bool:
+        query = "SELECT 1 FROM latest WHERE kind = ? AND name = ? AND serial > ?"
+        return self._latest.execute(query, (kind, entry.name, entry.serial)).fetchone() is not None
+
+    def conclude(self) -> None:
+        """Report what was wrong with current entries. A superseded one may well be older, or under an old key."""
+        run, base = self._run, self._upstream.base
+        findings = Findings()
+        for kind, name in self._latest.execute("SELECT kind, name FROM latest WHERE is_stale"):
+            Written(Action.STALE).report(findings, base, f"{base}/{DocRef(Kind(kind), name).key}", b"")
+        run.add_findings(findings)
+        is_still_untrusted = self.untrusted or Reason.UNTRUSTED_KEY in run.ledger.wanted.count_listed()
+        if self._untrusted_detail and is_still_untrusted:
+            run.report.alarm(untrusted_key_alarm(base, self._untrusted_detail))
+
     def _record(self, kind: Kind, entry: Entry, written: Written, may_be_wanted: bool) -> None:
         run, ref = self._run, DocRef(kind, entry.name)
+        if written.archived:
+            run.ledger.history.note(ref, written.archived)
         if written.holding:
             if may_be_wanted and kind == Kind.BUNDLE and written.action == Action.STORED:
                 self._want_the_rest_of(written.holding)
             is_contested = self._workers.is_spread and run.report.outcome_of(entry.name) is not None
             run.mirror.record(written.holding, contested=is_contested)
-            if may_be_wanted:
+            if may_be_wanted and not (entry.replaced or self._is_older_than_wanted(ref, entry, written)):
                 run.ledger.wanted.forget_unless_lost(ref)
             if kind == Kind.BUNDLE:
                 run.ledger.refresh.mark_checked(entry.name, time.time(), self._upstream.base)
@@ -200,6 +227,10 @@ class PackReader:
         # A refused citation record belongs to a record that its bundle has counted.
         if written.holding or not kind.is_named_by_paper:
             count_document(run, kind, entry.name, written.action)
+
+    def _is_older_than_wanted(self, ref: DocRef, entry: Entry, written: Written) -> bool:
+        wanted = self._run.ledger.wanted.get(ref) if written.action == Action.STALE else None
+        return wanted is not None and wanted.listed.sha256 != bytes.fromhex(entry.sha256)
 
     def _want_the_rest_of(self, bundle: StoredDocument) -> None:
         """While a bundle was wanted, the feed's other documents of its record were passed over."""
@@ -221,7 +252,8 @@ class PackReader:
         else:
             problem = Problem(pack.key, "slow_pack", f"the pack {pack.path} takes longer than a run")
         task = TakePack(pack, self._bookmark.place_in(pack), self._ignored)
-        lacking = [entry for entry in entries if entry.serial > task.after and not self._is_held(pack, entry)]
+        current = {entry.name: entry for entry in entries}.values()  # no path serves a replaced copy
+        lacking = [entry for entry in current if entry.serial > task.after and not self._is_held(pack, entry)]
         had_advanced = self.has_advanced
         with self._run.ledger.transaction():
             for entry in lacking:

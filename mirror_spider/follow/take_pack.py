@@ -121,7 +121,9 @@ class TakePack(Task[PackResult]):
         url = f"{upstream}/{key_for(kind, entry.name)}"
         item = DocumentItem(url=url, body=body, kind=kind, name=entry.name)
         known = self.known.get(entry.name)
-        item.expectation = Expectation(known=known, probably_new=self.probably_new and not known)
+        item.expectation = Expectation(
+            known=known, probably_new=self.probably_new and not known, replaces=entry.replaces or ()
+        )
         try:
             published = await worker.submit(item, is_from_pack=True)
         except Stopping:
@@ -137,7 +139,8 @@ class TakePack(Task[PackResult]):
             ):
                 result.unknown_keys += 1
         else:
-            published.report(worker.hosts.findings, upstream, url, body)
+            if published.action != Action.STALE:  # only the coordinator knows whether a later entry follows
+                published.report(worker.hosts.findings, upstream, url, body)
             result.taken.append((entry, replace(published, displaced=None)))
             assert item.document
             if published.action == Action.WITHDRAWN and kind == Kind.BUNDLE and item.document.arxiv:

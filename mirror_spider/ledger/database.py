@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 from mirror_spider.clock import is_in_future, unless_in_future
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger import meta
+from mirror_spider.ledger.history import HistoryTable
 from mirror_spider.ledger.holdings import Holdings
 from mirror_spider.ledger.lookup import LookupTable
 from mirror_spider.ledger.meta import CorruptValue, Key, RunSummary, decode
@@ -89,6 +90,7 @@ class Ledger:
             self._db.close()
             raise
         self.holdings = Holdings(self._db)
+        self.history = HistoryTable(self._db)
         self.wanted = Wanted(self._db)
         self.queue = Queue(self._db)
         self.refresh = Refresh(self._db)

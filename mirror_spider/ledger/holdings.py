@@ -2,10 +2,20 @@
 
 import sqlite3
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from mirror_spider.ledger.meta import UPSTREAMS, decode
 from mirror_spider.ledger.rows import Fingerprint, HeldRecord, StoredDocument, Validators, arxiv_in
 from mirror_spider.pith import ArxivId, Kind
+
+
+class Unpublished(NamedTuple):
+    name: str
+    digest: bytes
+    size: int
+    arxiv: str | None
+    #: When the record was first stored, if its bundle is held.
+    added_at: float | None
 
 
 class Holdings:
@@ -38,10 +48,21 @@ class Holdings:
         if holding.kind == Kind.BUNDLE:
             paper, version = (holding.arxiv.paper, holding.arxiv.version) if holding.arxiv else (None, None)
             self._db.execute(
-                """INSERT INTO records VALUES (?, ?, ?, ?, ?, '{}', ?, ?, NULL)
+                """INSERT INTO records VALUES (?, ?, ?, ?, ?, '{}', ?, ?, NULL, ?, ?)
                    ON CONFLICT (number) DO UPDATE SET hints = excluded.hints,
-                   paper = excluded.paper, paper_version = excluded.paper_version""",
-                (holding.name, paper, version, holding.category, "\n".join(holding.hints), now, checked_at),
+                   paper = excluded.paper, paper_version = excluded.paper_version,
+                   categories = excluded.categories, submitted = excluded.submitted""",
+                (
+                    holding.name,
+                    paper,
+                    version,
+                    "".join(holding.categories[:1])[:40],
+                    "\n".join(holding.hints),
+                    now,
+                    checked_at,
+                    " ".join(holding.categories),
+                    holding.submitted,
+                ),
             )
         elif holding.arxiv and not holding.kind.is_named_by_paper:
             self._db.execute(
@@ -58,8 +79,11 @@ class Holdings:
         # A feed offers a copy only once, so that is asked for if the document is ever let back in.
         self._db.execute("DELETE FROM wanted WHERE name = ? AND kind = ? AND listed IS NULL", (name, kind))
         self._db.execute("UPDATE wanted SET why = 'deferred' WHERE name = ? AND kind = ?", (name, kind))
-        self._db.execute("DELETE FROM history WHERE name = ?", (name,))
-        self._db.execute("DELETE FROM unbundled WHERE number = ?", (name,))
+        self._db.execute("DELETE FROM history WHERE name = ? AND kind = ?", (name, kind))
+        self._db.execute(
+            "DELETE FROM unbundled WHERE number = ?1 AND NOT EXISTS (SELECT 1 FROM documents WHERE name = ?1)",
+            (name,),
+        )
         if kind == Kind.BUNDLE:
             self._db.execute("DELETE FROM records WHERE number = ?", (name,))
 
@@ -69,20 +93,6 @@ class Holdings:
                    OR EXISTS (SELECT 1 FROM entries WHERE name = ?1)
                    OR EXISTS (SELECT 1 FROM history WHERE name = ?1)"""
         return bool(self._db.execute(query, (name,)).fetchone()[0])
-
-    def note_history(self, name: str, key: str) -> None:
-        self._db.execute("INSERT OR IGNORE INTO history VALUES (?, ?)", (name, key))
-
-    def had_in_history(self, name: str, key: str) -> bool:
-        row = self._db.execute("SELECT 1 FROM history WHERE name = ? AND key = ?", (name, key)).fetchone()
-        return row is not None
-
-    def forget_history(self, name: str, key: str) -> None:
-        self._db.execute("DELETE FROM history WHERE name = ? AND key = ?", (name, key))
-
-    def history(self) -> Iterator[tuple[str, str]]:
-        """The name and key of every replaced document."""
-        return self._db.execute("SELECT name, key FROM history")
 
     def known(self, kind: Kind, name: str) -> Fingerprint | None:
         row = self._db.execute(
@@ -184,14 +194,15 @@ class Holdings:
         """Each document's name, kind, digest, date, and whether the feed has it."""
         return self._db.execute("SELECT name, kind, digest, stamp, in_feed FROM documents")
 
-    def unpublished(self, kind: Kind, after: str, count: int) -> list[tuple[str, bytes, int, str | None]]:
-        """Name, digest, size and arXiv id of the documents that are owed to the feed."""
-        return self._db.execute(
+    def unpublished(self, kind: Kind, after: str, count: int) -> list[Unpublished]:
+        """The documents that are owed to the feed, by name."""
+        rows = self._db.execute(
             """SELECT name, digest, size, coalesce(
                    r.paper || coalesce('v' || r.paper_version, ''), u.paper || coalesce('v' || u.paper_version, '')
-               )
+               ), r.added_at
                FROM documents INDEXED BY documents_unpublished
                LEFT JOIN records AS r ON r.number = name LEFT JOIN unbundled AS u ON u.number = name
                WHERE in_feed = 0 AND kind = ? AND name > ? ORDER BY name LIMIT ?""",
             (kind, after, count),
-        ).fetchall()
+        )
+        return list(map(Unpublished._make, rows))

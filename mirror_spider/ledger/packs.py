@@ -1,8 +1,9 @@
-"""Which pack of the feed holds which document, and how much of each pack is still current."""
+"""Which pack of the feed holds which copy of a document."""
 
 import sqlite3
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mirror_spider.pith import Kind
 from mirror_spider.store.layout import DocRef
@@ -13,8 +14,19 @@ class PackRow:
     id: int
     #: The pack's entry in the head, as JSON.
     reference: str
-    live_documents: int
-    live_bytes: int
+
+
+class EntryRow(NamedTuple):
+    serial: int
+    name: str
+    digest: bytes
+    #: In milliseconds.
+    first_stored: int | None
+
+
+def mark_of(digest: bytes) -> bytes:
+    """Enough of a hash to tell the copies of one document apart."""
+    return digest[:8]
 
 
 class PackTable:
@@ -22,42 +34,29 @@ class PackTable:
         self._db = db
 
     def all(self) -> list[PackRow]:
-        return [
-            PackRow(*row)
-            for row in self._db.execute("SELECT id, reference, live_documents, live_bytes FROM packs")
-        ]
+        return [PackRow(*row) for row in self._db.execute("SELECT id, reference FROM packs")]
 
-    def add(
-        self, path: str, reference: str, kind: Kind, entries: Sequence[tuple[int, str, bytes, int]]
-    ) -> None:
-        """Enter a pack with the serial, name, digest and size of each document. A name's highest serial is live."""
+    def add(self, path: str, reference: str, kind: Kind, entries: Sequence[EntryRow]) -> None:
+        """Of all the entries of a name, that with the highest serial is live."""
         execute = self._db.execute
-        pack = execute("INSERT INTO packs VALUES (NULL, ?, ?, 0, 0)", (path, reference)).lastrowid
-        documents = total = 0
-        for serial, name, digest, size in entries:
+        pack = execute("INSERT INTO packs VALUES (NULL, ?, ?)", (path, reference)).lastrowid
+        for serial, name, digest, first_stored in entries:
             rival = execute(
-                "SELECT serial, pack, size FROM entries WHERE name = ? AND kind = ? AND live = 1",
-                (name, kind),
+                "SELECT serial, pack FROM entries WHERE name = ? AND kind = ? AND live = 1", (name, kind)
             ).fetchone()
             live = rival is None or rival[0] < serial
-            execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?)", (pack, serial, name, kind, size, live))
-            if not live:
-                continue
-            documents, total = documents + 1, total + size
+            since = first_stored / 1000 if first_stored and kind == Kind.BUNDLE else None
             execute(
-                "UPDATE documents SET in_feed = (digest = ?) WHERE name = ? AND kind = ?",
-                (digest, name, kind),
+                "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (pack, serial, name, kind, mark_of(digest), since, live),
             )
-            if rival:
-                execute("UPDATE entries SET live = 0 WHERE serial = ? AND pack = ?", rival[:2])
-                self._adjust(rival[1], -1, -rival[2])
-        self._adjust(pack, documents, total)
-
-    def _adjust(self, pack: int | None, documents: int, size: int) -> None:
-        self._db.execute(
-            "UPDATE packs SET live_documents = live_documents + ?, live_bytes = live_bytes + ? WHERE id = ?",
-            (documents, size, pack),
-        )
+            if live:
+                execute(
+                    "UPDATE documents SET in_feed = (digest = ?) WHERE name = ? AND kind = ?",
+                    (digest, name, kind),
+                )
+            if live and rival:
+                execute("UPDATE entries SET live = 0 WHERE serial = ? AND pack = ?", rival)
 
     def remove(self, pack: int) -> None:
         """Take a pack out. Its live documents are owed to the feed again, until another pack has them."""
@@ -69,20 +68,33 @@ class PackTable:
         self._db.execute("DELETE FROM entries WHERE pack = ?", (pack,))
         self._db.execute("DELETE FROM packs WHERE id = ?", (pack,))
 
-    def live_serials(self, pack: int) -> set[int]:
-        return {
-            serial
-            for (serial,) in self._db.execute("SELECT serial FROM entries WHERE pack = ? AND live", (pack,))
-        }
-
-    def holding(self, kind: Kind, name: str) -> list[PackRow]:
-        """The packs with any copy of a document, superseded ones too."""
-        rows = self._db.execute(
-            """SELECT id, reference, live_documents, live_bytes FROM packs
-               WHERE id IN (SELECT pack FROM entries WHERE name = ? AND kind = ?)""",
-            (name, kind),
+    def owe_what_no_pack_has(self) -> None:
+        self._db.execute(
+            """UPDATE documents SET in_feed = 0 WHERE in_feed AND NOT EXISTS (
+                   SELECT 1 FROM entries WHERE name = documents.name AND kind = documents.kind AND live = 1
+               )"""
         )
-        return [PackRow(*row) for row in rows]
+
+    def recover_dates(self) -> None:
+        """A ledger that was rebuilt learns from the feed when each record was first stored."""
+        earliest = "(SELECT min(first_stored) FROM entries WHERE name = number AND kind = 'bundle')"
+        self._db.execute(f"UPDATE records SET added_at = {earliest} WHERE {earliest} < added_at - 0.001")
+
+    def current_marks(self, kind: Kind, name: str) -> list[bytes]:
+        """That of the live entry, if there is one."""
+        rows = self._db.execute(
+            "SELECT mark FROM entries WHERE name = ? AND kind = ? AND live = 1", (name, kind)
+        )
+        return [mark for (mark,) in rows]
+
+    def holding(self, documents: Iterable[DocRef]) -> dict[PackRow, list[DocRef]]:
+        """The packs with any copy of some documents, superseded ones too."""
+        query = "SELECT id, reference FROM packs WHERE id IN (SELECT pack FROM entries WHERE kind = ? AND name = ?)"
+        packs: dict[PackRow, list[DocRef]] = {}
+        for document in documents:
+            for row in self._db.execute(query, document):
+                packs.setdefault(PackRow(*row), []).append(document)
+        return packs
 
     def retire(self, paths: Iterable[str], now: float) -> None:
         self._db.executemany("INSERT OR IGNORE INTO retired VALUES (?, ?)", ((path, now) for path in paths))

@@ -62,13 +62,15 @@ class StoredDocument:
     version: str
     size: int
     arxiv: ArxivId | None
-    category: str
+    categories: tuple[str, ...]
     title: str
     hints: tuple[str, ...]
     #: The bytes, if they were just written, so that the feed need not read them back.
     body: bytes | None = field(default=None, repr=False)
     #: The key of the bundle that it has just sent to the history.
     replaced: str | None = None
+    #: The day on which the paper was submitted.
+    submitted: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,7 +26,9 @@ CREATE TABLE records (
     validators TEXT NOT NULL DEFAULT '{}',
     added_at REAL NOT NULL,
     checked_at REAL NOT NULL,
-    source TEXT  -- the named source that last answered for it
+    source TEXT,  -- the named source that last answered for it
+    categories TEXT,  -- all of them, with spaces between; NULL until the bundle has been read
+    submitted TEXT
 );
 CREATE INDEX records_by_paper ON records (paper, paper_version);
 CREATE INDEX records_by_check ON records (checked_at, number);
@@ -36,7 +38,18 @@ CREATE TABLE unbundled (number TEXT PRIMARY KEY, paper TEXT NOT NULL, paper_vers
 CREATE INDEX unbundled_by_paper ON unbundled (paper);
 
 -- One row for each object under history/. Nothing else would tell that one is gone.
-CREATE TABLE history (name TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (name, key)) WITHOUT ROWID;
+CREATE TABLE history (
+    name TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    key TEXT NOT NULL,
+    digest BLOB,  -- SHA-256 of its bytes. NULL until it has been examined, and empty if it does not verify
+    stamp REAL,
+    owed INTEGER NOT NULL DEFAULT 0,  -- the feed lacks it
+    PRIMARY KEY (name, key)
+) WITHOUT ROWID;
+CREATE INDEX history_by_key ON history (key);
+CREATE INDEX history_unexamined ON history (name) WHERE digest IS NULL;
+CREATE INDEX history_owed ON history (kind, name) WHERE owed;
 
 -- The header of queue.py has the rules.
 CREATE TABLE jobs (
@@ -65,17 +78,16 @@ CREATE TABLE runs (id INTEGER PRIMARY KEY, summary TEXT NOT NULL);
 CREATE TABLE packs (
     id INTEGER PRIMARY KEY,
     path TEXT NOT NULL UNIQUE,
-    reference TEXT NOT NULL,
-    live_documents INTEGER NOT NULL,
-    live_bytes INTEGER NOT NULL
+    reference TEXT NOT NULL
 );
 CREATE TABLE entries (
     pack INTEGER NOT NULL,
     serial INTEGER NOT NULL,
     name TEXT NOT NULL,
     kind TEXT NOT NULL,
-    size INTEGER NOT NULL,
-    live INTEGER NOT NULL,
+    mark BLOB NOT NULL,     -- the start of its SHA-256
+    first_stored REAL,      -- for a bundle, if the entry has a date
+    live INTEGER NOT NULL,  -- it has the highest serial of its name
     PRIMARY KEY (pack, serial)
 ) WITHOUT ROWID;
 CREATE INDEX entries_by_name ON entries (name, kind, live);
@@ -98,6 +110,11 @@ CREATE TRIGGER document_removed AFTER DELETE ON documents BEGIN
 END;
 CREATE TRIGGER record_added AFTER INSERT ON records BEGIN
     INSERT INTO tallies VALUES ('category', new.category, 1), ('added', date(new.added_at, 'unixepoch'), 1)
+    ON CONFLICT (name, key) DO UPDATE SET n = n + 1;
+END;
+CREATE TRIGGER record_redated AFTER UPDATE OF added_at ON records BEGIN
+    UPDATE tallies SET n = n - 1 WHERE name = 'added' AND key = date(old.added_at, 'unixepoch');
+    INSERT INTO tallies VALUES ('added', date(new.added_at, 'unixepoch'), 1)
     ON CONFLICT (name, key) DO UPDATE SET n = n + 1;
 END;
 CREATE TRIGGER record_removed AFTER DELETE ON records BEGIN

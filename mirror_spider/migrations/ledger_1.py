@@ -14,16 +14,13 @@ from mirror_spider.pith.strict_json import parse_json
 from mirror_spider.store.base import Store
 from mirror_spider.store.layout import key_for
 
-#: These have the same columns in both formats. Triggers fill `tallies` and `lookup_changes`.
+#: These have the same columns in both formats. Triggers fill `tallies` and `lookup_changes`, and the first run reads
+#: `packs` and `entries` from the feed's indexes.
 _UNCHANGED = (
     "meta",
     "documents",
-    "records",
-    "history",
     "hosts",
     "runs",
-    "packs",
-    "entries",
     "retired",
     "papers",
     "dois",
@@ -42,7 +39,8 @@ def migrate_ledger(old: Path, new: Path, store: Store) -> None:
         db.execute("BEGIN")
         for table in _UNCHANGED:
             _copy(db, table, table)
-        _copy(db, "unsigned_history", "history")
+        db.execute("INSERT INTO main.records SELECT *, NULL, NULL FROM old.records")
+        _copy_history(db)
         _copy_jobs(db)
         _add_position_of_new(db)
         _copy_wanted(db)
@@ -61,6 +59,16 @@ def has_table(db: sqlite3.Connection, table: str) -> bool:
 def _copy(db: sqlite3.Connection, old_table: str, new_table: str) -> None:
     if has_table(db, old_table):
         db.execute(f"INSERT OR IGNORE INTO main.{new_table} SELECT * FROM old.{old_table}")
+
+
+def _copy_history(db: sqlite3.Connection) -> None:
+    kind = "CASE WHEN key GLOB 'history/paper/*' THEN 'citation_record' WHEN key GLOB '*/record-*' THEN 'record' END"
+    for table in ("history", "unsigned_history"):
+        if has_table(db, table):
+            db.execute(
+                f"""INSERT OR IGNORE INTO main.history (name, kind, key)
+                    SELECT number, coalesce({kind}, 'bundle'), key FROM old.{table}"""
+            )
 
 
 def _copy_jobs(db: sqlite3.Connection) -> None:

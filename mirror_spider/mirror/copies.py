@@ -58,12 +58,18 @@ def describe(
         version=version,
         size=len(document.raw),
         arxiv=document.arxiv,
-        category=next(iter(document.categories), "")[:40],
+        categories=document.categories if is_bundle else (),
         title=document.title[:300] if is_bundle else "",
         hints=patterns_of(hints_in(document)[0]) if is_bundle else (),
         body=document.raw if with_body else None,
         replaced=replaced,
+        submitted=day_submitted(document) if is_bundle else None,
     )
+
+
+def day_submitted(document: Document) -> str | None:
+    submitted = document.submitted
+    return submitted.date().isoformat() if submitted else None
 
 
 def history_key_of(document: Document) -> str:

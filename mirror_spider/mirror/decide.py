@@ -8,6 +8,7 @@
 4. No copy that is older than the one on record is stored. If there is no other, the document is lost.
 5. A copy that only a revoked key vouches for gives way at any date. If its key is merely unknown, as when `--trust`
    was forgotten, it gives way only to a newer copy.
+6. An older copy from an upstream's pack goes to the history, so that a follower has the whole of it.
 """
 
 import hashlib
@@ -56,6 +57,8 @@ class Evidence:
     offered: Document | None = None
     #: The offered copy is a source's own answer, and the one on record came by way of another mirror.
     offer_is_first_hand: bool = False
+    #: Set if the offered copy comes from an upstream's pack: how the hashes begin of the copies that it replaced there.
+    offer_replaces: tuple[str, ...] | None = None
     #: The bytes under the document's key, and the document if they verify.
     stored: bytes | None = None
     held: Document | None = None
@@ -107,6 +110,15 @@ def decide(evidence: Evidence) -> Decision:
     return _decide_over_flawed(evidence, flaw)
 
 
+def belongs_in_history(evidence: Evidence, decision: Decision) -> bool:
+    """Whether the offered copy does. Packs come in any order, so a replaced copy may follow the current one."""
+    if evidence.offer_replaces is None:
+        return False
+    if isinstance(decision, Lost):
+        return True
+    return decision.document is not None and decision.action == Action.STALE
+
+
 def flaw_of(evidence: Evidence) -> Flaw | None:
     held, known = evidence.held, evidence.known
     if evidence.stored is None:
@@ -129,7 +141,12 @@ def precedence(offered: Document, standing: Document, evidence: Evidence) -> Fre
     standing_signs = signs_of_editing(standing, evidence.bundle)
     if offered_signs != standing_signs:
         return Freshness.CONFLICT if offered_signs > standing_signs else Freshness.NEWER
-    return Freshness.NEWER if evidence.offer_is_first_hand else freshness
+    if evidence.offer_is_first_hand:
+        return Freshness.NEWER
+    # An upstream that has given up this very copy had better evidence than the dates.
+    if hashlib.sha256(standing.raw).hexdigest().startswith(evidence.offer_replaces or ()):
+        return Freshness.NEWER
+    return freshness
 
 
 class EditingSigns(NamedTuple):

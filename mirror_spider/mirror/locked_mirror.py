@@ -2,14 +2,14 @@
 
 import time
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from mirror_spider.feed.writer import FeedWriter
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import StoredDocument
 from mirror_spider.ledger.wanted import Want
-from mirror_spider.mirror.copies import history_key_of, verified_or_none
+from mirror_spider.mirror.copies import fingerprint_of, history_key_of, verified_or_none
 from mirror_spider.mirror.decide import copy_on_record
 from mirror_spider.mirror.descriptor import Descriptor
 from mirror_spider.mirror.open_mirror import Offer, OpenMirror
@@ -21,11 +21,12 @@ from mirror_spider.mirror.write import Case, Written
 from mirror_spider.net.findings import Findings
 from mirror_spider.net.order import patterns_of, sites_of
 from mirror_spider.pith import Document, Keyring, Kind
-from mirror_spider.store.base import Store
+from mirror_spider.store.base import Store, Write
 from mirror_spider.store.layout import DocRef, history_key
 
 _CHANGES_KEPT = 20
 _HINTS_REMEMBERED = 48
+_EXAMINED_AT_ONCE = 200
 
 
 class LockedMirror(OpenMirror):
@@ -50,6 +51,8 @@ class LockedMirror(OpenMirror):
         self.findings = Findings()
         #: Documents whose loss showed only in the middle of the run.
         self.lost_midway: list[DocRef] = []
+        #: Recovery has found replaced copies gone that no pack of this mirror has.
+        self.has_lost_history = False
         #: Whether this run has applied a withdrawal, and the keys that it deleted.
         self.has_withdrawn = False
         self.taken_down: list[str] = []
@@ -98,7 +101,7 @@ class LockedMirror(OpenMirror):
         """Results arrive in any order, so the store has to show which is the last."""
         ref = DocRef(holding.kind, holding.name)
         if holding.replaced:
-            self.ledger.holdings.note_history(ref.name, holding.replaced)
+            self.ledger.history.note(ref, holding.replaced)
         # A source has given these bytes. So if they are still there, they count as an offer.
         stored = verified_or_none(self.store.read(ref.key), self.keys, ref)
         (result,) = self.settle([Case(ref, stored, self.ledger.holdings.known(*ref), thorough=True)])
@@ -152,17 +155,36 @@ class LockedMirror(OpenMirror):
     def _return_to_history(self, ref: DocRef, displaced: bytes | None) -> None:
         """A backup that has brought back a replaced copy lacks it in the history."""
         old = verified_or_none(displaced or self.store.read(ref.key), self.keys, ref)
-        if old and self.ledger.holdings.had_in_history(ref.name, history_key_of(old)):
-            self.store.put(history_key_of(old), old.raw)
+        if old and self.ledger.history.has(history_key_of(old)):
+            self.put_in_history([old])
 
     def _enter(self, holding: StoredDocument) -> None:
         if holding.replaced:
-            self.ledger.holdings.note_history(holding.name, holding.replaced)
+            self.ledger.history.note(DocRef(holding.kind, holding.name), holding.replaced)
         # Until a named source says otherwise, a copy is only as fresh as its own date.
         now = time.time()
         self.ledger.holdings.note(holding, now, checked_at=min(holding.known.stamp, now))
         if len(self._hints) < _HINTS_REMEMBERED:
             self._hints.update(dict.fromkeys(holding.hints))
+
+    def put_in_history(self, documents: Sequence[Document]) -> None:
+        by_key = {history_key_of(document): document for document in documents}
+        self.store.put_many([Write(key, document.raw) for key, document in by_key.items()])
+        for key, document in by_key.items():
+            self.ledger.history.note(DocRef.of(document), key)
+            self.ledger.history.examine_again(key)
+
+    def publish_feed(self, *, renew: bool, should_stop: Callable[[], bool]) -> None:
+        """Replaced copies are verified first, since a listing may have shown some that no run has seen."""
+        history = self.ledger.history
+        while not should_stop() and (rows := history.unexamined(_EXAMINED_AT_ONCE)):
+            found = self.store.get_many([key for _, key in rows])
+            with self.ledger.transaction():
+                for (ref, key), stored in zip(rows, found, strict=True):
+                    copy = verified_or_none(stored.body if stored else None, self.keys, ref)
+                    is_sound = copy is not None and history_key_of(copy) == key
+                    history.set_examined(ref, key, fingerprint_of(copy) if copy and is_sound else None)
+        self.feed.publish(self.withdrawals.announced(), renew=renew, should_stop=should_stop)
 
     def forget(self, documents: Collection[DocRef], targets: Iterable[str]) -> None:
         """Take deleted documents out of the ledger, with their jobs and those of some further targets."""

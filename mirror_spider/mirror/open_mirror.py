@@ -30,6 +30,7 @@ class Offer:
     known: Fingerprint | None = None
     probably_new: bool = False
     outranks: bool = False
+    replaces: tuple[str, ...] | None = None
 
 
 @dataclass
@@ -84,7 +85,14 @@ class OpenMirror:
     def write(self, offers: Sequence[Offer], *, in_any_scope: bool = False) -> list[Written]:
         refusals = [self._refusal(offer, in_any_scope) for offer in offers]
         cases = [
-            Case(DocRef.of(offer.document), offer.document, offer.known, offer.probably_new, offer.outranks)
+            Case(
+                DocRef.of(offer.document),
+                offer.document,
+                offer.known,
+                offer.probably_new,
+                offer.outranks,
+                offer.replaces,
+            )
             for offer, refusal in zip(offers, refusals, strict=True)
             if refusal is None
         ]

@@ -157,7 +157,9 @@ def _take_down(mirror: LockedMirror, entries: Sequence[Withdrawal]) -> None:
     mirror.store.delete_many(keys)
     documents = {document for entry in entries for document in documents_of(entry)}
     mirror.forget(documents, targets=[entry.target for entry in entries])
-    keys += mirror.feed.purge(documents, mirror.withdrawals.announced())
+    keys += mirror.feed.purge(
+        documents, mirror.ledger.packs.holding(documents), mirror.withdrawals.announced()
+    )
     mirror.quarantine.purge(mirror.withdrawals)
     prefixes = [prefix for entry in entries for prefix in (*keys_of(entry), *_history_prefixes(entry))]
     # Packs that were compacted away hold the records too.
@@ -248,9 +250,7 @@ def _restore_document(mirror: LockedMirror, ref: DocRef, keys: list[str]) -> boo
         return True
     history = {key: document for key, document in valid.items() if is_history(key)}
     current = [document for key, document in valid.items() if key not in history]
-    mirror.store.put_many([Write(key, document.raw) for key, document in history.items()])
-    for key in history:
-        mirror.ledger.holdings.note_history(ref.name, key)
+    mirror.put_in_history(list(history.values()))
     mirror.add(current, in_any_scope=True)
     used = [key for key in keys if key in valid or (current and key in ref.copy_keys)]
     private.delete_many([PRIVATE_COPIES + key for key in used])

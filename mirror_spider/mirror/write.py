@@ -11,8 +11,19 @@ from dataclasses import dataclass, replace
 
 from mirror_spider.errors import StoreError
 from mirror_spider.ledger.rows import Fingerprint, StoredDocument
-from mirror_spider.mirror.copies import copies_of, describe, verified_or_none, verify_held
-from mirror_spider.mirror.decide import Action, Decision, Evidence, Flaw, Keep, Lost, Replace, decide, flaw_of
+from mirror_spider.mirror.copies import copies_of, describe, history_key_of, verified_or_none, verify_held
+from mirror_spider.mirror.decide import (
+    Action,
+    Decision,
+    Evidence,
+    Flaw,
+    Keep,
+    Lost,
+    Replace,
+    belongs_in_history,
+    decide,
+    flaw_of,
+)
 from mirror_spider.mirror.trust import is_revoked
 from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.net.findings import Findings
@@ -41,6 +52,8 @@ class Case:
     probably_new: bool = False
     #: The offered copy is a source's own answer, and the held one came by way of another mirror.
     is_first_hand: bool = False
+    #: See `Evidence.offer_replaces`.
+    replaces: tuple[str, ...] | None = None
     #: Valid copies from the mirror's own packs.
     packed: tuple[Document, ...] = ()
     #: Read the further copies and the history, whatever the ledger says.
@@ -60,6 +73,8 @@ class Written:
     lost: Flaw | None = None
     #: The store's token for bytes that stay although their key is not trusted.
     untrusted_version: str | None = None
+    #: The key under which the offered copy went to the history, since it is older than the current one.
+    archived: str | None = None
 
     def report(self, findings: Findings, site: str, url: str, raw: bytes) -> None:
         """Count a valid copy for its source, or against it if it lost to the held one."""
@@ -95,6 +110,7 @@ class _Turn:
     #: The further copies as they are stored, if they were read.
     copies: list[Stored | None] | None = None
     decision: Decision | None = None
+    archived: str | None = None
 
 
 class DocumentWriter:
@@ -134,6 +150,7 @@ class DocumentWriter:
         for turn in turns:
             if not self._is_withdrawn(turn.evidence):
                 turn.decision = decide(turn.evidence)
+        self._archive_older_offers(turns)
         outrun = self._write_documents(turns)
         have_second_copy = self._write_copies([turn for turn in turns if turn.case.ref not in outrun])
         results = {turn.case.ref: _result(turn) for turn in turns if turn.case.ref not in outrun}
@@ -164,6 +181,7 @@ class DocumentWriter:
 
     def _examine(self, case: Case, stored: Stored | None) -> _Turn:
         evidence = Evidence(case.ref, offered=case.offered, offer_is_first_hand=case.is_first_hand)
+        evidence.offer_replaces = case.replaces
         evidence.spares = list(case.packed)
         if case.known and not is_revoked(self._keys, case.known.key_id):
             evidence.known = case.known
@@ -223,6 +241,15 @@ class DocumentWriter:
 
     # Writing
 
+    def _archive_older_offers(self, turns: Sequence[_Turn]) -> None:
+        writes = []
+        for turn in turns:
+            offered = turn.case.offered
+            if offered and turn.decision and belongs_in_history(turn.evidence, turn.decision):
+                turn.archived = history_key_of(offered)
+                writes.append(Write(turn.archived, offered.raw, ABSENT))
+        self._store.put_many(writes)
+
     def _write_documents(self, turns: Sequence[_Turn]) -> set[DocRef]:
         """Gives those whose key has changed since it was read."""
         replacing = [(turn, turn.decision) for turn in turns if isinstance(turn.decision, Replace)]
@@ -270,7 +297,7 @@ def _compares_records(evidence: Evidence) -> bool:
 def _result(turn: _Turn) -> Written:
     decision, version = turn.decision, turn.version
     if isinstance(decision, Lost):
-        return Written(Action.STALE, lost=decision.flaw)
+        return Written(Action.STALE, lost=decision.flaw, archived=turn.archived)
     if decision is None:
         held = turn.evidence.held
         return Written(Action.WITHDRAWN, describe(held, version) if held and version is not None else None)
@@ -278,7 +305,7 @@ def _result(turn: _Turn) -> Written:
     if isinstance(decision, Replace):
         replaced = decision.superseded.key if decision.superseded else None
         holding = describe(decision.document, version, with_body=True, replaced=replaced)
-        return Written(decision.action, holding, decision.displaced)
+        return Written(decision.action, holding, decision.displaced, archived=turn.archived)
     if decision.document is None:
         return Written(decision.action, untrusted_version=version)
-    return Written(decision.action, describe(decision.document, version))
+    return Written(decision.action, describe(decision.document, version), archived=turn.archived)

@@ -5,16 +5,17 @@ a restore, a lost ledger or another machine's run, or if that part shows a loss,
 the feed. Each difference goes to `LockedMirror.reconcile`. What that cannot mend becomes wanted, and is fetched again.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby, islice
 
+from mirror_spider.feed.compaction import OwnPack
 from mirror_spider.feed.format import FeedError, PackRef, read_pack
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.meta import ListingPosition
 from mirror_spider.ledger.wanted import Want
-from mirror_spider.mirror.copies import verified_or_none
+from mirror_spider.mirror.copies import history_key_of, verified_or_none
 from mirror_spider.mirror.decide import Flaw
 from mirror_spider.mirror.locked_mirror import LockedMirror
 from mirror_spider.mirror.write import Written
@@ -49,6 +50,8 @@ class _Stretch:
     objects: list[Listed]
     #: The documents in this range that the ledger does not know as they are listed, a few at a time.
     differing: Iterator[list[DocRef]]
+    #: The keys of the replaced copies that the ledger has in this range, and the listing lacks.
+    unlisted_history: list[str]
 
 
 def _stretches(mirror: LockedMirror, part: str, position: ListingPosition) -> Iterator[_Stretch]:
@@ -60,7 +63,9 @@ def _stretches(mirror: LockedMirror, part: str, position: ListingPosition) -> It
     listing = mirror.store.scan(part, position.after)
     while position.after != _END:
         objects = list(islice(listing, _READ_AT_ONCE))
+        start = position.after
         position.after = objects[-1].key if len(objects) == _READ_AT_ONCE else _END
+        history = set(mirror.ledger.history.keys_between(start, position.after)) if part == HISTORY else set()
         versions: dict[Kind | Role, dict[str, str]] = {role: {} for role in roles}
         for item in objects:
             role, name = classify(item.key) or (Role.PRIVATE, "")
@@ -78,7 +83,9 @@ def _stretches(mirror: LockedMirror, part: str, position: ListingPosition) -> It
                 # What the listing lacks is read too, since not every provider lists in strict order.
                 names = [name for name in listed | known if listed.get(name, "") != known.get(name)]
             differing.update(dict.fromkeys(DocRef(kind, name) for name in names))
-        yield _Stretch(objects, _batches(list(differing)))
+        yield _Stretch(
+            objects, _batches(list(differing)), sorted(history.difference(item.key for item in objects))
+        )
 
 
 def _batches(refs: list[DocRef]) -> Iterator[list[DocRef]]:
@@ -94,6 +101,7 @@ class Recovery:
         self._mirror = mirror
         self._ledger = mirror.ledger
         self._listed = 0
+        self._unlisted_history: list[str] = []
 
     def check_a_part(self) -> bool:
         """Whether the next objects of the listing are as the ledger has them. A small mirror is checked whole."""
@@ -109,6 +117,7 @@ class Recovery:
             self._listed += len(stretch.objects)
             if self._has_withdrawn(stretch) or not self._is_as_recorded(stretch):
                 return False
+            self._mend_history(stretch.unlisted_history)
         unfinished = {part: position for part, position in positions.items() if position.after != _END}
         self._ledger.set(_NEXT_CHECK, unfinished)
         return True
@@ -142,8 +151,18 @@ class Recovery:
             return False
         if not self._compare_with_feed(scan):
             return False
+        self._mend_history(self._unlisted_history)
+        self._ledger.packs.recover_dates()
         self._ledger.set(meta.INVALID_IN_SCAN, scan.invalid)
         return True
+
+    def _mend_history(self, keys: list[str]) -> None:
+        """`audit` reports what is still missing after this."""
+        found = self._mirror.store.get_many(keys)
+        missing = [key for key, stored in zip(keys, found, strict=True) if stored is None]
+        remaining = mend_history(self._mirror, missing)
+        self.mended += len(missing) - len(remaining)
+        self._mirror.has_lost_history |= bool(remaining)
 
     def _compare_with_store(self, scan: meta.Scan) -> bool:
         for part in _PARTS:
@@ -158,10 +177,11 @@ class Recovery:
 
     def _enter(self, stretch: _Stretch, scan: meta.Scan) -> None:
         self._listed += len(stretch.objects)
+        self._unlisted_history += stretch.unlisted_history
         for item in stretch.objects:
             document = document_of(item.key) if is_history(item.key) else None
             if document:
-                self._ledger.holdings.note_history(document.name, item.key)
+                self._ledger.history.note(document, item.key)
         for refs in stretch.differing:
             for result in self._reconcile(refs):
                 scan.invalid += result.lost == Flaw.DAMAGED or result.untrusted_version is not None
@@ -171,7 +191,7 @@ class Recovery:
         packs = {pack.id: pack.reference for pack in mirror.feed.packs()}
         for pack, rows in groupby(self._ledger.packs.disputed(), lambda row: row[0]):
             refs = [ref for _, ref in rows if not mirror.withdrawals.cover(ref.name, None)]
-            packed = packed_copies(mirror, packs[pack], refs)
+            packed = {DocRef.of(copy): copy for copy in _copies_in(mirror, packs[pack], refs)}
             results = self._reconcile(refs, packed, rebuilding=scan.rebuilding)
             for ref, result in zip(refs, results, strict=True):
                 if result.lost == Flaw.MISSING:
@@ -192,14 +212,33 @@ class Recovery:
         return self._context.stop.requested()
 
 
-def packed_copies(mirror: LockedMirror, pack: PackRef, refs: Sequence[DocRef]) -> dict[DocRef, Document]:
-    """The valid copies of some documents in one of the mirror's own packs. A damaged pack has none."""
+def packed_copies(mirror: LockedMirror, refs: Iterable[DocRef]) -> Iterator[Document]:
+    """The valid copies of some documents in the mirror's own packs, oldest first."""
+    holding = {
+        OwnPack.from_row(row).reference: held for row, held in mirror.ledger.packs.holding(refs).items()
+    }
+    for pack in sorted(holding, key=lambda pack: pack.first_serial):
+        yield from _copies_in(mirror, pack, holding[pack])
+
+
+def _copies_in(mirror: LockedMirror, pack: PackRef, refs: Iterable[DocRef]) -> list[Document]:
+    """A damaged pack has none."""
     wanted = set(refs)
-    copies = {}
+    contents = []
     with suppress(FeedError):
-        for entry, body in read_pack(pack, mirror.store.read(pack.key)):
-            ref = DocRef(pack.kind, entry.name)
-            document = verified_or_none(body, mirror.keys, ref) if ref in wanted else None
-            if document:
-                copies[ref] = document
-    return copies
+        contents = read_pack(pack, mirror.store.read(pack.key))
+    named = ((DocRef(pack.kind, entry.name), body) for entry, body in contents)
+    return list(
+        filter(None, (verified_or_none(body, mirror.keys, ref) for ref, body in named if ref in wanted))
+    )
+
+
+def mend_history(mirror: LockedMirror, keys: Iterable[str]) -> list[str]:
+    """Write replaced copies again from the packs. Gives the keys that no pack has."""
+    documents = {
+        key: ref for key in keys if (ref := document_of(key)) and not mirror.withdrawals.cover(ref.name, None)
+    }
+    for copy in packed_copies(mirror, set(documents.values())):
+        if documents.pop(history_key_of(copy), None):
+            mirror.put_in_history([copy])
+    return list(documents)

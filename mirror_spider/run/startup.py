@@ -207,6 +207,7 @@ def _apply_changed_options(context: Context, mirror: LockedMirror) -> bool:
     keys = sorted(f"{key.key_id} {key.fingerprint} {key.not_after} {key.revoked}" for key in mirror.keys)
     other_keys = ledger.get(meta.KEYS) not in (None, keys)
     if other_keys:
+        ledger.history.examine_invalid_again()
         ledger.queue.requeue(JobState.FAILED, Reason.UNTRUSTED_KEY)
     scope, earlier = mirror.descriptor.scope, ledger.get(SCOPE)
     if earlier and earlier != scope:

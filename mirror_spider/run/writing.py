@@ -126,9 +126,7 @@ class Run(Context):
             self.save_ledger()
 
     def publish_feed(self, *, renew: bool) -> None:
-        self.mirror.feed.publish(
-            self.mirror.withdrawals.announced(), renew=renew, should_stop=self.stop.requested
-        )
+        self.mirror.publish_feed(renew=renew, should_stop=self.stop.requested)
         self._published_at = time.monotonic()
 
     def save_ledger(self) -> None:

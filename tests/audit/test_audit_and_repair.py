@@ -152,11 +152,9 @@ def test_a_replaced_bundle_that_no_pack_has_is_reported_lost_once(mirror, regist
     for _ in range(2):
         registry.update(paper)
         mirror.run("sync", paper.number)
-    mirror.run("withdraw", paper.number)  # which takes it out of the packs too
-    assert not mirror.run("audit").json["faults"]
-    mirror.run("restore", paper.number)
     (replaced,) = mirror.keys("history/")
-    mirror.store.delete_many([replaced])
+    mirror.store.delete_many([replaced, *packs_of(mirror)])
+    mirror.run("sync", "--limit", "0")  # which packs the current copies again
 
     assert faults_in(mirror.run("audit", code=1)) == {replaced: "missing"}
     repair = mirror.run("audit", "--repair", code=1)

@@ -67,7 +67,6 @@ def live_through(hours, first, per_hour, clock, limits=LIMITS):
     head = source.publish(documents(range(first)))
     read_to, known = head.serial, set(source.packs())
     changed = packed = downloaded = largest_head = 0
-    worst_copy = 1.0
     for hour in range(1, hours):
         clock.now += 3600
         count = len(held)
@@ -86,17 +85,17 @@ def live_through(hours, first, per_hour, clock, limits=LIMITS):
         packed += sum(pack.documents for pack in packs if pack not in known)
         known = set(packs)
         largest_head = max(largest_head, len(store.read(FEED_HEAD)))
-        worst_copy = max(worst_copy, sum(pack.documents for pack in packs) / len(held))
+        assert sum(pack.documents for pack in packs) == head.serial, "no entry is dropped"
 
     print(
-        f"{len(held)} documents in {len(packs)} packs; head up to {largest_head} bytes; first copy up to"
-        f" {worst_copy:.2f}; each change packed {packed / changed:.1f} and read {downloaded / changed:.1f} times"
+        f"{len(held)} documents in {len(packs)} packs; head up to {largest_head} bytes; a first copy reads"
+        f" {head.serial / len(held):.2f}; each change packed {packed / changed:.1f}"
+        f" and read {downloaded / changed:.1f} times"
     )
     assert feed_contents(store) == held
     assert largest_head < HEAD_BYTES and head.catalogue
-    assert worst_copy <= 2
     assert packed < 10 * changed and downloaded < 5 * changed
-    assert len(packs) < 3 * len(held) / limits.pack_documents + 20
+    assert len(packs) < 3 * head.serial / limits.pack_documents + 20
     assert len(feed_files(store)) < 2 * len(packs) + 200, "dropped files do not pile up"
     return source
 
@@ -124,7 +123,8 @@ def test_one_change_never_rewrites_a_full_pack(source):
 
 def test_a_dropped_pack_stays_for_a_day(source, clock):
     (old,) = source.publish(documents(range(4))).packs
-    assert old not in source.publish(documents(range(3), revision=1)).packs
+    while old in source.packs():
+        source.publish(documents(range(4), revision=source.head.serial))
     clock.now += LIMITS.feed_grace - 60
     source.publish()
     assert {old.key, old.index.key} <= feed_files(source.store)
@@ -194,7 +194,7 @@ def test_purging_reaches_superseded_and_dropped_copies_and_moves_the_serial(sour
     source.store.delete_many([key_for(kind, name)])
     source.ledger.holdings.forget(kind, name)
     withdrawals = WithdrawalLog(withdrawals=[Withdrawal(target=name, at="", by="")]).announced()
-    source.writer().purge({(kind, name)}, withdrawals)
+    source.purge(kind, name, withdrawals)
 
     (pack,) = source.packs()
     assert feed_files(source.store) == {pack.key, pack.index.key, source.head.withdrawals.key}

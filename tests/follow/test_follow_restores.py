@@ -140,7 +140,7 @@ def test_compaction_is_never_taken_for_a_restore_and_never_hides_one(seed):
                 kind, name, _ = document(random.randrange(60))
                 source.ledger.holdings.forget(kind, name)
                 source.withdrawals = WithdrawalLog(withdrawals=[Withdrawal(target=name, at=str(step), by="")])
-                source.writer().purge({(kind, name)}, source.withdrawals.announced())
+                source.purge(kind, name, source.withdrawals.announced())
         if random.randrange(3):
             continue
         packs_at_most = random.choice([1, 1000])

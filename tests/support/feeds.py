@@ -23,8 +23,10 @@ from mirror_spider.pith import Kind
 from mirror_spider.simulator import Site
 from mirror_spider.store.base import Listed, Store, Stored, Write
 from mirror_spider.store.folder import FolderStore
-from mirror_spider.store.layout import FEED_HEAD, key_for
+from mirror_spider.store.layout import FEED_HEAD, DocRef, key_for
 from tests.support.cli import Mirror
+
+USUAL_KINDS = (Kind.BUNDLE, Kind.RECORD, Kind.CITATION_RECORD)
 
 
 class MemoryStore(Store):
@@ -83,7 +85,7 @@ class FeedSource:
         for kind, name, body in documents:
             known = Fingerprint(hashlib.sha256(body).digest(), 0, None)
             self.ledger.holdings.note(
-                StoredDocument(kind, name, known, "", len(body), None, "", "", ()), 0, 0
+                StoredDocument(kind, name, known, "", len(body), None, (), "", ()), 0, 0
             )
 
     def writer(self, thorough=False):
@@ -102,14 +104,18 @@ class FeedSource:
         self.writer(thorough).publish(self.withdrawals.announced(), renew=True, should_stop=lambda: stopping)
         return self.head
 
-    def offer(self, papers, kinds=tuple(Kind)):
+    def purge(self, kind, name, withdrawals):
+        gone = {DocRef(kind, name)}
+        self.writer().purge(gone, self.ledger.packs.holding(gone), withdrawals)
+
+    def offer(self, papers, kinds=USUAL_KINDS):
         return self.publish(self.documents(papers, kinds))
 
-    def documents(self, papers, kinds=tuple(Kind)):
+    def documents(self, papers, kinds=USUAL_KINDS):
         return [
             (
                 kind,
-                paper.arxiv if kind == Kind.CITATION_RECORD else paper.number,
+                paper.arxiv if kind.is_named_by_paper else paper.number,
                 getattr(self.registry, kind)(paper),
             )
             for kind in kinds

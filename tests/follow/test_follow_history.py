@@ -1,0 +1,96 @@
+"""A follower is a whole copy: it gets the replaced copies too, however late it comes."""
+
+import shutil
+import time
+
+from mirror_spider.pith import Kind
+from tests.support.cli import COMMAND, Mirror
+from tests.support.damage import documents, key_of, lose_ledger, numbers
+
+
+def live_through_changes(mirror, registry, rounds=3):
+    papers = registry.papers[:3]
+    mirror.run("sync", *numbers(papers))
+    for _ in range(rounds):
+        for paper in papers:
+            registry.update(paper, record=True)
+        mirror.run("sync", *numbers(papers))
+    assert len(mirror.keys("history/")) >= rounds * len(papers)
+
+
+def test_the_history_reaches_a_late_follower_and_its_own_follower(mirror, registry, tmp_path):
+    live_through_changes(mirror, registry)
+    upstream = mirror
+    for name, workers in (("second", 2), ("third", 1)):
+        follower = Mirror(tmp_path / name, registry)
+        result = follower.run("follow", upstream.folder, "--workers", workers)
+        assert not result.json["problems"] and result.counts == {"stored": 3}
+        assert documents(follower) == documents(mirror)
+        assert not follower.run("audit").json["faults"]
+        upstream = follower
+
+
+def test_a_follower_gets_back_the_history_that_it_has_lost(mirror, follower, registry):
+    live_through_changes(mirror, registry, rounds=1)
+    follower.run("follow", mirror.folder)
+    shutil.rmtree(follower.folder / "history")
+    follower.run("follow", mirror.folder)
+    assert documents(follower) == documents(mirror)
+
+    shutil.rmtree(follower.folder / "history")
+    shutil.rmtree(follower.folder / ".well-known/pith/feed")
+    follower.run("follow", mirror.folder)
+    assert documents(follower) == documents(mirror)
+    assert not follower.run("audit").json["faults"]
+
+
+def test_the_date_of_first_storing_outlives_the_ledger(mirror, registry):
+    paper = registry.papers[0]
+    mirror.run("sync", paper.number)
+    first = mirror.run("show", paper.number).json["first_stored"]
+    time.sleep(1)  # the date is shown in whole seconds
+    registry.update(paper)
+    mirror.run("sync", paper.number)
+    lose_ledger(mirror)
+    mirror.run("sync", "--limit", "0")
+    assert mirror.run("show", paper.number).json["first_stored"] == first
+
+
+def test_mirrors_of_a_release_publish_and_take_the_history_that_they_lacked(
+    tmp_path, registry, origin, release
+):
+    primary = Mirror(tmp_path / "primary", registry, origin, program=release.command)
+    early, old_client = (
+        Mirror(tmp_path / name, registry, program=release.command) for name in ("early", "old")
+    )
+    live_through_changes(primary, registry, rounds=2)
+    early.run("follow", primary.folder)
+    assert documents(early) != documents(primary)
+
+    primary.program = early.program = COMMAND
+    primary.run("sync", "--limit", "0")
+    early.run("follow", primary.folder)
+    assert documents(early) == documents(primary)
+    assert not early.run("audit").json["faults"]
+
+    old_client.run("follow", primary.folder, code=None)
+    current = {key: body for key, body in documents(primary).items() if not key.startswith("history/")}
+    assert current.items() <= documents(old_client).items()
+
+
+def test_a_record_that_the_upstream_gave_up_does_not_win_by_its_date(mirror, upstream, registry, tmp_path):
+    """A record's date is not signed. A mirror gives up a second-hand one, however late, when its source differs."""
+    paper = registry.papers[0]
+    later = registry.record(paper, built_at=registry.now, edit=lambda record: record.update(note="added"))
+    upstream.publish([*upstream.documents([paper], [Kind.BUNDLE]), (Kind.RECORD, paper.number, later)])
+    early, late = (Mirror(tmp_path / name, registry) for name in ("early", "late"))
+    mirror.run("follow", upstream.store.address)
+    early.run("follow", mirror.folder)
+    assert early.store.read(key_of(paper, Kind.RECORD)) == later
+
+    mirror.run("sync", paper.number)
+    assert mirror.store.read(key_of(paper, Kind.RECORD)) == registry.record(paper)
+    for follower in (early, late):
+        assert not follower.run("follow", mirror.folder).json["problems"]
+        assert documents(follower) == documents(mirror)
+        assert not follower.run("audit").json["faults"]
