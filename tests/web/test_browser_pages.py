@@ -228,6 +228,18 @@ def test_the_verify_command_works_as_shown(page, browser, site, mirror, registry
             assert number in run_as_shown(tab.inner_text("#verdict pre"), tmp_path / name).out
 
 
+def test_a_page_opened_from_the_folder_says_how_to_serve_it(page, mirror, registry, tmp_path):
+    page.goto(f"{(mirror.folder / 'record.html').as_uri()}?id={registry.papers[0].number}")
+    assert settled(page) == "could_not_ask"
+    save(page, "mirror-keys.json", tmp_path)
+    as_shown = Mirror(tmp_path)
+    _, command, *as_shown.where = shlex.split(page.inner_text("#verdict pre"))
+    with serving(as_shown) as server:
+        page.goto(f"{server.url}/pith/{registry.papers[0].number}")
+        page.wait_for_selector("[data-state=verified]")
+    assert command == "serve"
+
+
 def test_the_command_to_follow_a_signed_feed_has_its_key(page, tmp_path):
     registry = Registry(papers=1)
     key = Ed25519PrivateKey.generate().private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
