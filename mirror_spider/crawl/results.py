@@ -99,7 +99,7 @@ class ResultWriter:
             if conclusion.outcome != Outcome.FAILED:  # a hinted mirror's copy was stored
                 queue.forget_failed_runs(job.target)
         elif conclusion.outcome == Outcome.OUT_OF_SCOPE:
-            queue.park(job, JobState.OUT_OF_SCOPE, 0, "out_of_scope", "outside --category or --since")
+            queue.park_out_of_scope(job)
         elif conclusion.is_gone:
             assert job.held
             if job.target != job.held.number:

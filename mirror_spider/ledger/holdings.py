@@ -18,6 +18,19 @@ class Unpublished(NamedTuple):
     added_at: float | None
 
 
+class Classified(NamedTuple):
+    """What a scope judges a record by."""
+
+    number: str
+    paper: str | None
+    version: int | None
+    has_bundle: bool
+    primary_category: str
+    #: With spaces between them. None if the ledger does not know them, and then it lacks the date too.
+    categories: str | None
+    submitted: str | None
+
+
 class Holdings:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -183,6 +196,28 @@ class Holdings:
             },
             not superseded,
         )
+
+    def classified(self, after: str, count: int) -> list[Classified]:
+        """Every number that has a document on record, in order."""
+        rows = self._db.execute(
+            """SELECT number, paper, paper_version, 1, category, categories, submitted FROM records WHERE number > ?1
+               UNION ALL SELECT number, paper, paper_version, 0, '', NULL, NULL FROM unbundled AS u
+               WHERE number > ?1 AND NOT EXISTS (SELECT 1 FROM records WHERE number = u.number)
+               ORDER BY 1 LIMIT ?2""",
+            (after, count),
+        )
+        return list(map(Classified._make, rows))
+
+    def set_classification(self, record: Classified) -> None:
+        query = "UPDATE records SET categories = ?, submitted = ? WHERE number = ?"
+        self._db.execute(query, (record.categories, record.submitted, record.number))
+
+    def sizes_of_name(self, name: str) -> Iterator[tuple[str, str, int]]:
+        """The kind, name and size of each document."""
+        return self._db.execute("SELECT kind, name, size FROM documents WHERE name = ?", (name,))
+
+    def sizes_of_kind(self, kind: Kind) -> Iterator[tuple[str, str, int]]:
+        return self._db.execute("SELECT kind, name, size FROM documents WHERE kind = ?", (kind,))
 
     def last_paper_of(self, month: str) -> str | None:
         row = self._db.execute(

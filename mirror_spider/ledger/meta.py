@@ -144,3 +144,7 @@ UPSTREAMS = Key[list[str]]("upstreams", list[str], "[]")
 #: Where the ledger of the mirror lies in whose emptied store this one was begun.
 EMPTIED = Key[str | None]("emptied", str | None)
 WALKED = Key[int]("walked", int, "0")
+#: How many records have a document outside the scope. None while that has to be counted again.
+OUTSIDE_SCOPE = Key[int | None]("outside_scope", int | None)
+#: How often `prune` has removed something. A follower reads the feed again after each time.
+PRUNINGS = Key[int]("prunings", int, "0")

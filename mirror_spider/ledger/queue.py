@@ -180,6 +180,9 @@ class Queue:
             },
         )
 
+    def park_out_of_scope(self, job: Job) -> None:
+        self.park(job, JobState.OUT_OF_SCOPE, 0, "out_of_scope", "outside --category or --since")
+
     def count_failed_run(self, target: str, detail: str) -> None:
         self._db.execute(
             "UPDATE jobs SET failed_runs = failed_runs + 1, detail = ? WHERE target = ?", (detail, target)

@@ -1,6 +1,7 @@
 """`mirror.json`: which mirror a store is, and what it keeps."""
 
 import uuid
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_serializer
@@ -9,6 +10,7 @@ from mirror_spider.arxiv.sets import implied_by, matches, split_patterns
 from mirror_spider.config import Config
 from mirror_spider.errors import StoreError, UsageError, refuse_newer_format
 from mirror_spider.ledger.meta import Key
+from mirror_spider.mirror.copies import day_submitted
 from mirror_spider.pith import Document, Kind, Rejected, parse_json
 from mirror_spider.store.base import Store
 from mirror_spider.store.layout import DESCRIPTOR
@@ -54,9 +56,12 @@ class Scope(BaseModel):
             return False
         if document.kind.is_named_by_paper:
             return True
-        if self.since and not (document.submitted and document.submitted.date().isoformat() >= self.since):
+        return not self.is_partial or self.covers(document.categories, day_submitted(document))
+
+    def covers(self, categories: Sequence[str], submitted: str | None) -> bool:
+        if self.since and (submitted is None or submitted < self.since):
             return False
-        return not self.categories or matches(self.categories, document.categories)
+        return not self.categories or matches(self.categories, tuple(categories))
 
 
 #: The scope of the last run, to tell when it changes.

@@ -71,6 +71,8 @@ class LockedMirror(OpenMirror):
         offers = [Offer(document, known(document.kind, document.name)) for document in documents]
         results = self.write(offers, in_any_scope=in_any_scope)
         with self.ledger.transaction():
+            if in_any_scope:
+                self.ledger.set(meta.OUTSIDE_SCOPE, None)
             for result in results:
                 if result.holding:
                     self.record(result.holding)
@@ -195,6 +197,7 @@ class LockedMirror(OpenMirror):
                 self.ledger.holdings.forget(*document)
             for target in names.union(targets):
                 self.ledger.queue.finish(target)
+            self.ledger.set(meta.OUTSIDE_SCOPE, None)
             self.save()
 
     def erase_old_versions(self, prefixes: Sequence[str]) -> None:

@@ -64,6 +64,8 @@ class Overview:
     lost: int
     missing: int
     out_of_scope: int
+    #: The held records with a document that `prune` would remove. None until a run has counted them.
+    outside_scope: int | None
     #: None for a mirror that only follows another: the feed keeps it current, not its own checks.
     refresh: RefreshStatus | None
     last_good_run: str | None
@@ -118,6 +120,7 @@ def describe_mirror(
         lost=sum(ledger.wanted.count_lost().values()),
         missing=jobs.get(JobState.MISSING, 0),
         out_of_scope=jobs.get(JobState.OUT_OF_SCOPE, 0),
+        outside_scope=ledger.get(meta.OUTSIDE_SCOPE),
         refresh=_refresh(descriptor.scope, ledger, pace or usual_pace(ledger, config), held),
         last_good_run=timestamp(last_good) if last_good else None,
         last_good_run_age=time.time() - last_good if last_good else None,

@@ -30,6 +30,7 @@ from mirror_spider.mirror.withdrawals import WithdrawalLog, read_copies
 from mirror_spider.net.findings import Alarm
 from mirror_spider.pith import Keyring, Reason
 from mirror_spider.run.context import Context
+from mirror_spider.run.pruning import finish_pruning
 from mirror_spider.run.recovery import Recovery
 from mirror_spider.store.base import Store
 from mirror_spider.store.layout import DESCRIPTOR
@@ -162,6 +163,11 @@ def catch_up(context: Context, mirror: LockedMirror, token: str, *, is_new: bool
         return False
     has_unknown_packs = mirror.feed.check_files()
     apply_withdrawals(mirror, everything=has_unknown_packs or scan is not None)
+    if scan:
+        ledger.set(meta.OUTSIDE_SCOPE, None)
+    if not finish_pruning(context, mirror):
+        context.report.note("An earlier `prune` is not finished. The next run goes on with it.")
+        return False
     ledger.set(meta.SCAN, None)
     _report_recovery(context, ledger, recovery.mended, compared_all=scan is not None)
     return True
