@@ -170,7 +170,8 @@ def _fill_ledger(target: Target) -> None:
             """INSERT OR IGNORE INTO documents (name, kind, digest, version, stamp, size, key_id, in_feed)
                SELECT number, 'bundle', randomblob(32), hex(randomblob(16)), 0, 13000, 'key', 1 FROM records"""
         )
-        db.execute("REPLACE INTO backoff SELECT number, 6, 6, 6, 0, 0 FROM records")
+        for kind in ("bundle", "record", "citation_record"):
+            db.execute("REPLACE INTO backoff SELECT number, ?, 6, 0 FROM records", (kind,))
 
 
 ROWS = (verifying, backfill, follow, follow_far, follow_bucket, search, audit)

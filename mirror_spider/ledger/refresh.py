@@ -26,7 +26,8 @@ _READ_AT_ONCE = 128
 #: its number. So records that were fetched together do not all come due together.
 _SPREAD = "(0.5 + instr('ABCDEFGHIJKLMNOPQRSTUVWXYZ234567', substr(number, 1, 1)) / 64.0)"
 _HAS_NO_JOB = "NOT EXISTS (SELECT 1 FROM jobs WHERE target = number)"
-_COMPANIONS = (Kind.RECORD, Kind.CITATION_RECORD)
+#: An optional document has no interval of its own.
+_SCHEDULED_KINDS = tuple(kind for kind in Kind if not kind.is_optional)
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Schedule:
     after: float
     #: The longest interval. There is no back-off unless it is above `after`.
     longest: float = 0
-    kinds: Collection[Kind] = tuple(kind for kind in Kind if not kind.is_optional)
+    kinds: Collection[Kind] = _SCHEDULED_KINDS
     #: Records that are never due.
     ignored: Collection[str] = ()
 
@@ -61,11 +62,20 @@ class Overdue(NamedTuple):
     due_at: float
 
 
+def _with_backoff(schedule: Schedule) -> str:
+    """SQL for the records, each joined to its row of `backoff` for each kind, under that kind's name."""
+    joins = (
+        f"LEFT JOIN backoff AS {kind} ON {kind}.record_number = number AND {kind}.kind = '{kind}'"
+        for kind in schedule.kinds
+    )
+    return " ".join(["records", *joins])
+
+
 def _due_at(schedule: Schedule, kind: Kind) -> str:
-    """SQL for the time at which one document is due. The column with the kind's name has its doublings."""
-    checked = "checked_at" if kind == Kind.BUNDLE else f"checked_at + coalesce({kind}_lag, 0)"
-    doubled = f"min({schedule.after!r} * (1 << {kind}), {schedule.longest!r})"
-    interval = f"iif({kind} > 0, {doubled}, {schedule.after!r} * {_SPREAD})"
+    """SQL for the time at which one document is due, in the table of `_with_backoff`."""
+    checked = f"checked_at + coalesce({kind}.lag, 0)"
+    doubled = f"min({schedule.after!r} * (1 << {kind}.doublings), {schedule.longest!r})"
+    interval = f"iif({kind}.doublings > 0, {doubled}, {schedule.after!r} * {_SPREAD})"
     return f"iif({checked} > :plausible, 0, {checked} + {interval})"
 
 
@@ -77,7 +87,7 @@ def _due_records(schedule: Schedule, now: float) -> tuple[str, str]:
     table = "records"
     due_at = f"checked_at + {schedule.after!r}"
     if schedule.backs_off:
-        table = "records LEFT JOIN backoff USING (number)"
+        table = _with_backoff(schedule)
         # With one argument, `min` would be the aggregate function.
         due_at = f"min({', '.join(_due_at(schedule, kind) for kind in schedule.kinds)}, 9e99)"
     known = f"""SELECT number, checked_at, {due_at} AS due_at FROM {table}
@@ -136,7 +146,7 @@ class Refresh:
             return frozenset(schedule.kinds)
         times = self._db.execute(
             f"""SELECT {", ".join(_due_at(schedule, kind) for kind in schedule.kinds)}
-                FROM records LEFT JOIN backoff USING (number) WHERE number = :number""",
+                FROM {_with_backoff(schedule)} WHERE number = :number""",
             _parameters(schedule, number=number),
         ).fetchone()
         return frozenset(
@@ -172,25 +182,22 @@ class Refresh:
 
     def back_off(self, number: str, now: float, changed: Mapping[Kind, bool]) -> None:
         """Note which documents were checked, and whether each had changed. Comes before `mark_checked`."""
-        row = self._db.execute(
-            """SELECT checked_at, bundle, record, citation_record, record_lag, citation_record_lag
-               FROM records LEFT JOIN backoff USING (number) WHERE number = ?""",
-            (number,),
-        ).fetchone()
+        row = self._db.execute("SELECT checked_at FROM records WHERE number = ?", (number,)).fetchone()
         if row is None:
             return
-        checked_at, *columns = (value or 0 for value in row)
-        doublings = dict(zip((Kind.BUNDLE, *_COMPANIONS), columns[:3], strict=True))
-        checks = {kind: checked_at + lag for kind, lag in zip(doublings, (0, *columns[3:]), strict=True)}
-        for kind, has_changed in changed.items():
-            if kind.is_optional:
-                continue
-            doublings[kind] = 0 if has_changed else min(doublings[kind] + 1, _MOST_DOUBLINGS)
-            checks[kind] = now
-        lags = [checks[kind] - checks[Kind.BUNDLE] for kind in _COMPANIONS]
-        self._db.execute(
-            "REPLACE INTO backoff VALUES (?, ?, ?, ?, ?, ?)", (number, *doublings.values(), *lags)
-        )
+        checked_at = row[0]
+        next_checked_at = now if Kind.BUNDLE in changed else checked_at
+        query = "SELECT kind, doublings, lag FROM backoff WHERE record_number = ?"
+        saved = {kind: (doublings, lag) for kind, doublings, lag in self._db.execute(query, (number,))}
+        rows = []
+        for kind in _SCHEDULED_KINDS:
+            doublings, lag = saved.get(kind, (0, 0))
+            last_check = checked_at + lag
+            if kind in changed:
+                doublings = 0 if changed[kind] else min(doublings + 1, _MOST_DOUBLINGS)
+                last_check = now
+            rows.append((number, kind, doublings, last_check - next_checked_at))
+        self._db.executemany("REPLACE INTO backoff VALUES (?, ?, ?, ?)", rows)
 
     def of_month(self, month: str) -> Iterator[str]:
         rows = self._db.execute(

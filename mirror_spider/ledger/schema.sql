@@ -2,7 +2,7 @@
 -- All SQL must run on SQLite 3.34, which RHEL 9 has.
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
--- One row for each bundle, record and citation record in the store.
+-- One row for each document in the store.
 CREATE TABLE documents (
     name TEXT NOT NULL,
     kind TEXT NOT NULL,
@@ -165,20 +165,19 @@ CREATE TABLE papers (
 ) WITHOUT ROWID;
 CREATE TABLE dois (doi TEXT NOT NULL, paper TEXT NOT NULL, PRIMARY KEY (doi, paper)) WITHOUT ROWID;
 
--- How many checks in a row found each document of a record unchanged, and how long after the bundle's last check
--- (records.checked_at) the other two had theirs. A record gets its row at its first refresh.
+-- How many checks in a row found a document of a record unchanged, and how long after the bundle's last check
+-- (records.checked_at) it had its own. A record gets its rows at its first refresh.
 CREATE TABLE backoff (
-    number TEXT PRIMARY KEY,
-    bundle INTEGER NOT NULL,
-    record INTEGER NOT NULL,
-    citation_record INTEGER NOT NULL,
-    record_lag REAL NOT NULL,
-    citation_record_lag REAL NOT NULL
+    record_number TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    doublings INTEGER NOT NULL,
+    lag REAL NOT NULL,
+    PRIMARY KEY (record_number, kind)
 ) WITHOUT ROWID;
 -- Each time that the named sources did not have a held record.
 CREATE TABLE gone (number TEXT NOT NULL, since REAL NOT NULL, until REAL, PRIMARY KEY (number, since)) WITHOUT ROWID;
 CREATE TRIGGER refresh_record_removed AFTER DELETE ON records BEGIN
-    DELETE FROM backoff WHERE number = old.number;
+    DELETE FROM backoff WHERE record_number = old.number;
     DELETE FROM gone WHERE number = old.number;
 END;
 -- Documents that the mirror should hold and does not. If the store has lost one, its row in `documents` stays.

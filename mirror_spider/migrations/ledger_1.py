@@ -24,7 +24,6 @@ _UNCHANGED = (
     "retired",
     "papers",
     "dois",
-    "backoff",
     "gone",
 )
 
@@ -41,6 +40,7 @@ def migrate_ledger(old: Path, new: Path, store: Store) -> None:
             _copy(db, table, table)
         db.execute("INSERT INTO main.records SELECT *, NULL, NULL FROM old.records")
         _copy_history(db)
+        _copy_backoff(db)
         _copy_jobs(db)
         _add_position_of_new(db)
         _copy_wanted(db)
@@ -69,6 +69,16 @@ def _copy_history(db: sqlite3.Connection) -> None:
                 f"""INSERT OR IGNORE INTO main.history (name, kind, key)
                     SELECT number, coalesce({kind}, 'bundle'), key FROM old.{table}"""
             )
+
+
+def _copy_backoff(db: sqlite3.Connection) -> None:
+    """The old table had one row for a record, with columns for each kind of document."""
+    if has_table(db, "backoff"):
+        db.execute(
+            """INSERT INTO main.backoff SELECT number, 'bundle', bundle, 0 FROM old.backoff
+               UNION ALL SELECT number, 'record', record, record_lag FROM old.backoff
+               UNION ALL SELECT number, 'citation_record', citation_record, citation_record_lag FROM old.backoff"""
+        )
 
 
 def _copy_jobs(db: sqlite3.Connection) -> None:
