@@ -12,7 +12,9 @@ from pydantic import (
     AwareDatetime,
     BaseModel,
     ConfigDict,
+    Discriminator,
     Field,
+    Tag,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -73,6 +75,23 @@ class PackRef(FileRef):
     more: bool | None = None
 
 
+class UnknownPackRef(_Model):
+    """A pack of a kind that a later release has added. It is skipped, but counts in the head's fingerprint."""
+
+    kind: Name
+    sha256: Sha256
+
+
+def _pack_tag(pack: object) -> str:
+    kind = pack.get("kind") if isinstance(pack, dict) else getattr(pack, "kind", None)
+    return "unknown" if isinstance(kind, str) and kind not in tuple(Kind) else "known"
+
+
+ListedPack = Annotated[
+    Annotated[PackRef, Tag("known")] | Annotated[UnknownPackRef, Tag("unknown")], Discriminator(_pack_tag)
+]
+
+
 class PageRef(FileRef):
     last_serial: Count
 
@@ -84,7 +103,7 @@ class Head(_Model):
     session: Name
     serial: Count
     time: AwareDatetime
-    packs: tuple[PackRef, ...]
+    packs: tuple[ListedPack, ...]
     more_packs: tuple[PackRef, ...] | None = None
     catalogue: tuple[PageRef, ...] = ()
     withdrawals: FileRef | None = None
@@ -108,13 +127,18 @@ class Head(_Model):
     @property
     def fingerprint(self) -> str:
         """Two heads have the same one if they list the same files. Their times and signatures may differ."""
-        files = [*self.packs, *(self.more_packs or ()), *self.catalogue, *filter(None, [self.withdrawals])]
+        files: list[FileRef | UnknownPackRef] = [
+            *self.packs,
+            *(self.more_packs or ()),
+            *self.catalogue,
+            *filter(None, [self.withdrawals]),
+        ]
         text = " ".join([self.session, str(self.serial), *sorted(file.sha256 for file in files)])
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 class Page(_Model):
-    packs: tuple[PackRef, ...]
+    packs: tuple[ListedPack, ...]
     more_packs: tuple[PackRef, ...] | None = None
 
 
@@ -159,7 +183,7 @@ class Announcement(BaseModel):
     by: str = Field(max_length=64)
     #: The records that it took out of this mirror.
     numbers: tuple[Annotated[str, AfterValidator(parse_number)], ...] = ()
-    #: The paper whose citation record went with them.
+    #: The paper whose shared documents went with them.
     paper: PaperId | None = None
 
 
@@ -283,11 +307,7 @@ def _check_entries(pack: PackRef, entries: Sequence[Entry]) -> None:
         raise FeedError("the serials are not those that the head declares")
     for entry in entries:
         try:
-            name = (
-                parse_arxiv(entry.name).paper
-                if pack.kind == Kind.CITATION_RECORD
-                else parse_number(entry.name)
-            )
+            name = parse_arxiv(entry.name).paper if pack.kind.is_named_by_paper else parse_number(entry.name)
         except BadIdentifier:
             name = None
         if name != entry.name:

@@ -68,6 +68,8 @@ class FeedReader:
     def __init__(self, head: Head, read: ReadKey) -> None:
         self.head = head
         self._read = read
+        #: The kinds of the packs that `packs` has skipped, because this release does not know them.
+        self.unknown_kinds: set[str] = set()
 
     @classmethod
     def of_store(cls, store: Store) -> "FeedReader | None":
@@ -109,7 +111,13 @@ class FeedReader:
         for page in self.head.catalogue:
             if page.last_serial > after:
                 lists.append(feed.read_pinned(Page, page, self._read))
-        packs = {pack for listed in lists for pack in (*listed.packs, *(listed.more_packs or ()))}
+        packs = set()
+        for listed in lists:
+            for pack in (*listed.packs, *(listed.more_packs or ())):
+                if isinstance(pack, PackRef):
+                    packs.add(pack)
+                else:
+                    self.unknown_kinds.add(pack.kind)
         return sorted(
             (pack for pack in packs if pack.last_serial > after), key=lambda pack: pack.first_serial
         )

@@ -7,6 +7,7 @@ from mirror_spider.feed.format import PackRef
 from mirror_spider.feed.reader import Cursor, FeedReader, Rewind
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
+from mirror_spider.pith import Kind
 
 
 @dataclass
@@ -25,6 +26,8 @@ class Bookmark:
     has_refilled: bool = False
     #: How many more packs to fetch document by document, since one outlasted a run.
     packs_to_take_singly: int = 0
+    #: The kinds of document that the cursor has passed, because the release of the time did not know them.
+    skipped_kinds: list[str] = field(default_factory=list)
 
     @classmethod
     def load(cls, ledger: Ledger, upstream: str) -> "Bookmark":
@@ -60,6 +63,8 @@ class Bookmark:
             reason = f"The upstream {rewind.value}"
         elif self.cursor.mirror_id and scope != self.scope:
             reason = "This mirror's scope has changed"
+        elif set(self.skipped_kinds).intersection(Kind):
+            reason = "This release knows a kind of document that was skipped"
         self.cursor = feed.cursor(0 if rewind else self.cursor.serial)
         if reason:
             self.start_again()
@@ -74,6 +79,7 @@ class Bookmark:
         self.cursor = replace(self.cursor, serial=0)
         self.packs = {}
         self.probably_read = 0
+        self.skipped_kinds = []
 
     def place_in(self, pack: PackRef) -> int:
         """The serial up to which a pack needs no reading."""
@@ -93,6 +99,7 @@ class Bookmark:
             # The next head of this upstream will not name this one. The packs then show what is new.
             self.packs = {_name(pack): pack.last_serial for pack in packs}
         self.cursor = feed.cursor()
+        self.skipped_kinds = sorted(feed.unknown_kinds.union(self.skipped_kinds))
         self.probably_read = self.packs_to_take_singly = 0
 
 

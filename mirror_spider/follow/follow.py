@@ -74,7 +74,7 @@ def _preview(context: Context, address: str) -> None:
             listed = feed.packs(bookmark.cursor.serial)
         except FeedError as error:
             raise MirrorError(f"The upstream's catalogue is damaged: {error}.") from None
-        packs = [pack for pack in listed if pack.kind in scope.kinds and bookmark.needs(pack)]
+        packs = [pack for pack in listed if scope.keeps(pack.kind) and bookmark.needs(pack)]
         context.report.details.dry_run = FollowEstimate(
             packs=len(packs),
             documents=sum(pack.documents for pack in packs),
@@ -184,7 +184,12 @@ class _Follower:
                 f"The upstream's catalogue is damaged: {error}. Ask its operator."
             )
             return
-        packs = [pack for pack in listed if pack.kind in self._scope.kinds]
+        packs = [pack for pack in listed if self._scope.keeps(pack.kind)]
+        if feed.unknown_kinds:
+            self._run.report.note(
+                "The upstream has a kind of document that this release does not know, which was skipped."
+                " To copy it too, upgrade mirror-spider."
+            )
         self._packs.skip_what_is_held(feed, packs)
         # Bundles go first, since they decide which other documents are kept.
         bundles = [pack for pack in packs if pack.kind == Kind.BUNDLE]
@@ -198,7 +203,7 @@ class _Follower:
                 self._packs.want_singly(feed, pack)
             if self._needed(stage):
                 return
-            apply_withdrawals(self._run.mirror)  # the bundles show which citation records are withdrawn
+            apply_withdrawals(self._run.mirror)  # the bundles show which other documents are withdrawn
         self._bookmark.catch_up(feed, listed)
         self._bookmark.save(self._run.ledger, self._upstream.base)
         self._has_caught_up = True

@@ -37,7 +37,7 @@ def claimed_name(body: bytes) -> tuple[str, ArxivId | None]:
     except Rejected:
         return "", None
     source = dig(tree, "canonical_record", "source")
-    arxiv = arxiv_or_none(dig(source, "id") or dig(tree, "paper", "arxiv_id"))
+    arxiv = arxiv_or_none(dig(source, "id") or dig(tree, "paper", "arxiv_id") or dig(tree, "arxiv_id"))
     name = number_or_none(dig(tree, "pith_number")) or (arxiv.paper if arxiv else "")
     version = dig(source, "version")
     return name, ArxivId(arxiv.paper, version if isinstance(version, int) else None) if arxiv else None

@@ -21,6 +21,7 @@ from mirror_spider.ledger.rows import Fingerprint
 from mirror_spider.mirror.copies import fingerprint_of, history_key_of
 from mirror_spider.pith import Document, Freshness, Kind, compare
 from mirror_spider.pith.agreement import disagreements, hash_mismatches
+from mirror_spider.pith.documents import signed_order
 from mirror_spider.pith.verification import Claims
 from mirror_spider.store.base import Write
 from mirror_spider.store.layout import DocRef, history_key
@@ -133,9 +134,9 @@ def flaw_of(evidence: Evidence) -> Flaw | None:
 
 
 def precedence(offered: Document, standing: Document, evidence: Evidence) -> Freshness:
-    """A signed date decides. An unsigned one counts only where there is no better evidence."""
+    """What is signed decides. An unsigned date counts only where there is no better evidence."""
     freshness = compare(offered, standing)
-    if freshness == Freshness.SAME or standing.kind.has_signed_date:
+    if freshness == Freshness.SAME or signed_order(offered, standing):
         return freshness
     offered_signs = signs_of_editing(offered, evidence.bundle)
     standing_signs = signs_of_editing(standing, evidence.bundle)
