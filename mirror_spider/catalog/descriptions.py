@@ -116,6 +116,8 @@ class Paper:
     #: None also if it disagrees with what the bundle signs.
     record: Document | None = field(repr=False)
     citation_record: Document | None = field(repr=False)
+    #: Only a paper that has had findings has one.
+    integrity_report: Document | None = field(default=None, repr=False)
 
     @property
     def primary_category(self) -> str | None:
@@ -133,7 +135,7 @@ class Paper:
 
     @property
     def documents(self) -> tuple[Document, ...]:
-        return tuple(filter(None, (self.bundle, self.record, self.citation_record)))
+        return tuple(filter(None, (self.bundle, self.record, self.citation_record, self.integrity_report)))
 
 
 def paper_of(

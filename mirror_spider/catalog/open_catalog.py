@@ -187,23 +187,27 @@ class Catalog:
 
         bundles, records = (read(kind, numbers) for kind in (Kind.BUNDLE, Kind.RECORD))
         mains = [main for number in numbers if (main := bundles.get(number) or records.get(number))]
-        citing = read(Kind.CITATION_RECORD, [main.arxiv.paper for main in mains if main.arxiv])
+        names = [main.arxiv.paper for main in mains if main.arxiv]
+        citing = read(Kind.CITATION_RECORD, names)
+        # Few papers have a report, so the catalog is asked first if it can tell.
+        if self.is_current:
+            names = [name for name in names if self.db.holds(Kind.INTEGRITY_REPORT, name)]
+        reports = read(Kind.INTEGRITY_REPORT, names)
         for main in mains:
             citation_record = citing.get(main.arxiv.paper) if main.arxiv else None
             paper = paper_of(main, records.get(main.name), citation_record, self.is_withdrawn)
-            yield self.with_all_notices(paper)
+            yield self.with_all_notices(replace(paper, integrity_report=reports.get(paper.arxiv or "")))
 
     def with_all_notices(self, paper: Paper) -> Paper:
         """The paper, with the notices that other held documents have about it."""
         at_hand = list(paper.documents)
-        if paper.arxiv and not self.is_current:
-            # The catalog may lack its report, and the papers that cite it, but Pith names those.
-            citing = citing_papers(paper.citation_record) if paper.citation_record else ()
-            refs = [DocRef(Kind.INTEGRITY_REPORT, paper.arxiv)]
-            refs += [DocRef(Kind.CITATION_RECORD, work.arxiv) for work in citing if work.arxiv]
-            for ref in refs:
+        if paper.citation_record and not self.is_current:
+            # The catalog may lack the papers that cite it, but Pith names those.
+            for work in citing_papers(paper.citation_record):
                 with suppress(Rejected):  # `audit` reports it
-                    at_hand += self.mirror.read([ref]).values()
+                    at_hand += self.documents(
+                        Kind.CITATION_RECORD, [work.arxiv] if work.arxiv else []
+                    ).values()
         found = self.notices.find([paper.arxiv or paper.number], at_hand)
         return replace(paper, notices=tuple(map(self.notices.reader(at_hand), found)) if found else ())
 

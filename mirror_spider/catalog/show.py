@@ -151,6 +151,7 @@ def show(catalog: Catalog, seed: Seed | ShortNumber, *, diff: bool = False) -> S
     paper = None
     if main:
         paper = paper_of(main, valid.get(Kind.RECORD), valid.get(Kind.CITATION_RECORD), catalog.is_withdrawn)
+        paper = replace(paper, integrity_report=valid.get(Kind.INTEGRITY_REPORT))
     job = catalog.ledger.standing(target) if catalog.ledger else None
     return Shown(
         target=target,

@@ -12,6 +12,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from mirror_spider.catalog import record_rows
+from mirror_spider.catalog.descriptions import Notice, Paper
 from mirror_spider.catalog.open_catalog import Catalog, open_catalog
 from mirror_spider.config import Config
 from mirror_spider.errors import MirrorError
@@ -57,6 +58,7 @@ class NoRecord(Exception):
         detail: str = "",
         number: str | None = None,
         versions: Sequence[tuple[int | None, str]] = (),
+        notices: Sequence[Notice] = (),
     ) -> None:
         super().__init__(state, detail)
         self.state = state
@@ -64,6 +66,8 @@ class NoRecord(Exception):
         self.number = number
         #: The paper's other versions that are held, each with its ID.
         self.versions = versions
+        #: Held papers may have notices about one that is not.
+        self.notices = notices
 
 
 @dataclass(frozen=True)
@@ -189,7 +193,8 @@ def _number_of(catalog: Catalog, seed: Seed | ShortNumber) -> str:
         return row.number
     if not catalog.is_current:
         raise NoRecord("indexing")
-    raise NoRecord("not_held", versions=_versions(catalog, row.arxiv))
+    notices = list(map(catalog.notices.reader(), catalog.notices.find(row.names)))
+    raise NoRecord("not_held", versions=_versions(catalog, row.arxiv), notices=notices)
 
 
 def _versions(catalog: Catalog, paper: str | None) -> list[tuple[int | None, str]]:
@@ -203,6 +208,12 @@ def _lacks_a_trust_file(mirror: OpenMirror, number: str) -> bool:
     key_id = text_at(parse_json(bundle), "bundle_signature", "key_id") if bundle else ""
     of_last_run = key_ids_in(mirror.store.read(layout.RECORD_PAGE) or b"")
     return key_id in of_last_run and mirror.keys.get(key_id) is None
+
+
+def _noticed_by(paper: Paper) -> list[str]:
+    """The papers in whose citation records the page's script can find and check the notices about this one."""
+    keys = [notice.found_in[0] for notice in paper.notices if not (notice.work or notice.signed)]
+    return sorted({document.name for document in map(layout.document_of, keys) if document})
 
 
 def _record(catalog: Catalog, number: str) -> dict[str, Any]:
@@ -231,5 +242,7 @@ def _record(catalog: Catalog, number: str) -> dict[str, Any]:
         "cited_by": catalog.cited_by(paper),
         "versions": _versions(catalog, paper.arxiv),
         "damaged": damaged,
+        "noticed_by": _noticed_by(paper),
+        "known_as": sorted(catalog.notices.all_names([paper.arxiv or paper.number])),
         "history": [(copy.stamp, bundle_sha256_of(copy)) for copy in reversed(catalog.history(paper.bundle))],
     }

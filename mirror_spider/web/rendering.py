@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from mirror_spider import text
+from mirror_spider.catalog.descriptions import notice_text, shown_of
 from mirror_spider.limits import KIB
 from mirror_spider.store import layout
 from mirror_spider.web.typed import MISTAKES
@@ -61,6 +62,8 @@ def _environment() -> Environment:
         style=Markup(_source("templates/style.css")),
         script_of=_joined,
         paths=layout,
+        notice_text=notice_text,
+        shown_of=shown_of,
         mistakes=MISTAKES,
     )
     return environment

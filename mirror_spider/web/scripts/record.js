@@ -1,16 +1,21 @@
 // The record page: find a bundle, or take one from a file; check it; and show only what the check vouches for.
 
 import { ownAddress } from "./address.js";
-import { mistakeIn, numberOf, parseSeed, spellArxiv } from "./ids.js";
+import { arxivOf, mistakeIn, numberOf, parseSeed, spellArxiv } from "./ids.js";
 import { bundleKey, CouldNotAsk, Mirror } from "./lookup.js";
+import { correctionsIn, findingsIn, namesIn, noticesInCitations, noticesView } from "./notices.js";
 import { CannotCheck, fingerprintOf, readKey } from "./signatures.js";
 import { demand, MAX_BYTES, Rejected } from "./strict_json.js";
 import { verify } from "./verify.js";
-import { aside, citationsView, code, element, link, minute, noticesView, paperView, paragraph, rows, section } from "./view.js";
+import { aside, citationsView, citingWorks, code, element, link, minute, paperView, paragraph, readingView, rows, section } from "./view.js";
 
 const byId = (id) => document.getElementById(id);
 // `served` is the ID of a record that `serve` has already written into the page.
-const { root, served, keys: keysText, mistakes } = document.body.dataset;
+const { root, served, keys: keysText, mistakes, noticedBy, knownAs } = document.body.dataset;
+// `serve` also says which papers' citation records have a notice about that record, and by which names.
+const noticeHints = served && { papers: noticedBy.split(" ").filter(arxivOf), names: knownAs.split(" ") };
+// Without those hints, the page reads the citation records of this many citing papers.
+const CITING_PAPERS_READ = 20;
 const mirror = new Mirror(root);
 const trusted = JSON.parse(keysText).map((entry) => ({ ...readKey(entry), owner: entry.owner }));
 const pageOf = (id) => (served ? `${root}search?q=${id}` : `${root}record.html?id=${id}`);
@@ -106,6 +111,8 @@ async function openSeed(typed) {
   return [verdict("not_held", "Not held", why, links.length && paragraph("It holds ", links, "."), hint)];
 }
 
+const citationKey = (paper) => `paper/${paper}/citation-record.json`;
+const reportKey = (paper) => `pith/${paper}/integrity.json`;
 const heldVersions = async (paper) => (await mirror.versions(paper)).filter(({ number }) => numberOf(number));
 
 async function openBundle(bytes, number, { arxiv: asked }) {
@@ -118,16 +125,17 @@ async function openBundle(bytes, number, { arxiv: asked }) {
   demand(isAsked, "wrong_record", "the mirror's index leads to another paper");
 
   const paper = bundle.arxiv?.paper;
-  const citationKey = `paper/${paper}/citation-record.json`;
-  const citationRecord = paper ? mirror.read(citationKey) : Promise.resolve(null);
+  const citationRecord = paper ? mirror.read(citationKey(paper)) : Promise.resolve(null);
+  const report = paper ? mirror.read(reportKey(paper)) : Promise.resolve(null);
   const isInvented = bundle.key.owner === "simulator";
   const main = [
     paperView(bundle, isInvented),
-    noticesView(bundle),
+    section("Notices", null, later(notices(bundle, citationRecord, report))),
+    readingView(bundle),
     section("Citations", "unsigned", later(citationRecord.then((found) => citations(found, paper, isInvented)))),
   ];
   const side = [
-    section("Downloads", null, later(downloads(number, paper, citationKey, citationRecord), rows([[download, aside("Signed.")]]))),
+    section("Downloads", null, later(downloads(number, paper, citationRecord, report), rows([[download, aside("Signed.")]]))),
     paper && section("Versions held", "unsigned", later(versions(bundle))),
     section("History", "list unsigned", later(history(bundle))),
   ];
@@ -144,6 +152,52 @@ function later(content, ...first) {
   return holder;
 }
 
+/** From every version's bundle, the report, the paper's citation record, and those of papers that cite it. */
+async function notices(bundle, citationRecord, integrityReport) {
+  const paper = bundle.arxiv?.paper;
+  if (!paper) return noticesView(correctionsIn(bundle));
+  // A document that cannot be read must not hide the notices in the others.
+  let isIncomplete = false;
+  const orElse = (fallback) => () => {
+    isIncomplete = true;
+    return fallback;
+  };
+  const checked = (reading, kind, name) =>
+    reading.then((bytes) => bytes && verify(bytes, trusted, { kind, name, held: true })).catch(orElse(null));
+
+  const withdrawalOf = await mirror.withdrawals().catch(orElse(null));
+  const others = (await heldVersions(paper).catch(orElse([]))).filter(({ number }) => number !== bundle.name);
+  const [own, report, ...bundles] = await Promise.all([
+    withdrawalOf && checked(citationRecord, "citation_record", paper),
+    checked(integrityReport, "integrity_report", paper),
+    ...others.map(({ number }) => checked(mirror.read(bundleKey(number)), "bundle", number)),
+  ]);
+  const citing = noticeHints?.papers ?? (await heldCitingPapers(own).catch(orElse([])));
+  const read = withdrawalOf ? citing.filter((name) => !withdrawalOf({ arxiv: { paper: name, version: null } })) : [];
+  const records = await Promise.all(read.map((name) => checked(mirror.read(citationKey(name)), "citation_record", name)));
+  const names = noticeHints?.names ?? namesIn(bundle);
+  const found = [
+    // The index is not signed, so each bundle must confirm it.
+    ...[bundle, ...bundles].filter((one) => one?.arxiv?.paper === paper).flatMap(correctionsIn),
+    ...(report ? findingsIn(report) : []),
+    ...[...records, own].filter(Boolean).flatMap((record) => noticesInCitations(record, names, withdrawalOf)),
+  ];
+  return [
+    ...noticesView(found),
+    isIncomplete ? aside("There may be more: a document could not be read, or does not verify.") : "",
+    noticeHints ? "" : aside(`A retraction shows only in the papers that cite this one. This page has read ${read.length} of them; `, code("mirror-spider notices"), " reads all that the mirror holds."),
+  ];
+}
+
+async function heldCitingPapers(citationRecord) {
+  const held = [];
+  for (const { arxiv } of citationRecord ? citingWorks(citationRecord) : []) {
+    if (arxiv && (await heldVersions(arxiv.paper)).length) held.push(arxiv.paper);
+    if (held.length === CITING_PAPERS_READ) break;
+  }
+  return held;
+}
+
 async function citations(bytes, paper, isInvented) {
   if (!bytes) return aside("This mirror holds no citation record for the paper.");
   const record = await verify(bytes, trusted, { kind: "citation_record", name: paper });
@@ -154,10 +208,9 @@ async function citations(bytes, paper, isInvented) {
   return citationsView(record, { pageOfHeld, isInvented, withdrawalOf: await mirror.withdrawals() });
 }
 
-async function downloads(number, paper, citationKey, citationRecord) {
+async function downloads(number, paper, citationRecord, integrityReport) {
   const recordKey = `pith/${number}.json`;
-  const reportKey = `pith/${paper}/integrity.json`;
-  const [record, cited, report] = await Promise.all([mirror.read(recordKey), citationRecord, paper && mirror.read(reportKey)]);
+  const [record, cited, report] = await Promise.all([mirror.read(recordKey), citationRecord, integrityReport]);
   const row = (bytes, key, label, expected, level) =>
     bytes && verify(bytes, trusted, { ...expected, held: true }).then(
       () => [link(root + key, `${label} (JSON)`, { download: "" }), aside(level)],
@@ -165,8 +218,8 @@ async function downloads(number, paper, citationKey, citationRecord) {
     );
   return rows(await Promise.all([
     row(record, recordKey, "Record", { kind: "record", name: number }, "Partly signed."),
-    row(cited, citationKey, "Citation record", { kind: "citation_record", name: paper }, "Unsigned."),
-    row(report, reportKey, "Integrity report", { kind: "integrity_report", name: paper }, "Partly signed."),
+    row(cited, citationKey(paper), "Citation record", { kind: "citation_record", name: paper }, "Unsigned."),
+    row(report, reportKey(paper), "Integrity report", { kind: "integrity_report", name: paper }, "Partly signed."),
   ].filter(Boolean)));
 }
 
@@ -194,7 +247,9 @@ async function history({ name, stamp }) {
 async function openFile(file) {
   const checked = await verify(new Uint8Array(await file.slice(0, MAX_BYTES + 1).arrayBuffer()), trusted);
   if (checked.kind === "bundle") {
-    const parts = [paperView(checked, checked.key.owner === "simulator"), noticesView(checked)];
+    const parts = [paperView(checked, checked.key.owner === "simulator"), readingView(checked)];
+    const caveat = aside("Only this bundle was read. Other documents may have notices about the paper.");
+    parts.push(section("Notices", null, noticesView(correctionsIn(checked)), caveat));
     return [await signedBy(checked, `Verified in your browser: ${file.name}`), element("div", { className: "stack" }, parts)];
   }
   const about = checked.arxiv ? `arXiv:${spellArxiv(checked.arxiv)}` : checked.name;

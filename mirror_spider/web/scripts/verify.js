@@ -19,7 +19,7 @@ const CHECKS = {
   citation_record: checkCitationRecord,
   integrity_report: checkIntegrityReport,
 };
-const FINDING = "pith.integrity.v1";
+export const FINDING = "pith.integrity.v1";
 const MAX_SIGNATURE_BYTES = 2048;
 const CLOCK_ALLOWANCE = 24 * 3600 * 1000;
 

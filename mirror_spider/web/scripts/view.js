@@ -2,7 +2,7 @@
 // each is built from an identifier that was parsed.
 
 import { arxivOf, spellArxiv } from "./ids.js";
-import { dig, isObject, isText, listAt, textAt } from "./strict_json.js";
+import { dig, isText, listAt, textAt } from "./strict_json.js";
 
 const SHOWN_AT_FIRST = 8;
 
@@ -37,9 +37,11 @@ export function rows(items) {
   return element("div", {}, list(items.slice(0, SHOWN_AT_FIRST)), more);
 }
 
+const snapshotIn = (tree) => dig(listAt(tree, "state", "current", "graph_snapshots").at(-1), "payload", "graph_snapshot");
+
 /** The paper as a verified bundle gives it. */
 export function paperView({ tree, name, arxiv }, isInvented) {
-  const paper = dig(listAt(tree, "state", "current", "graph_snapshots").at(-1), "payload", "graph_snapshot", "paper");
+  const paper = dig(snapshotIn(tree), "paper");
   const metadata = dig(tree, "canonical_record", "metadata");
   const categories = [dig(metadata, "primary_cat"), ...listAt(metadata, "cross_cats_sorted")].filter(isText);
   const abstract = textAt(paper, "abstract_excerpt");
@@ -57,6 +59,7 @@ export function paperView({ tree, name, arxiv }, isInvented) {
   return element("article", {},
     element("h1", { dir: "auto" }, textAt(paper, "title") || "Untitled"),
     element("p", { className: "authors", dir: "auto" }, textAt(paper, "authors_text")),
+    aside("Pith sorts the authors by first name, so this is not the paper's order."),
     element("p", { className: "abstract", dir: "auto" }, abstract, [...abstract].length === 600 && "… (Pith keeps only the start)"),
     element("dl", { className: "facts" }, Object.entries(facts).filter(([, value]) => value).flatMap(([term, value]) => [
       element("dt", {}, term),
@@ -67,24 +70,37 @@ export function paperView({ tree, name, arxiv }, isInvented) {
   );
 }
 
-/** What the signed state says about the paper itself. */
-export function noticesView({ tree }) {
-  const notices = [...noticesAt(tree, "state", "current", "corrections"), ...noticesAt(tree, "state", "equivocations")];
-  const content = notices.length ? rows(notices.map(describe)) : aside("The bundle lists no correction to this record.");
-  return section("Notices", "signed", content);
+/** The summary and the claims, if the bundle has any. */
+export function readingView({ tree }) {
+  const snapshot = snapshotIn(tree);
+  const summary = textAt(snapshot, "verdict", "one_line_summary");
+  const claims = listAt(snapshot, "claims", "items").map((item) => [textAt(item, "kind"), textAt(item, "text")]);
+  for (const kind of ["strongest_claim", "weakest_assumption"]) {
+    const text = textAt(snapshot, "verdict", kind);
+    if (claims.every(([, listed]) => listed !== text)) claims.push([kind, text]);
+  }
+  const items = claims.filter(([, text]) => text).map(([kind, text]) => [element("bdi", {}, text), aside((kind || "claim").replaceAll("_", " "))]);
+  if (!summary && !items.length) return null;
+  return section("Summary and claims", "a machine's reading", summary && element("p", { dir: "auto" }, summary), rows(items));
 }
 
-// The shape of a notice is not known, so one that comes outside a list still counts, and all its text is shown.
-function noticesAt(...path) {
-  const value = dig(...path);
-  if (Array.isArray(value)) return value;
-  return value && describe(value) ? [value] : [];
+/** What an item of a citation record's `outbound` cites. */
+export function citedWork(item) {
+  const [paper, cited] = [dig(item, "citation", "cited_paper"), dig(item, "citation", "cited_work")];
+  const doi = textAt(cited, "doi").match(/10\.\d{4,9}\/\S+/)?.[0] ?? textAt(cited, "doi");
+  const linked = textAt(item, "links", "cited_paper").split("/paper/")[1];
+  const ids = [dig(paper, "arxiv_id"), dig(cited, "pith_arxiv_id"), linked, dig(cited, "arxiv_id"), doi.match(/^10\.48550\/arxiv\.(.+)/i)?.[1]];
+  return { arxiv: ids.map((id) => arxivOf(id ?? null)).find(Boolean), doi, title: textAt(paper, "title") || textAt(cited, "title") };
 }
 
-function describe(value) {
-  if (Array.isArray(value)) return value.map(describe).join("; ");
-  if (!isObject(value)) return String(value);
-  return Object.entries(value).map(([name, item]) => `${name}: ${describe(item)}`).join(", ");
+/** The papers that a citation record says cite its own. */
+export const citingWorks = ({ tree }) =>
+  tree.inbound.map((item) => dig(item, "citation", "citing_paper")).map((paper) => ({ arxiv: arxivOf(dig(paper, "arxiv_id")), title: textAt(paper, "title") }));
+
+/** Pith cuts its lists, and gives their totals apart. */
+function shownOf(listed, total) {
+  const isCut = typeof total === "bigint" && total > listed && total < 2 ** 31;
+  return isCut ? `${listed.toLocaleString("en")} of ${total.toLocaleString("en")}` : listed.toLocaleString("en");
 }
 
 /** A cited or citing paper. It gains its link when the mirror has said whether it holds the paper. */
@@ -99,28 +115,18 @@ function workView(title, paper, { pageOfHeld, isInvented }) {
 }
 
 /** `pageOfHeld` gives the page of an arXiv id, or null if the mirror does not hold it. */
-export function citationsView({ tree, stamp }, { withdrawalOf, ...links }) {
-  const work = (about, ids, notices = []) => {
-    const arxiv = ids.map(arxivOf).find(Boolean);
+export function citationsView(record, { withdrawalOf, ...links }) {
+  const { tree, stamp } = record;
+  const work = ({ arxiv, title }) => {
     if (arxiv && withdrawalOf({ arxiv })) return aside("Withdrawn from this mirror");
-    const title = about.map((part) => textAt(part, "title")).find(Boolean) ?? "Untitled";
-    return () => [
-      arxiv ? workView(title, arxiv.paper, links) : element("bdi", {}, title),
-      ...notices.map((notice) => element("p", { className: "notice" }, `Notice on this cited work: ${describe(notice)}`)),
-    ];
+    return () => (arxiv ? workView(title || "Untitled", arxiv.paper, links) : element("bdi", {}, title || "Untitled"));
   };
-  const noticesOf = (item) => noticesAt(item, "standing_notice", "events");
-  const outbound = [...tree.outbound].sort((a, b) => noticesOf(b).length - noticesOf(a).length).map((item) => {
-    const [paper, cited] = [dig(item, "citation", "cited_paper"), dig(item, "citation", "cited_work")];
-    const linked = textAt(item, "links", "cited_paper").split("/paper/")[1] ?? null;
-    return work([paper, cited], [dig(paper, "arxiv_id"), dig(cited, "pith_arxiv_id"), linked, dig(cited, "arxiv_id")], noticesOf(item));
-  });
-  const inbound = tree.inbound.map((item) => dig(item, "citation", "citing_paper")).map((paper) => work([paper], [dig(paper, "arxiv_id")]));
+  const inboundLane = listAt(tree, "coverage").find((lane) => dig(lane, "lane") === "inbound_itemization");
   return [
     aside(`As of ${day(stamp)}. Pith does not sign citations: their checksums show damage, but not forgery.`),
-    element("h3", {}, `Cites (${outbound.length})`),
-    rows(outbound),
-    element("h3", {}, `Cited by (${inbound.length})`),
-    rows(inbound),
+    element("h3", {}, `Cites (${shownOf(tree.outbound.length, dig(tree, "reference_resolution", "total_outbound_references"))})`),
+    rows(tree.outbound.map(citedWork).map(work)),
+    element("h3", {}, `Cited by (${shownOf(tree.inbound.length, dig(inboundLane, "denominator"))})`),
+    rows(citingWorks(record).map(work)),
   ];
 }
