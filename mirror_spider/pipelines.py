@@ -4,13 +4,15 @@
 - `PublishPipeline` passes an item on only when the store has it durably.
 - Both run before the pipelines of a project. The task that submitted an item gets its result as soon as the store
   has answered, so a project's pipelines can neither delay nor undo it.
+- Under `scrapy crawl`, every document is an item in Scrapy's engine (`Submissions`). With no project, nothing else
+  could see an item, so it goes straight to the same two pipelines (`DirectSubmissions`).
 """
 
 import asyncio
 import copy
 import hashlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -98,73 +100,104 @@ class PublishPipeline:
     A spider has only so many items in flight, so a slow store slows the crawl.
     """
 
-    def __init__(self, spider: PublishingSpider) -> None:
-        self._spider = spider
-        self._waiting: list[tuple[Offer, asyncio.Future[Written]]] = []
+    def __init__(
+        self, mirror: OpenMirror | None, is_first_hand: bool, submissions: "Submissions | None"
+    ) -> None:
+        self._mirror = mirror
+        self._is_first_hand = is_first_hand
+        self._submissions = submissions
+        self._offers: list[Offer] = []
+        #: Who waits for which of the offers.
+        self._waiting: list[tuple[slice, asyncio.Future[list[Written]]]] = []
         self._writer: asyncio.Task[None] | None = None
         self._failure: Exception | None = None
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
-        assert isinstance(crawler.spider, PublishingSpider)
-        return cls(crawler.spider)
+        spider = crawler.spider
+        assert isinstance(spider, PublishingSpider)
+        return cls(spider.mirror, spider.is_first_hand, spider.submissions)
 
     async def process_item(self, item: DocumentItem) -> DocumentItem:
         if item.action:  # The item is a local file, which the coordinator has stored.
             written = Written(Action(item.action))
         else:
-            written = await self._publish(item)
+            (written,) = await self.publish([item])
         item.action = str(written.action)
-        self._spider.submissions.published(item, written)
+        assert self._submissions
+        self._submissions.published(item, written)
         if written.action == Action.WITHDRAWN:
             raise DropItem(written.action, log_level="DEBUG")
         if item.expectation.is_second_copy and written.action not in WRITTEN:
             raise DropItem(written.action, log_level="DEBUG")
         return copy.copy(item)  # The task still reads the item, whatever a later pipeline does to it.
 
-    def _publish(self, item: DocumentItem) -> asyncio.Future[Written]:
-        assert item.document
-        known = item.expectation.known
-        held_is_second_hand = known is not None and known.second_hand
-        outranks = held_is_second_hand and self._spider.is_first_hand
+    def publish(self, items: Sequence[DocumentItem]) -> asyncio.Future[list[Written]]:
+        """Add verified items to the next batch."""
+        start = len(self._offers)
+        self._offers += map(self._offer, items)
         done = asyncio.get_running_loop().create_future()
-        self._waiting.append(
-            (
-                Offer(
-                    item.document, known, item.expectation.probably_new, outranks, item.expectation.replaces
-                ),
-                done,
-            )
-        )
+        self._waiting.append((slice(start, len(self._offers)), done))
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write())
         return done
 
+    def _offer(self, item: DocumentItem) -> Offer:
+        assert item.document
+        expectation = item.expectation
+        known = expectation.known
+        held_is_second_hand = known is not None and known.second_hand
+        outranks = held_is_second_hand and self._is_first_hand
+        return Offer(item.document, known, expectation.probably_new, outranks, expectation.replaces)
+
     async def _wait_for_batch(self) -> None:
         """Making a batch durable costs about the same whatever its size, so wait while items keep coming."""
         seen = 0
-        while seen < len(self._waiting) < _FULL_BATCH:
-            seen = len(self._waiting)
+        while seen < len(self._offers) < _FULL_BATCH:
+            seen = len(self._offers)
             await asyncio.sleep(_LULL)
 
     async def _write(self) -> None:
         while self._waiting:
             await self._wait_for_batch()
-            batch = self._waiting
+            offers = self._offers
+            waiting = self._waiting
+            self._offers = []
             self._waiting = []
             try:
                 # After one failure the store is not asked again, since each further batch would fail as slowly.
                 if self._failure:
                     raise self._failure
-                assert self._spider.mirror
-                results = await asyncio.to_thread(self._spider.mirror.write, [offer for offer, _ in batch])
+                assert self._mirror
+                results = await asyncio.to_thread(self._mirror.write, offers)
             except Exception as error:
                 self._failure = error
-                for _, done in batch:
+                for _, done in waiting:
                     done.set_exception(error)
             else:
-                for (_, done), result in zip(batch, results, strict=True):
-                    done.set_result(result)
+                for part, done in waiting:
+                    done.set_result(results[part])
+
+
+class DirectSubmissions:
+    """Takes items through the two pipelines without Scrapy's engine, which costs more than writing them does."""
+
+    def __init__(self, mirror: OpenMirror, *, is_first_hand: bool) -> None:
+        self._verify = VerifyPipeline(mirror.keys)
+        self._publish = PublishPipeline(mirror, is_first_hand, None)
+
+    async def submit_all(self, items: Sequence[DocumentItem]) -> list[Written | Rejected]:
+        rejections = [self._rejection(item) for item in items]
+        valid = [item for item, rejection in zip(items, rejections, strict=True) if rejection is None]
+        written = iter(await self._publish.publish(valid) if valid else ())
+        return [rejection or next(written) for rejection in rejections]
+
+    def _rejection(self, item: DocumentItem) -> Rejected | None:
+        try:
+            self._verify.process_item(item)
+        except InvalidDocument as invalid:
+            return invalid.rejection
+        return None
 
 
 class Submissions:
@@ -184,13 +217,18 @@ class Submissions:
         crawler.signals.connect(self._failed, signals.item_error)
         crawler.signals.connect(self._abandon, signals.spider_closed)
 
-    async def submit(self, item: DocumentItem) -> Written:
-        """Verify and publish. Raises `Rejected` or `Stopping`."""
+    async def submit_all(self, items: Sequence[DocumentItem]) -> list[Written | Rejected | Stopping]:
+        return await asyncio.gather(*map(self._submit, items))
+
+    async def _submit(self, item: DocumentItem) -> Written | Rejected | Stopping:
         if self.is_closed:
-            raise Stopping
+            return Stopping()
         result = self._results[id(item)] = asyncio.Future[Written]()
         self._queue.put_nowait(item)
-        return await result
+        try:
+            return await result
+        except (Rejected, Stopping) as error:
+            return error
 
     def close(self) -> None:
         self.is_closed = True

@@ -9,7 +9,7 @@ from mirror_spider.crawl.counting import count_document, record_of
 from mirror_spider.feed.format import Entry, FeedError, PackRef
 from mirror_spider.feed.reader import FeedReader
 from mirror_spider.follow.bookmark import Bookmark
-from mirror_spider.follow.take_pack import PackResult, TakePack
+from mirror_spider.follow.take_pack import DownloadPack, PackResult, TakePack
 from mirror_spider.follow.upstream import Unavailable, Upstream
 from mirror_spider.ledger.database import scratch_database
 from mirror_spider.ledger.rows import StoredDocument
@@ -50,7 +50,6 @@ class PackReader:
             "CREATE TABLE latest (kind, name, serial, is_stale, PRIMARY KEY (kind, name)) WITHOUT ROWID"
         )
         self._untrusted_detail: str | None = None
-        self._last_request = 0.0
 
     def skip_what_is_held(self, feed: FeedReader, packs: Sequence[PackRef]) -> None:
         """Of the packs that were probably read before, mark as read those that have nothing new."""
@@ -70,6 +69,7 @@ class PackReader:
         """Gives those that are damaged."""
         waiting, damaged, retried = list(reversed(packs)), [], set()
         total = self._documents_read + sum(pack.documents for pack in packs)
+        self._workers.use_cores(total - self._documents_read)
         while faults := self._take_until_a_fault(feed, waiting, total):
             was_down = self._upstream.was_down()
             for pack, fault, is_damaged in faults:
@@ -107,18 +107,17 @@ class PackReader:
             raise Unavailable
         return faults
 
-    def _tasks(self, feed: FeedReader, waiting: list[PackRef], room: int) -> list[TakePack]:
-        tasks: list[TakePack] = []
+    def _tasks(self, feed: FeedReader, waiting: list[PackRef], room: int) -> list[DownloadPack]:
+        tasks: list[DownloadPack] = []
         # The packs in flight have to be heard of, so a lost upstream only ends the supply.
         with suppress(Unavailable):
             while waiting and len(tasks) < room and self._upstream.is_reachable and not self.untrusted:
-                tasks.append(self._task(feed, waiting.pop()))
+                tasks.append(DownloadPack(self._task(feed, waiting.pop())))
                 self.has_asked = True
         return tasks
 
     def _task(self, feed: FeedReader, pack: PackRef) -> TakePack:
         run = self._run
-        self._keep_the_pace()
         task = TakePack(pack, self._bookmark.place_in(pack), self._ignored, probably_new=self._first_copy)
         is_bundles = pack.kind == Kind.BUNDLE
         if is_bundles and self._first_copy:
@@ -140,13 +139,6 @@ class PackReader:
         return replace(
             task, wanted=frozenset(entry.name for entry in entries if record_of(run, pack.kind, entry.name))
         )
-
-    def _keep_the_pace(self) -> None:
-        """Each process paces only itself, so the packs are handed out no faster than one may ask."""
-        rate = self._run.config.rate
-        if self._workers.is_spread and rate:
-            time.sleep(max(0, self._last_request + 1 / rate - time.monotonic()))
-            self._last_request = time.monotonic()
 
     def _entries(self, feed: FeedReader, pack: PackRef) -> Sequence[Entry] | None:
         """From the index, or else from the pack itself."""

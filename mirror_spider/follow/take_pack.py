@@ -1,4 +1,4 @@
-"""A follower's task: download one pack of the upstream, and verify and write the documents that are wanted."""
+"""A follower's tasks: download one pack of the upstream, then verify and write the documents that are wanted."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ from mirror_spider.pith import Document, Kind, Reason, Rejected
 from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.pith.verification import claims_of
 from mirror_spider.store.layout import key_for
-from mirror_spider.workers.task import Task
+from mirror_spider.workers.task import FirstStep, Task
 from mirror_spider.workers.worker import Worker
 
 _CHUNK_BYTES = 3 * MIB  # a parsed document takes several times its size
@@ -65,6 +65,8 @@ class TakePack(Task[PackResult]):
     wanted: frozenset[str] | None = None
     #: Whether the documents that are not `known` are unlikely to be in the store.
     probably_new: bool = False
+    #: `DownloadPack` fills this in. It stays None if the upstream has no such file.
+    packed: bytes | None = field(default=None, repr=False)
 
     def ignores(self, entry: Entry) -> bool:
         # A citation record's name is its paper.
@@ -75,35 +77,23 @@ class TakePack(Task[PackResult]):
         return entry.serial > self.after and is_wanted and not self.ignores(entry)
 
     async def run(self, worker: Worker) -> PackResult:
-        url = f"{worker.spec.upstream}/{self.pack.key}"
-        result = PackResult(self.pack)
         try:
-            response = await worker.fetch(
-                url, FetchOptions(worker.spec.limits.pack_seconds, LIMITS.pack_download_bytes)
-            )
-            contents = read_pack(self.pack, response.body if response else None)
-        except Stopping:
-            return result
+            contents = read_pack(self.pack, self.packed)
         except FeedError as error:
-            return PackResult(
-                self.pack, fault=worker.hosts.findings.problem(url, "damaged_pack", str(error)), damaged=True
-            )
-        except FetchError as error:
-            fault = worker.hosts.findings.problem(url, error.reason, error.detail)
-            return PackResult(
-                self.pack, fault=fault, damaged=error.reason in _WILL_NOT_ARRIVE and not error.host_wide
-            )
+            url = f"{worker.spec.upstream}/{self.pack.key}"
+            fault = worker.hosts.findings.problem(url, "damaged_pack", str(error))
+            return PackResult(self.pack, fault=fault, damaged=True)
 
+        result = PackResult(self.pack)
         result.ignored = [entry for entry, _ in contents if entry.serial > self.after and self.ignores(entry)]
         wanted = [(entry, body) for entry, body in contents if self.wants(entry)]
         # Two chunks at a time: one is verified while the other is written.
-        running: list[asyncio.Future[list[bool]]] = []
+        running: list[asyncio.Task[list[bool]]] = []
         for chunk in _chunks(wanted):
             if worker.hosts.stopping:
                 break
-            running.append(asyncio.gather(*(self._take_entry(worker, *pair, result) for pair in chunk)))
-            if len(running) > 1:
-                await running[-2]
+            running.append(asyncio.create_task(self._take_chunk(worker, chunk, result)))
+            await (running[-2] if len(running) > 1 else asyncio.sleep(0))
         await asyncio.gather(*running)
         done = [settled for chunk in running for settled in chunk.result()]
         count = [*done, False].index(False)
@@ -113,42 +103,78 @@ class TakePack(Task[PackResult]):
             result.read_up_to = wanted[count - 1][0].serial
         return result
 
-    async def _take_entry(self, worker: Worker, entry: Entry, body: bytes, result: PackResult) -> bool:
-        """False if the run stopped first."""
-        upstream = worker.spec.upstream
-        assert upstream
+    async def _take_chunk(
+        self, worker: Worker, chunk: Sequence[tuple[Entry, bytes]], result: PackResult
+    ) -> list[bool]:
+        """Gives False for each entry that the run's stop has left out."""
+        items = [self._item(worker, entry, body) for entry, body in chunk]
+        outcomes = await worker.submit_pack(items)
+        for (entry, _), item, outcome in zip(chunk, items, outcomes, strict=True):
+            if isinstance(outcome, Written):
+                self._note_written(worker, entry, item, outcome, result)
+            elif isinstance(outcome, Rejected):
+                self._note_rejected(worker, entry, item, outcome, result)
+        return [not isinstance(outcome, Stopping) for outcome in outcomes]
+
+    def _item(self, worker: Worker, entry: Entry, body: bytes) -> DocumentItem:
         kind = self.pack.kind
-        url = f"{upstream}/{key_for(kind, entry.name)}"
+        url = f"{worker.spec.upstream}/{key_for(kind, entry.name)}"
         item = DocumentItem(url=url, body=body, kind=kind, name=entry.name)
         known = self.known.get(entry.name)
         item.expectation = Expectation(
             known=known, probably_new=self.probably_new and not known, replaces=entry.replaces or ()
         )
+        return item
+
+    def _note_rejected(
+        self, worker: Worker, entry: Entry, item: DocumentItem, rejection: Rejected, result: PackResult
+    ) -> None:
+        assert worker.spec.upstream
+        findings = worker.hosts.findings
+        findings.count(worker.spec.upstream, "bad_copies")
+        detail = f"in the pack {self.pack.path}: {rejection.detail}"
+        result.rejected.append((entry, findings.problem(item.url, rejection.reason, detail, item.body)))
+        if rejection.reason == Reason.UNTRUSTED_KEY and not worker.mirror.keys.get(
+            claims_of(item.body).key_id
+        ):
+            result.unknown_keys += 1
+
+    def _note_written(
+        self, worker: Worker, entry: Entry, item: DocumentItem, written: Written, result: PackResult
+    ) -> None:
+        assert worker.spec.upstream
+        assert item.document
+        findings = worker.hosts.findings
+        if written.action != Action.STALE:  # only the coordinator knows whether a later entry follows
+            written.report(findings, worker.spec.upstream, item.url, item.body)
+        if written.displaced is not None:
+            written = replace(written, displaced=None)
+        result.taken.append((entry, written))
+        if written.action == Action.WITHDRAWN and self.pack.kind == Kind.BUNDLE and item.document.arxiv:
+            result.withdrawn_papers[entry.name] = item.document.arxiv.paper
+        if written.action in _COMPARED and (signs := _describe_editing(item.document)):
+            findings.problem(item.url, "edited", signs, item.body)
+            result.edited.append(entry.name)
+
+
+@dataclass(frozen=True)
+class DownloadPack(FirstStep[PackResult]):
+    then: TakePack
+
+    async def run(self, worker: Worker) -> PackResult | TakePack:  # type: ignore[override]
+        pack = self.then.pack
+        url = f"{worker.spec.upstream}/{pack.key}"
+        options = FetchOptions(worker.spec.limits.pack_seconds, LIMITS.pack_download_bytes)
         try:
-            published = await worker.submit(item, is_from_pack=True)
+            response = await worker.fetch(url, options)
         except Stopping:
-            return False
-        except Rejected as rejection:
-            worker.hosts.findings.count(upstream, "bad_copies")
-            detail = f"in the pack {self.pack.path}: {rejection.detail}"
-            result.rejected.append(
-                (entry, worker.hosts.findings.problem(url, rejection.reason, detail, body))
+            return PackResult(pack)
+        except FetchError as error:
+            fault = worker.hosts.findings.problem(url, error.reason, error.detail)
+            return PackResult(
+                pack, fault=fault, damaged=error.reason in _WILL_NOT_ARRIVE and not error.host_wide
             )
-            if rejection.reason == Reason.UNTRUSTED_KEY and not worker.mirror.keys.get(
-                claims_of(body).key_id
-            ):
-                result.unknown_keys += 1
-        else:
-            if published.action != Action.STALE:  # only the coordinator knows whether a later entry follows
-                published.report(worker.hosts.findings, upstream, url, body)
-            result.taken.append((entry, replace(published, displaced=None)))
-            assert item.document
-            if published.action == Action.WITHDRAWN and kind == Kind.BUNDLE and item.document.arxiv:
-                result.withdrawn_papers[entry.name] = item.document.arxiv.paper
-            if published.action in _COMPARED and (signs := _describe_editing(item.document)):
-                worker.hosts.findings.problem(url, "edited", signs, body)
-                result.edited.append(entry.name)
-        return True
+        return replace(self.then, packed=response.body if response else None)
 
 
 def _describe_editing(document: Document) -> str:

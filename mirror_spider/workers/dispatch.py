@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, CancelledError, Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from mirror_spider.config import Config
 from mirror_spider.errors import MirrorError
@@ -28,7 +28,7 @@ from mirror_spider.stop import Stop, Stopped
 from mirror_spider.workers.cores import room_for_processes
 from mirror_spider.workers.pools import Cluster, Executor, InProcess, Processes
 from mirror_spider.workers.spec import WorkerSpec
-from mirror_spider.workers.task import FetchFile, Task, TaskResult
+from mirror_spider.workers.task import FetchFile, FirstStep, Task, TaskResult
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Workers:
         mirror: OpenMirror | None = None,
         valid_until: Callable[[], float] = lambda: 0,
     ) -> None:
-        """`add_findings` gets the findings of `run` and `fetch`. Those of `dispatch` come with its results.
+        """`add_findings` gets the findings of `run`, `fetch` and first steps. Other findings come with the results.
 
         `mirror` is the one that the spec was made with. `valid_until` gives the time up to which other processes may
         write to it.
@@ -139,7 +139,7 @@ class Workers:
         for task in tasks:
             with _naming_a_lost_worker():
                 running.append(self.pool.submit(task))
-            if len(running) > 4 * self.pool.processes:
+            if len(running) > 2 * self.pool.processes:
                 yield self._result(running.popleft()).result
         for future in running:
             yield self._result(future).result
@@ -153,30 +153,48 @@ class Workers:
         can give `take` more. With `spread`, the tasks go to other processes if there are any.
         """
         self._update_withdrawals()
-        finished: queue.SimpleQueue[Future[TaskResult[T]]] = queue.SimpleQueue()
-        executor: Executor | None = None
+        finished: queue.SimpleQueue[Future[TaskResult[Any]]] = queue.SimpleQueue()
+        executors: set[Executor] = set()
         running = 0
+
+        def start(task: Task[Any]) -> None:
+            nonlocal running
+            executor = self.pool if spread else self.local
+            executors.add(executor)
+            if isinstance(task, FirstStep):
+                executor = self.local
+                executors.add(executor)
+            with _naming_a_lost_worker():
+                executor.submit(task).add_done_callback(finished.put)
+            running += 1
+
+        def collect() -> list[TaskResult[T]]:
+            nonlocal running
+            results = []
+            for done in self._collect(finished):
+                running -= 1
+                if not isinstance(done.result, Task):
+                    results.append(done)
+                    continue
+                self._add_findings(done.findings)
+                if not self._stop.requested():
+                    start(done.result)
+            return results
+
         while not self._stop.requested():
-            processes = executor.processes if executor else 1
+            processes = max((executor.processes for executor in executors), default=1)
             room = per_process * processes - running
             for task in take(room) if room > 0 else ():
-                executor = self.pool if spread else self.local
-                with _naming_a_lost_worker():
-                    executor.submit(task).add_done_callback(finished.put)
-                running += 1
+                start(task)
             if not running:
                 return
-            results = self._collect(finished)
-            running -= len(results)
-            yield results
+            yield collect()
 
-        if executor and running:
+        for executor in executors if running else ():
             executor.interrupt()
         give_up_at = time.monotonic() + LIMITS.stop_seconds
         while running and time.monotonic() < give_up_at:
-            results = self._collect(finished)
-            running -= len(results)
-            yield results
+            yield collect()
         if running:
             self.abandoned = True
 

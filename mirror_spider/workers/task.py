@@ -30,6 +30,17 @@ class Task(ABC, Generic[T]):
         """An exception ends the whole run, so a fault of one document or one source belongs in the result."""
 
 
+class FirstStep(Task[T]):
+    """Work that always runs in the coordinator's process. It gives a result, or a task that any worker may go on with.
+
+    Requests that are made here share one pace and one back-off, however many processes do the rest.
+    """
+
+    @abstractmethod
+    async def run(self, worker: Worker) -> T | Task[T]:  # type: ignore[override]
+        """Only `Workers.dispatch` goes on with a task that this gives."""
+
+
 @dataclass
 class TaskResult(Generic[T]):
     result: T

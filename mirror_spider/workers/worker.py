@@ -1,7 +1,7 @@
 """A worker: what a task can use to fetch, verify and write.
 
 - `fetch` is the only way to get a file from a source or an upstream.
-- `submit` is the only way for a task to put a document into the mirror.
+- `submit` and `submit_pack` are the only ways for a task to put a document into the mirror.
 - A worker never touches the ledger. What it has to report goes into the task's result, or into `hosts.findings`.
 
 A run has one worker in each process. All methods here must be called on the worker's own event loop.
@@ -9,7 +9,7 @@ A run has one worker in each process. All methods here must be called on the wor
 
 import asyncio
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -28,6 +28,7 @@ from mirror_spider.urls import is_http
 from mirror_spider.workers.spec import WorkerSpec
 
 if TYPE_CHECKING:
+    from mirror_spider.pipelines import DirectSubmissions
     from mirror_spider.workers.crawler import OpenCrawler
 
 T = TypeVar("T")
@@ -84,12 +85,31 @@ class Worker:
         crawler = await self.open()
         return await crawler.spider.download(url, options, headers)
 
-    async def submit(self, item: DocumentItem, *, is_from_pack: bool = False) -> Written:
+    async def submit(self, item: DocumentItem) -> Written:
         """Verify a document and write it. Raises `Rejected`, or `Stopping` when the run ends."""
-        if not is_from_pack and self._needs_signed_feed(item):
+        if self._needs_signed_feed(item):
             await self._check_signed_feed(item)
+        (result,) = await self.submit_pack([item])
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    async def submit_pack(self, items: Sequence[DocumentItem]) -> Sequence[Written | Rejected | Stopping]:
+        """As `submit`, for documents of a pack, which the upstream's feed lists. They are written as one batch."""
+        if self._is_closed:
+            return [Stopping() for _ in items]
+        if self.spec.project is None:
+            return await self._direct_submissions.submit_all(items)
         crawler = await self.open()
-        return await crawler.spider.submissions.submit(item)
+        return await crawler.spider.submissions.submit_all(items)
+
+    @cached_property
+    def _direct_submissions(self) -> "DirectSubmissions":
+        from mirror_spider.pipelines import (
+            DirectSubmissions,  # This is late for the same reason as in `open`.
+        )
+
+        return DirectSubmissions(self.mirror, is_first_hand=self.spec.upstream is None)
 
     # A follower's upstream
 
@@ -157,7 +177,7 @@ class Worker:
     # Starting and ending
 
     async def open(self) -> "OpenCrawler":
-        """Start Scrapy, unless it runs already. `fetch` and `submit` do this themselves."""
+        """Start Scrapy, unless it runs already. `fetch` and `submit` do this themselves if they need it."""
         if self._opening is None:
             if self._is_closed:
                 raise Stopping
