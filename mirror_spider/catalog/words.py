@@ -39,9 +39,12 @@ _LETTERS = str.maketrans(
 )
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _DIGITS = re.compile(r"\d+")
+_INNER_CAPITAL = re.compile("[A-Z](?<=[a-z][A-Z])")
+_NAMES_AFTER_A_SYMBOL = ("alpha", "beta", "gamma", "delta")
 # Only the capitals show where such a word has two parts: `LambdaCDM`, `Halpha`.
 _BEFORE_OR_AFTER_A_NAME = re.compile(
-    rf"\b(?:(?:{_GREEK_NAMES}|{_GREEK_NAMES.title()})(?=[A-Z])|[A-Z][a-z]?(?=(?:alpha|beta|gamma|delta)\b))"
+    rf"\b(?:(?:{_GREEK_NAMES}|{_GREEK_NAMES.title()})(?=[A-Z])"
+    rf"|[A-Z][a-z]?(?=(?:{'|'.join(_NAMES_AFTER_A_SYMBOL)})\b))"
 )
 _BESIDE_A_NAME = re.compile(rf"\b({_GREEK_NAMES}) (?=[a-z])|(?<=[a-z]) ({_GREEK_NAMES})\b")
 _HOLDS_A_NAME = re.compile(
@@ -53,8 +56,11 @@ _WORD = re.compile(r"[^\W_]+")
 
 def fold(text: str) -> str:
     """It adds no space, so what was typed as one term stays one."""
-    text = _BEFORE_OR_AFTER_A_NAME.sub(r"\g<0>-", _without_tex(text))
-    return _DIGITS.sub(r"-\g<0>-", _in_plain_letters(text))
+    text = _without_tex(text)
+    # Most texts have neither, and these two tests are much quicker than the pattern.
+    if _INNER_CAPITAL.search(text) or any(name in text for name in _NAMES_AFTER_A_SYMBOL):
+        text = _BEFORE_OR_AFTER_A_NAME.sub(r"\g<0>-", text)
+    return _DIGITS.sub(lambda digits: f"-{digits[0]}-", _in_plain_letters(text))
 
 
 def _without_tex(text: str) -> str:

@@ -1,4 +1,7 @@
-"""The values that go into the ledger and come out of it. They also travel to and from workers."""
+"""The values that go into the ledger and come out of it.
+
+They also travel to and from workers. So they have no slots, which make a frozen class several times slower to pickle.
+"""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -41,7 +44,7 @@ class JobState(StrEnum):
     PENDING = "pending"  # in an upstream's feed, but not in a form that could be stored
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Fingerprint:
     """What the ledger believes a stored document to be."""
 
@@ -52,7 +55,7 @@ class Fingerprint:
     second_hand: bool = field(default=False, compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class StoredDocument:
     """A document as it now lies in the store."""
 
@@ -73,7 +76,7 @@ class StoredDocument:
     submitted: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class HeldRecord:
     number: str
     arxiv: ArxivId | None
@@ -86,7 +89,7 @@ class HeldRecord:
     is_latest_version: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Job:
     """One record to fetch."""
 

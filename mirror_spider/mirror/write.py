@@ -62,7 +62,7 @@ class Case:
     at_rest: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Written:
     action: Action
     #: What the store holds now; None if it holds no valid copy.

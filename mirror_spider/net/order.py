@@ -46,9 +46,21 @@ def sort_urls(urls: Iterable[str], limit: int) -> tuple[list[Site], list[tuple[s
 
 
 def hints_in(bundle: Document) -> tuple[list[Site], list[tuple[str, str]]]:
-    return sort_urls(
-        (url.replace(bundle.name, SUFFIX) for url in hinted_urls(bundle)), LIMITS.hints_per_bundle
-    )
+    return sort_urls(_hinted_patterns(bundle), LIMITS.hints_per_bundle)
+
+
+def usable_hints(bundle: Document) -> tuple[str, ...]:
+    """The patterns of `hints_in`. Nearly all bundles have the same ones, so the last answer is kept."""
+    return _usable(_hinted_patterns(bundle))
+
+
+def _hinted_patterns(bundle: Document) -> tuple[str, ...]:
+    return tuple(url.replace(bundle.name, SUFFIX) for url in islice(hinted_urls(bundle), LIMITS.hinted_urls))
+
+
+@lru_cache(maxsize=1)
+def _usable(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    return patterns_of(sort_urls(patterns, LIMITS.hints_per_bundle)[0])
 
 
 def patterns_of(sites: Iterable[Site]) -> tuple[str, ...]:

@@ -23,7 +23,7 @@ class BadIdentifier(ValueError):
     """The text is not an identifier of the kind that was asked for."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ArxivId:
     """A paper on arXiv (`1904.01631`, `hep-th/9802116`), or one version of it."""
 
