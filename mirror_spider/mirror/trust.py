@@ -1,4 +1,4 @@
-"""Reading the operator's trust files, and telling which of their keys the ledger knows."""
+"""Reading the operator's trust files."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,8 +6,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from mirror_spider.errors import UsageError
-from mirror_spider.ledger import meta
-from mirror_spider.ledger.database import Ledger
 from mirror_spider.pith import BadKey, Key, Keyring, Rejected, parse_json
 from mirror_spider.text import timestamp
 
@@ -42,22 +40,6 @@ def load_keys(files: Iterable[str]) -> Keyring:
 def is_revoked(keys: Keyring, key_id: str | None) -> bool:
     key = keys.get(key_id or "")
     return key is not None and key.revoked
-
-
-def note_key_ids(ledger: Ledger, keys: Keyring) -> None:
-    """The ledger names each document's key only by its id, so a run records which key that is before it verifies."""
-    noted = ledger.get(meta.KEY_IDS)
-    for key in keys:
-        if noted.setdefault(key.key_id, key.fingerprint) != key.fingerprint:
-            noted[key.key_id] = None
-    ledger.set(meta.KEY_IDS, noted)
-
-
-def still_trusted(ledger: Ledger, keys: Keyring) -> set[str | None]:
-    """The key ids under which the ledger's verified documents would verify again. None is for those with no key."""
-    noted = ledger.get(meta.KEY_IDS)
-    unchanged = {key.key_id for key in keys if noted.get(key.key_id) == key.fingerprint and not key.revoked}
-    return {None, *unchanged}
 
 
 @dataclass(frozen=True)

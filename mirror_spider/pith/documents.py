@@ -78,7 +78,7 @@ class Freshness(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Document:
-    """What `verify` returns. Nothing else makes one."""
+    """What `verify` returns. Only `recall` also makes one, from bytes that `verify` has accepted before."""
 
     kind: Kind
     #: The Pith Number's ID or, if the kind `is_named_by_paper`, the arXiv paper.

@@ -33,7 +33,7 @@ def check_identity(inspection: Inspection) -> tuple[str, ArxivId | None, bytes]:
     )
     inspection.checks.append("canonical record's hash")
 
-    number, arxiv = number_from_digest(found), _arxiv_of(canonical)
+    number, arxiv = number_from_digest(found), arxiv_of(canonical)
     require(
         number_or_none(tree["pith_number"]) == number,
         Reason.WRONG_RECORD,
@@ -80,7 +80,7 @@ def check_record(inspection: Inspection) -> Document:
     return replace(record, notes=(*record.notes, *notes))
 
 
-def _arxiv_of(canonical: Json) -> ArxivId | None:
+def arxiv_of(canonical: Json) -> ArxivId | None:
     source = canonical.get("source")
     arxiv = arxiv_or_none(dig(source, "id")) if dig(source, "kind") == "arxiv" else None
     version = dig(source, "version")

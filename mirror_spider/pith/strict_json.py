@@ -60,6 +60,11 @@ def parse_json(raw: bytes) -> Any:
     return value
 
 
+def parse_again(raw: bytes) -> Any:
+    """The value of UTF-8 that `parse_json` has accepted before. Its size and depth are not measured again."""
+    return _parse_plain(raw) or _DECODER.decode(raw.decode())
+
+
 def canonical_json(value: Any, *, escaped: bool = False) -> bytes:
     """The bytes that Pith hashes, in either of its forms. This is Python's sorted, compact JSON, and not RFC 8785."""
     return json.dumps(

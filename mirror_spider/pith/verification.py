@@ -1,4 +1,4 @@
-"""The one way from bytes to a `Document`."""
+"""The one way from untrusted bytes to a `Document`."""
 
 from dataclasses import dataclass
 from datetime import datetime

@@ -26,6 +26,7 @@ from mirror_spider.mirror.locked_mirror import LockedMirror
 from mirror_spider.mirror.opening import find_descriptor
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.mirror.takedown import apply_withdrawals
+from mirror_spider.mirror.verified import note_key_ids
 from mirror_spider.mirror.withdrawals import WithdrawalLog, read_copies
 from mirror_spider.net.findings import Alarm
 from mirror_spider.pith import Keyring, Reason
@@ -233,6 +234,7 @@ def _apply_changed_options(context: Context, mirror: LockedMirror) -> bool:
         ledger.wanted.ask_again()
         ledger.forget_hosts()
     ledger.set(meta.KEYS, keys)
+    note_key_ids(ledger, mirror.keys)
     ledger.set(SCOPE, scope)
     ledger.set(DESCRIPTOR_IN_LEDGER, mirror.descriptor)
     ledger.set(meta.CONDITIONAL_WRITES, mirror.store.conditional)

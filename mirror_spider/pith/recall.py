@@ -1,0 +1,19 @@
+"""A `Document` from bytes that `verify` has accepted before. The caller must have proof that they are the same."""
+
+from datetime import UTC, datetime
+
+from mirror_spider.pith.documents import Document, Kind
+from mirror_spider.pith.ids import ArxivId
+from mirror_spider.pith.record import arxiv_of
+from mirror_spider.pith.strict_json import parse_again, to_utf8
+
+#: The kinds whose verdict depends on no key but the one in `Document.key_id`.
+RECALLED_KINDS = (Kind.BUNDLE, Kind.RECORD, Kind.CITATION_RECORD)
+
+
+def recall(raw: bytes, kind: Kind, name: str, stamp: float, key_id: str | None) -> Document:
+    """The other arguments are what `verify` found. No check is run, so the document lists no checks and no notes."""
+    raw = to_utf8(raw)
+    tree = parse_again(raw)
+    arxiv = ArxivId(name) if kind.is_named_by_paper else arxiv_of(tree["canonical_record"])
+    return Document(kind, name, raw, datetime.fromtimestamp(stamp, UTC), arxiv, key_id, (), (), tree)
