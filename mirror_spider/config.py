@@ -228,6 +228,12 @@ class Config(BaseModel):
     )
 
     _project: ProjectSettings | None = None
+    _flags: Mapping[str, Any] = {}
+
+    @property
+    def flags(self) -> Mapping[str, Any]:
+        """The options of the command line, as they were typed."""
+        return self._flags
 
     @property
     def project(self) -> ProjectSettings | None:
@@ -268,7 +274,9 @@ def load_config(flags: Mapping[str, Any], file: str | None, accepted: Collection
         values |= _checked(_read_file(path), lambda name: f"`{name}` in {path}")
     values |= _checked(_read_environment(), lambda name: ENV_PREFIX + name.upper())
     values |= _checked(flags, lambda name: "--" + name.replace("_", "-"))
-    return Config.model_validate({name: value for name, value in values.items() if name in accepted})
+    config = Config.model_validate({name: value for name, value in values.items() if name in accepted})
+    config._flags = flags
+    return config
 
 
 def _find_file(given: str | None) -> Path | None:
@@ -326,16 +334,21 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check --config.") from None
     except (ValueError, Rejected) as error:
         raise UsageError(f"{path} is not valid TOML: {error}.", "Save it as UTF-8, and quote text.") from None
-    values = {name.replace("-", "_"): value for name, value in table.items()}
+    # Paths in the file are relative to it, so that it means the same from cron's working folder.
+    return with_paths_from(path.parent, {name.replace("-", "_"): value for name, value in table.items()})
+
+
+def with_paths_from(folder: Path, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The options, with each relative path taken to start in `folder`."""
+    values = dict(values)
     for name in values.keys() & _PATH_OPTIONS:
         value = values[name]
-        beside = [_beside(path, item) for item in _listed(value)]
-        values[name] = beside if isinstance(value, list) else beside[0]
+        placed = [_placed_in(folder, item) for item in _listed(value)]
+        values[name] = placed if isinstance(value, list | tuple) else placed[0]
     return values
 
 
-def _beside(file: Path, value: Any) -> Any:
-    """Paths in the file are relative to it, so that it means the same from cron's working folder."""
+def _placed_in(folder: Path, value: Any) -> Any:
     if not isinstance(value, str) or value in _NOT_PATHS or ":" in value.partition("/")[0]:
         return value
-    return str(file.parent / Path(value).expanduser())
+    return str(folder / Path(value).expanduser())

@@ -183,6 +183,12 @@ class ArxivSet:
         return f"arxiv:{self.name}"
 
     @property
+    def as_list(self) -> str:
+        """As `--list` takes it."""
+        is_known = self.name == ALL or self.name.lower() in _KNOWN
+        return str(self) if is_known else f"arxiv:{_UNCHECKED}{self.name}"
+
+    @property
     def listed_under(self) -> "ArxivSet":
         """The set to ask a service for. A retired archive has none of its own."""
         return ArxivSet(_SUCCESSORS.get(self.name, self.name))
@@ -201,3 +207,21 @@ class ArxivSet:
     def holds(self, categories: tuple[str, ...]) -> bool:
         """Whether a paper belongs to it, by its primary category or a cross-list."""
         return self.name == ALL or matches([self.name], categories)
+
+    def is_within(self, sets: Iterable["ArxivSet"]) -> bool:
+        """Whether listing these sets has listed all of this one."""
+        return any(other.holds((self.name,)) for other in sets)
+
+
+def sets_for(patterns: Iterable[str]) -> list[ArxivSet]:
+    """The sets to list, so that every paper which the patterns of `--category` cover is known."""
+    sets = []
+    for pattern in patterns:
+        name = pattern.removesuffix(".*")
+        if name == "*":
+            sets.append(ArxivSet(ALL))
+        elif _NAME.fullmatch(name.removeprefix(_UNCHECKED)):
+            sets.append(ArxivSet.named(name))
+        else:
+            sets += [ArxivSet(known) for known in _KNOWN.values() if matches([pattern], (known,))]
+    return list(dict.fromkeys(sets))

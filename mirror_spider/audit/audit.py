@@ -5,12 +5,13 @@ from mirror_spider.audit.progress import AuditPosition
 from mirror_spider.audit.repair import repair
 from mirror_spider.audit.search import find_faults, look_again, names_in
 from mirror_spider.limits import LIMITS
+from mirror_spider.mirror.last_audit import LastAudit
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.pith import Reason
 from mirror_spider.run.context import Context
 from mirror_spider.run.details import Audited, Fault
 from mirror_spider.run.writing import write_to_mirror
-from mirror_spider.text import counted, printable
+from mirror_spider.text import counted, printable, timestamp
 
 
 def audit(context: Context) -> None:
@@ -27,6 +28,14 @@ def audit(context: Context) -> None:
     context.note_stop()
     audited = _report(context, result, remaining)
     following = _next_position(context, position, stopped_after, remaining, audited)
+    if not config.dry_run:
+        LastAudit(
+            at=timestamp(context.report.started),
+            objects=audited.objects,
+            faults=audited.fault_count,
+            sample_percent=config.sample,
+            finished=stopped_after is None,
+        ).save(state)
     if not config.dry_run and (config.sample < 100 or config.max_time is not None):
         state.make_private()
         following.save(state.private)

@@ -115,12 +115,21 @@ class Filter:
 
     def admits_paper(self, row: RecordRow) -> bool:
         """Whatever its status."""
-        if (self.notices and not any(row.notices)) or (self.since and (row.submitted or "") < self.since):
+        if (self.notices and not any(row.notices)) or (self.since and _latest_submission(row) < self.since):
             return False
         return not self.categories or matches(self.categories, row.categories)
 
 
 EVERYTHING = Filter()
+
+
+def _latest_submission(row: RecordRow) -> str:
+    """Of a paper that is not held, only the month in its id is known."""
+    if row.submitted or not row.arxiv:
+        return row.submitted or ""
+    digits = row.arxiv.rpartition("/")[2]
+    century = "19" if "/" in row.arxiv and digits >= "91" else "20"
+    return f"{century}{digits[:2]}-{digits[2:4]}-31"
 
 
 def count(catalog: Catalog) -> int:
@@ -157,7 +166,7 @@ def absent(catalog: Catalog, statuses: Sequence[Status]) -> Iterator[RecordRow]:
     if Status.WITHDRAWN in statuses:
         for entry in catalog.mirror.withdrawals.withdrawals:
             for target in entry.numbers or [entry.target]:
-                yield _withdrawn(catalog, target, entry)
+                yield _with_categories(catalog, _withdrawn(catalog, target, entry))
 
 
 def row_of(catalog: Catalog, seed: Seed | ShortNumber) -> RecordRow:
@@ -297,6 +306,16 @@ def _withdrawn(catalog: Catalog, target: str, entry: Announcement) -> RecordRow:
 
 
 def _not_held(catalog: Catalog, target: str) -> RecordRow:
+    return _with_categories(catalog, _why_not_held(catalog, target))
+
+
+def _with_categories(catalog: Catalog, row: RecordRow) -> RecordRow:
+    """With no bundle, they can only come from arXiv's metadata."""
+    paper = catalog.ledger.papers.get(row.arxiv) if catalog.ledger and row.arxiv else None
+    return row._replace(categories=paper.categories) if paper else row
+
+
+def _why_not_held(catalog: Catalog, target: str) -> RecordRow:
     withdrawal = catalog.withdrawal_of(target)
     if withdrawal:
         return _withdrawn(catalog, catalog.former_number(target) or target, withdrawal)

@@ -4,7 +4,6 @@ It takes no lock, and writes only small probes under `.mirror-spider/`. A failed
 so the operator sees every fault at once. A fault is reported only by the first check that meets it.
 """
 
-import re
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -21,10 +20,12 @@ from mirror_spider.config import Config
 from mirror_spider.errors import Exit, MirrorError, StoreError, UsageError
 from mirror_spider.feed.signing import load_feed_key
 from mirror_spider.feed.writer import FeedWriter
+from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.limits import MINUTE
 from mirror_spider.mirror.descriptor import Descriptor
 from mirror_spider.mirror.opening import peek_descriptor
+from mirror_spider.mirror.saved_lists import category_in, refuse_wrong_category
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.pith import ArxivId, Keyring
@@ -50,6 +51,8 @@ class ConfigurationCheck:
     def __init__(self, config: Config) -> None:
         self._config = config
         split_patterns(config.category)  # a wrong name would stop every crawl
+        for location in config.list:
+            refuse_wrong_category(location)
         self._metadata = metadata_source(config)
         self._keys: Keyring = load_keys(config.trust)
         self._store = open_store(config.to, endpoint_url=config.endpoint_url)
@@ -94,8 +97,7 @@ class ConfigurationCheck:
         if self._descriptor:
             yield CheckResult("mirror", f"id {self._descriptor.mirror_id}, layout {self._descriptor.layout}")
         else:
-            fix = "Check --to. For a new mirror, the first `sync SEED`, `backfill` or `follow` creates it."
-            yield CheckResult("mirror", f"There is no mirror in {store.address}.", fix, Exit.USAGE)
+            yield self._check_empty_place()
         yield from self._check_store("store", store)
         bucket = _as_bucket(store)
         if bucket:
@@ -104,6 +106,14 @@ class ConfigurationCheck:
                 server_time = bucket.server_time()
                 if server_time:
                     self._clock_offsets["the store"] = time.time() - server_time
+
+    def _check_empty_place(self) -> CheckResult:
+        absent = f"There is no mirror in {self._store.address}"
+        with suppress(StoreError), self._state.reading(self._store) as ledger:
+            if ledger and ledger.get(meta.MIRROR_ID):
+                fix = "Check --to, and that its disk is mounted. For a new mirror, give another --state."
+                return CheckResult("mirror", f"{absent}, but the state folder knows one.", fix, Exit.USAGE)
+        return CheckResult("mirror", f"{absent} yet. The first `sync`, `backfill` or `follow` creates it.")
 
     def _check_feed_key(self) -> Iterator[CheckResult]:
         try:
@@ -174,7 +184,7 @@ def _needs_metadata(config: Config) -> bool:
     """Whether the user has named a metadata source, or a category to list."""
     if config.arxiv_metadata is not None:
         return True
-    return any(re.fullmatch(r"arxiv:\D+", name, re.IGNORECASE) for name in config.list)
+    return any(map(category_in, config.list))
 
 
 def _check_snapshot(path: Path) -> CheckResult:

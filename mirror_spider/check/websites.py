@@ -140,12 +140,17 @@ class SiteChecks:
     def check_public_url(self, base: str, descriptor: Descriptor | None) -> Iterator[CheckResult]:
         name = f"public URL {base}"
         fix = "Serve the store's root at this address, .well-known/ included, or correct --public-url."
+        if descriptor is None:
+            yield CheckResult(
+                name, "There is no mirror to serve yet.", "Run `check` again after the first run."
+            )
+            return
         try:
             reply = self._fetch(f"{base}/{DESCRIPTOR}")
         except FetchError as error:
             yield CheckResult(name, f"{error.detail}.", fix, Exit.FAILURES)
             return
-        if not (descriptor and reply and descriptor.mirror_id.encode() in reply.body):
+        if not (reply and descriptor.mirror_id.encode() in reply.body):
             yield CheckResult(name, "It does not serve this mirror.", fix, Exit.FAILURES)
         elif self._is_served(f"{base}/{LAST_WRITER}"):
             fix = "Deny that folder, as deploy/nginx.conf and the public-read policy do."

@@ -32,7 +32,7 @@ from mirror_spider.cli.reading import SEED_HELP, add_reading_commands
 from mirror_spider.cli.running import run_and_report
 from mirror_spider.cli.views import check_lines, key_lines, serving_lines, status_lines, verdict_lines
 from mirror_spider.config import Config, ProjectSettings
-from mirror_spider.errors import Exit
+from mirror_spider.errors import Exit, UsageError
 from mirror_spider.run.context import to_mirror_error
 from mirror_spider.text import duration, printable
 from mirror_spider.workers.garbage import collect_garbage_less_often
@@ -74,7 +74,29 @@ def _root(
 
 
 @app.command()
-@taking(own("list", "listed_only", "new"), LISTS, *_CRAWLING)
+@taking(
+    own("list", "upstream", "upstream_key", "upstream_endpoint_url", "upstream_profile", "new"),
+    ("Lists", ("column", "arxiv_metadata")),
+    MIRROR,
+    ("Mirror", ("public_url", "about", "feed_key", "wait_lock", "wait_outage")),
+    SCOPE,
+    ("Crawling", ("source", "hints", "depth", "refresh_after", "refresh_max", "max_time", "workers")),
+    ("Crawling", ("allow_host", "rate", "timeout", "contact", "tolerate")),
+    OUTPUT,
+    reads_file=False,
+)
+def init(
+    config: Config, file: Annotated[str, typer.Argument(metavar="FILE", help="The new configuration file.")]
+) -> int:
+    """Write a configuration file with these options and, with --feed-key, a new key pair."""
+    from mirror_spider.cli.init import init, initialised_lines
+
+    print_result(config, init(config, file), initialised_lines)
+    return Exit.GOOD
+
+
+@app.command()
+@taking(own("list", "forget_list", "listed_only", "new"), LISTS, *_CRAWLING)
 def sync(
     config: Config,
     seeds: Annotated[
@@ -82,7 +104,7 @@ def sync(
         typer.Argument(metavar="SEED", help=f"{SEED_HELP}; or a file or folder of documents."),
     ] = None,
 ) -> int:
-    """Fetch the seeds, held or not; then refresh what is due."""
+    """Fetch the seeds, keep the saved lists current, and refresh what is due."""
     from mirror_spider.sync.sync import sync
 
     return run_and_report("sync", config, lambda context: sync(context, seeds or []))
@@ -106,6 +128,7 @@ def backfill(
 @app.command()
 @taking(
     own(
+        "upstream",
         "max_age",
         "apply_withdrawals",
         "max_withdrawals",
@@ -118,13 +141,22 @@ def backfill(
 )
 def follow(
     config: Config,
-    upstream: Annotated[
-        str, typer.Argument(metavar="UPSTREAM", help="A mirror's URL, folder or s3:// address.")
-    ],
+    address: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="UPSTREAM",
+            help="A mirror's URL, folder or s3:// address. Default: the option `upstream`.",
+        ),
+    ] = None,
 ) -> int:
     """Keep a secondary mirror in step with another mirror."""
     from mirror_spider.follow.follow import follow
 
+    upstream = address or config.upstream
+    if upstream is None:
+        raise UsageError(
+            "`follow` needs an UPSTREAM.", "Give it, or set `upstream` in the configuration file."
+        )
     return run_and_report("follow", config, lambda context: follow(context, upstream))
 
 
@@ -164,13 +196,16 @@ def audit(config: Config) -> int:
 @app.command()
 @taking(own("max_age", "export", "rate", "refresh_after"), MIRROR, OUTPUT)
 def status(config: Config) -> int:
-    """Show what is held, due and failing, the sources' health, and recent runs."""
+    """Show the saved lists, what is held, due and failing, the sources' health, and recent runs."""
     from mirror_spider.run.status import status
 
     result = status(config)
     print_result(config, result, status_lines)
+    unknown = result.unknown_counts()
+    for message in unknown:
+        log.error("%s", message)
     if not result.too_old:
-        return Exit.GOOD
+        return Exit.FAILURES if unknown else Exit.GOOD
     age = result.overview.current_as_of_age
     if age is None:
         log.error("There has been no good run.")

@@ -1,6 +1,7 @@
 """Which command takes which options. The flags are made from `Config`, so that each is described once."""
 
 import inspect
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from keyword import iskeyword
@@ -8,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from mirror_spider.cli.help import RARELY_NEEDED
 from mirror_spider.cli.logs import set_up_logging
 from mirror_spider.cli.printing import exit_for_closed_pipe
 from mirror_spider.config import OPTIONS, Config, ProjectSettings, is_negatable, is_repeatable, load_config
@@ -40,6 +42,12 @@ LISTS: Group = ("Lists", ("column", "arxiv_metadata", "miss_run", "export"))
 OUTPUT: Group = ("Output", ("json", "quiet", "verbose", "log_format"))
 METRICS: Group = ("Output", ("metrics_file", "metrics_port"))
 
+#: The help shows these last, whatever their group.
+_RARE = {
+    *("allow_host", "cluster", "from_start", "hints", "ignore", "layout", "listed_only", "log_format"),
+    *("max_withdrawals", "metrics_file", "metrics_port", "miss_run", "no_copy", "timeout", "tolerate"),
+    *("upstream_endpoint_url", "upstream_profile", "wait_lock", "wait_outage"),
+}
 _SHORT_FLAGS = {"quiet": ["-q"], "verbose": ["-v"]}
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 _ConfigFile = Annotated[
@@ -73,7 +81,7 @@ def config_from(context: Any) -> Config:
     """The configuration of a parsed command line."""
     params = {name.removesuffix("_"): value for name, value in context.params.items()}
     given = {name: value for name, value in params.items() if name in OPTIONS and value not in (None, (), [])}
-    return load_config(given, params.get("config"), OPTIONS.keys() & params.keys())
+    return load_config(given, params.get("config", os.devnull), OPTIONS.keys() & params.keys())
 
 
 def _in_project(config: Config, project: ProjectSettings) -> Config:
@@ -88,7 +96,7 @@ def _in_project(config: Config, project: ProjectSettings) -> Config:
     return config.model_copy(update={"trust": (*config.trust, *files)}).in_project(project)
 
 
-def taking(*groups: Group) -> Callable[[Callable[..., int]], Callable[..., None]]:
+def taking(*groups: Group, reads_file: bool = True) -> Callable[[Callable[..., int]], Callable[..., None]]:
     """Give a command these options. It is called with their `Config` and its own arguments, and gives an exit code."""
 
     def decorate(command: Callable[..., int]) -> Callable[..., None]:
@@ -107,8 +115,9 @@ def taking(*groups: Group) -> Callable[[Callable[..., int]], Callable[..., None]
             inspect.Parameter("context", _KEYWORD, annotation=typer.Context),
             *(argument.replace(kind=_KEYWORD) for argument in arguments),
             *(_parameter(name, heading) for heading, names in groups for name in names),
-            inspect.Parameter("config", _KEYWORD, default=None, annotation=_ConfigFile),
         ]
+        if reads_file:
+            parameters.append(inspect.Parameter("config", _KEYWORD, default=None, annotation=_ConfigFile))
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         run.__name__ = command.__name__
@@ -149,7 +158,7 @@ def _parameter(name: str, heading: str) -> inspect.Parameter:
         metavar=field.title or "",  # a flag takes no value
         help=description,
         show_default=False,
-        rich_help_panel=heading,
+        rich_help_panel=RARELY_NEEDED if name in _RARE else heading,
     )
 
     # Values stay text here: `Config` reads them by the same rules as those from a file.

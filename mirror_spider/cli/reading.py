@@ -65,6 +65,7 @@ def list_records(
     at_most: Limit = None,
 ) -> int:
     """List what is held, or say what became of each row of a list."""
+    from mirror_spider.catalog.coverage import gaps_in
     from mirror_spider.catalog.selection import select
     from mirror_spider.cli.row_views import print_records
 
@@ -73,7 +74,10 @@ def list_records(
     with _catalog(config, prints_rows=True) as catalog:
         _require_ledger(catalog, selection)
         print_records(config, _counting(catalog, islice(select(catalog, selection), limit)), bool(lists))
-        return _verdict(catalog)
+        gaps = list(gaps_in(catalog, selection))
+        for gap in gaps:
+            log.error("%s", gap)
+        return _verdict(catalog) or (Exit.FAILURES if gaps else Exit.GOOD)
 
 
 @taking(own("status", "notices"), MIRROR, _TABLE, OUTPUT)

@@ -12,6 +12,7 @@ from mirror_spider.cli.summaries import report_lines
 from mirror_spider.config import Config
 from mirror_spider.errors import Exit, MirrorError
 from mirror_spider.run.context import Context
+from mirror_spider.run.offered_key import leave_offered_keys
 from mirror_spider.run.report import Report
 
 _FAILURES_SHOWN = 10
@@ -25,6 +26,8 @@ def run_and_report(command: str, config: Config, work: Callable[[Context], None]
             report = _carry_out_with_metrics(context, work)
         else:
             report = context.carry_out(work)
+
+    leave_offered_keys(report)
 
     with redirect_stdout(sys.stderr if _exports_to_stdout(config) else sys.stdout):
         view = partial(report_lines, dry_run=config.dry_run)

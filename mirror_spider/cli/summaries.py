@@ -20,7 +20,11 @@ def report_lines(report: Report, *, dry_run: bool) -> Iterator[str]:
         return  # the error says it all
     details = report.details
     if details.rows:
-        yield _list_rows(details.rows)
+        yield from _list_rows(details.rows)
+    for name in details.saved_lists or ():
+        yield f"Saved the list {name}. Every later `sync` keeps it current."
+    for name in details.forgotten_lists or ():
+        yield f"Forgot the list {name}. Its papers stay in the mirror."
     match details.result or details.dry_run:
         case Audited() as audited:
             yield from _audit(audited)
@@ -40,17 +44,23 @@ def report_lines(report: Report, *, dry_run: bool) -> Iterator[str]:
         yield _stop(report, report.stopped_by)
 
 
-def _list_rows(rows: RowCounts) -> str:
-    parts = _nonzero(
-        {
-            "to mirror": rows.papers,
-            "for a month or category": rows.months_and_categories,
-            "with no arXiv id": rows.no_id,
-            "unreadable": rows.unreadable,
-            "repeated": rows.repeats,
-        }
+def _list_rows(rows: RowCounts) -> Iterator[str]:
+    parts = []
+    if rows.papers:
+        parts.append(counted(rows.papers, "paper"))
+    if rows.months_and_categories:
+        whole = (
+            "1 category or month"
+            if rows.months_and_categories == 1
+            else f"{rows.months_and_categories:,} categories or months"
+        )
+        parts.append(whole + (f" with {counted(rows.in_categories, 'paper')}" if rows.in_categories else ""))
+    yield f"The lists name {', and '.join(parts) or 'no papers'}."
+    skipped = _nonzero(
+        {"with no arXiv id": rows.no_id, "unreadable": rows.unreadable, "repeated": rows.repeats}
     )
-    return f"Read {counted(rows.rows, 'row')}: {', '.join(parts) or 'the list is empty'}."
+    if skipped:
+        yield f"Rows that were skipped: {', '.join(skipped)}."
 
 
 def _nonzero(counts: dict[str, int]) -> list[str]:
@@ -72,17 +82,22 @@ def _crawl(report: Report) -> Iterator[str]:
     if skipped:
         yield f"Skipped: {', '.join(skipped)}."
     numbers = details.numbers
-    if numbers and (numbers.computed_hits or numbers.resolver_differed):
+    if numbers and numbers.computed_hits:
+        yield f"Found {counted(numbers.computed_hits, 'paper')} by the Pith Numbers computed from arXiv's metadata."
+    if numbers and numbers.differed_for_same_version:
         yield (
-            f"Computed numbers: {numbers.computed_hits:,} found; the resolver gave another for"
-            f" {numbers.resolver_differed:,} ({numbers.differed_for_same_version:,} of the same version)."
+            f"For {counted(numbers.differed_for_same_version, 'paper')}, the source has another Pith Number than the"
+            " one computed from arXiv's metadata. The source's number was used."
         )
+    if report.counts[Outcome.NOT_FOUND]:
+        papers = counted(report.counts[Outcome.NOT_FOUND], "paper")
+        yield f"The sources do not have {papers} that this run asked for. Later runs ask again."
     if details.list and details.list.listed:
         yield f"List: {details.list.held:,} of {details.list.listed:,} held."
     if details.known_misses:
         yield (
-            f"Not asked for again yet: {counted(details.known_misses, 'record')} that no source had."
-            " To ask now, give --retry-now, or use `backfill LIST --refresh-after 0s`."
+            f"Not asked for again yet: {counted(details.known_misses, 'paper')} that no source had in an earlier run."
+            " To ask now, give --retry-now."
         )
     if details.export:
         yield export_line(details.export)

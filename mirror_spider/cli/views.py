@@ -8,11 +8,12 @@ from mirror_spider.text import counted, duration, size
 if TYPE_CHECKING:  # `verify` must not wait for the imports of `status` and `serve`
     from mirror_spider.check.check_result import CheckResult
     from mirror_spider.mirror.descriptor import Scope
+    from mirror_spider.mirror.last_audit import LastAudit
     from mirror_spider.mirror.overview import RefreshStatus, SourceStatus
     from mirror_spider.mirror.trust import KeyList
     from mirror_spider.mirror.verdict import DocumentVerdict
     from mirror_spider.run.details import Exported
-    from mirror_spider.run.status import MirrorStatus
+    from mirror_spider.run.status import ListStatus, MirrorStatus
     from mirror_spider.web.server import Serving
 
 
@@ -49,7 +50,13 @@ def export_line(exported: "Exported") -> str:
 
 def status_lines(status: "MirrorStatus") -> Iterator[str]:
     overview = status.overview
-    yield _row("Mirror", f"{status.store} (layout {overview.layout}; keeps {_scope(overview.scope)})")
+    yield _row("Mirror", f"{status.store} (layout {overview.layout})")
+    if status.about:
+        yield _row("About", status.about)
+    yield _row("Scope", _scope(overview.scope))
+    about = "about " if status.size.is_estimate else ""
+    yield _row("Store", f"{about}{size(status.size.bytes)} in {counted(status.size.objects, 'object')}")
+    yield from _lists(status)
     if not status.has_ledger:
         yield (
             "There is no usable ledger here, so nothing can be counted. Check --state. A first run may not have"
@@ -59,6 +66,7 @@ def status_lines(status: "MirrorStatus") -> Iterator[str]:
     if overview.rebuilding:
         yield "The ledger is being compared with the store, so these figures may be too low."
     yield from _holdings(status)
+    yield _row("Last audit", _audit(status.last_audit))
     yield from _refresh(overview.refresh)
     yield from _queue(status)
     if not overview.conditional_writes:
@@ -84,7 +92,41 @@ def _scope(scope: "Scope") -> str:
         parts.insert(0, "bundles only")
     if scope.since:
         parts.append(f"since {scope.since}")
-    return ", ".join(parts) or "everything"
+    return ", ".join(parts) or "no limit on categories, dates or kinds of document"
+
+
+def _lists(status: "MirrorStatus") -> Iterator[str]:
+    is_follower = status.overview.refresh is None
+    if is_follower and status.lists:
+        names = ", ".join(each.name for each in status.lists)
+        yield _row("Lists", f"{names}. The upstream keeps them current; here `sync` would take that over")
+    elif status.lists:
+        yield "Lists"
+        yield from map(_list, status.lists)
+    elif not (is_follower or status.lost_lists):
+        yield _row("Lists", "none is saved, so a plain `sync` looks for no new papers")
+
+
+def _list(listed: "ListStatus") -> str:
+    name = f"{listed.name} (--depth {listed.depth})" if listed.depth else listed.name
+    if listed.listed is None:
+        return f"  {name}: not listed here yet"
+    others = {
+        "that no source has": listed.missing,
+        "still to fetch": listed.pending,
+        "failing": listed.failing,
+        "withdrawn, ignored or out of scope": listed.left_out,
+    }
+    rest = "".join(f", {count:,} {what}" for what, count in others.items() if count)
+    return f"  {name}: {listed.held:,} of {listed.listed:,} held{rest}; read {listed.read_at}"
+
+
+def _audit(audit: "LastAudit | None") -> str:
+    if audit is None:
+        return "none"
+    sample = "" if audit.sample_percent == 100 else f" (a sample of {audit.sample_percent:g}%)"
+    end = "" if audit.finished else "; it was stopped before its end"
+    return f"{audit.at}: {counted(audit.faults, 'fault')} in {counted(audit.objects, 'object')}{sample}{end}"
 
 
 def _holdings(status: "MirrorStatus") -> Iterator[str]:
@@ -110,7 +152,7 @@ def _refresh(refresh: "RefreshStatus | None") -> Iterator[str]:
     after = duration(refresh.after_seconds)
     if refresh.max_seconds > refresh.after_seconds:
         after += f", and up to {duration(refresh.max_seconds)} while unchanged"
-    yield _row("Due", f"{refresh.due:,} (after {after}){overdue}")
+    yield _row("Due", f"{refresh.due:,} for a refresh (each is due after {after}){overdue}")
     if refresh.full_seconds is None:
         yield _row("Full refresh", "as fast as the source answers (--rate 0)")
     else:
@@ -119,10 +161,15 @@ def _refresh(refresh: "RefreshStatus | None") -> Iterator[str]:
 
 def _queue(status: "MirrorStatus") -> Iterator[str]:
     overview = status.overview
-    yield _row(
-        "Queue",
-        f"{overview.queued:,} waiting, {overview.missing:,} missing, {overview.out_of_scope:,} out of scope",
-    )
+    yield _row("To fetch", counted(overview.queued, "paper") if overview.queued else "nothing")
+    if overview.missing:
+        yield _row(
+            "Missing", f"{counted(overview.missing, 'paper')} that no source has; later runs ask again"
+        )
+    if overview.out_of_scope:
+        yield _row(
+            "Out of scope", f"{counted(overview.out_of_scope, 'paper')} that were asked for, and not kept"
+        )
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in status.failure_reasons.items())
     yield _row("Failing", f"{overview.failing:,}" + (f" ({reasons})" if reasons else ""))
     for record in status.failing_records:

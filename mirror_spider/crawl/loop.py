@@ -259,7 +259,9 @@ class Crawl:
 
     def _enter(self, result: JobResult, conclusion: Conclusion) -> None:
         job = result.job
-        for problem in conclusion.absent:
+        # Pith lacks many of arXiv's papers, so those are only counted.
+        is_usual = conclusion.outcome == Outcome.NOT_FOUND and job.reason != JobReason.SEED and not job.held
+        for problem in () if is_usual else conclusion.absent:
             self._run.report.problem(problem)
         for failure in conclusion.failures:
             self._fail(failure)

@@ -113,6 +113,8 @@ class Head(_Model):
     current_as_of: AwareDatetime | None = None
     #: From this time on, the entries' dates show all that the mirror has held, apart from what it has removed.
     dates_since: AwareDatetime | None = None
+    #: The categories that the mirror keeps current, each with its `--depth`.
+    lists: dict[str, int] | None = None
     #: The fingerprints of the heads before this one, the latest first. A head of release 0.1 has none.
     previous: tuple[Name, ...] | None = None
     signature: str | None = None

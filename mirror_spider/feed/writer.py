@@ -62,6 +62,8 @@ class FeedWriter:
             previous=(),
             dates_since=self._now(),
         )
+        #: For the head: the categories that the mirror keeps current, each with its depth.
+        self.lists: dict[str, int] = {}
         self._head_is_stored = False
         self._packs_changed = False
         self._has_lost_dates = False
@@ -280,6 +282,7 @@ class FeedWriter:
             old = self._head
             stored = set() if rewrite or not self._head_is_stored else set(_side_files(old))
             changes: dict[str, object] = {"withdrawals": self._announce(withdrawals, stored)}
+            changes["lists"] = self.lists or None
             if self._packs_changed or rewrite:
                 changes |= self._list_packs(stored)
             if renew or self._serial > old.serial or old.time.timestamp() > self._clock() + ALLOWANCE:

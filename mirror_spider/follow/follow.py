@@ -14,6 +14,7 @@ from mirror_spider.feed.signing import load_upstream_key
 from mirror_spider.follow.bookmark import Bookmark
 from mirror_spider.follow.pack_reader import PackReader
 from mirror_spider.follow.upstream import Unavailable, Upstream, upstream_address
+from mirror_spider.follow.upstream_categories import take_upstream_categories
 from mirror_spider.follow.upstream_withdrawals import apply_upstream_withdrawals
 from mirror_spider.ledger.wanted import WantedDocument
 from mirror_spider.mirror.ignored import Ignored
@@ -141,6 +142,7 @@ class _Follower:
             except _FeedMoved as moved:
                 feed = moved.feed
         head = feed.head
+        take_upstream_categories(self._run, self._upstream.base, head)
         self._run.report.details.upstream = UpstreamPosition(
             address=self._upstream.base,
             mirror_id=head.mirror_id,

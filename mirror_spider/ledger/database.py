@@ -16,6 +16,7 @@ from mirror_spider.errors import UsageError
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.history import HistoryTable
 from mirror_spider.ledger.holdings import Holdings
+from mirror_spider.ledger.list_members import ListMembers
 from mirror_spider.ledger.lookup import LookupTable
 from mirror_spider.ledger.meta import CorruptValue, Key, RunSummary, decode
 from mirror_spider.ledger.packs import PackTable
@@ -97,6 +98,7 @@ class Ledger:
         self.packs = PackTable(self._db)
         self.lookup = LookupTable(self._db)
         self.papers = Papers(self._db)
+        self.lists = ListMembers(self._db)
 
     def _set_up(self, path: Path | None, read_only: bool) -> None:
         (version,) = self._db.execute("PRAGMA user_version").fetchone()
@@ -153,6 +155,9 @@ class Ledger:
             dict(self._db.execute("SELECT key, n FROM tallies WHERE name = ? AND n > 0", (name,)))
         )
         return dict(totals - Counter(self.wanted.count_lost()) if name == "documents" else totals)
+
+    def count_history(self) -> int:
+        return int(self._db.execute("SELECT count(*) FROM history").fetchone()[0])
 
     def standing(self, target: str) -> tuple[JobState, str, str] | None:
         """Why a target is not held, or not whole: its state, and the reason and detail of its last try."""

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from mirror_spider.ledger.meta import decode
+
 
 @dataclass(frozen=True, slots=True)
 class Paper:
@@ -61,6 +63,18 @@ class Papers:
         """Every paper, with its categories."""
         for paper, categories in self._db.execute("SELECT paper, categories FROM papers"):
             yield paper, tuple(categories.split())
+
+    def listed_sets(self) -> list[str]:
+        """The names of the sets that have been harvested whole, and `all` if a snapshot has been read to its end."""
+        names = []
+        query = "SELECT key, value FROM meta WHERE key GLOB 'harvest *' OR key = 'snapshot'"
+        for key, value in self._db.execute(query):
+            saved = decode(Any, value)
+            if key == "snapshot":
+                names += ["all"] if saved else []
+            elif saved and saved.get("was_whole") and not saved["start"]:
+                names.append(key.split()[1])
+        return names
 
     def of_month(self, month: str) -> Iterator[str]:
         rows = self._db.execute(

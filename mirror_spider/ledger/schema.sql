@@ -71,6 +71,12 @@ CREATE INDEX jobs_queued ON jobs (priority, id) WHERE state = 'queued';
 CREATE INDEX jobs_by_state ON jobs (state, due_at, tried_at);
 CREATE INDEX jobs_failed_again ON jobs (failed_runs) WHERE failed_runs > 1;
 
+-- The saved lists, and the targets that each had when it was last read.
+CREATE TABLE lists (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, settings TEXT NOT NULL);
+CREATE TABLE list_members (list INTEGER NOT NULL, target TEXT NOT NULL, PRIMARY KEY (list, target)) WITHOUT ROWID;
+-- The greatest --depth with which any list has queued a target.
+CREATE TABLE followed (target TEXT PRIMARY KEY, depth INTEGER NOT NULL) WITHOUT ROWID;
+
 CREATE TABLE hosts (origin TEXT PRIMARY KEY, health TEXT NOT NULL, seen_at REAL NOT NULL) WITHOUT ROWID;
 CREATE TABLE runs (id INTEGER PRIMARY KEY, summary TEXT NOT NULL);
 

@@ -96,6 +96,11 @@ class Descriptor(BaseModel):
     def _add_implied(cls, scope: Scope) -> Scope:
         return scope.with_implied()
 
+    @property
+    def depths(self) -> dict[str, int]:
+        """Of each of `lists`, by its name."""
+        return {entry.name: entry.depth for entry in self.lists}
+
     def changed(self, **values: Any) -> "Descriptor":
         """The next revision, or this one if it already has these values."""
         if self.model_copy(update=values) == self:

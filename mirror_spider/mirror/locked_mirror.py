@@ -44,6 +44,7 @@ class LockedMirror(OpenMirror):
     ) -> None:
         super().__init__(store, keys, descriptor, withdrawals, state, ledger)
         self.feed = FeedWriter(store, ledger, descriptor.mirror_id)
+        self.feed.lists = descriptor.depths
         self.quarantine = Quarantine(state.quarantine)
         #: Time, number, action, title and arXiv id of the latest changes, for the front page.
         self.changes = deque(ledger.get(meta.CHANGES), _CHANGES_KEPT)

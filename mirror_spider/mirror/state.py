@@ -41,7 +41,7 @@ _WITHDRAWALS = "withdrawals.json"
 _WITHDRAWALS_FORM = meta.Key[tuple[str, str]](_WITHDRAWALS, tuple[str, str], has_checksum=True)
 #: The names that a run gives to what it puts in the folder.
 _OWN_NAMES = re.compile(
-    r"(ledger\..*|catalog-.*|audit-.*\.json|withdrawals\.json|resolver-reply\.body|lock|holder)"
+    r"(ledger\..*|catalog-.*|(audit|offered-key)-.*\.json|withdrawals\.json|resolver-reply\.body|lock|holder)"
     r"|quarantine|withdrawn|\.mirror-spider"
 )
 
@@ -54,7 +54,7 @@ class StateFolder:
         self._remote = bool(given and given.startswith(S3_SCHEME))
         self._is_default = given is None or self._remote
         #: With `--state s3://`, this holds only a working copy.
-        self.folder = _default_folder(store, given, config) if self._is_default else Path(str(given))
+        self.folder = default_folder(store, given, config) if self._is_default else Path(str(given))
         for place in filter(None, (given, str(self.folder))):
             if f"{place}/".startswith(f"{store.rstrip('/')}/"):
                 raise UsageError(
@@ -244,7 +244,7 @@ def _remove_ledger(ledger: Path) -> None:
         Path(f"{ledger}{suffix}").unlink(missing_ok=True)
 
 
-def _default_folder(store: str, remote_state: str | None, config: Config) -> Path:
+def default_folder(store: str, remote_state: str | None, config: Config) -> Path:
     """Two providers may have buckets of one name, so the endpoint counts too."""
     endpoint = ""
     if store.startswith(S3_SCHEME):
@@ -273,7 +273,7 @@ def _folder_before_a_move(default: Path, config: Config) -> Path | None:
         if (
             found == mirror_id
             and address
-            and folder.name.startswith(_default_folder(address, None, config).name)
+            and folder.name.startswith(default_folder(address, None, config).name)
         ):
             with suppress(MirrorError):
                 is_link_to_here = normal_address(address) == normal_address(config.to)

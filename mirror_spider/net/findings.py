@@ -66,11 +66,7 @@ class Findings:
 
 def untrusted_key_alarm(source: str, detail: str) -> Alarm:
     if "the unknown key" in detail:
-        advice = (
-            "If Pith has a new key: save its key object (in `public_keys` of the quarantined bundle, or at"
-            " /pith-signing-key.json) to a file, confirm the fingerprint with Pith by some other channel, and run"
-            " again with --trust FILE."
-        )
+        advice = "Pith may have a new key, or the source may be forging them."
     else:
         advice = "Do not trust that key again: the source must get copies that are signed with a current one."
     return Alarm(

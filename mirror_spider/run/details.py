@@ -122,6 +122,9 @@ class Details:
     quarantine: str | None = None
     export: Exported | None = None
     known_misses: int | None = None
+    #: The lists that this run has saved for the first time, and those that it has forgotten.
+    saved_lists: list[str] | None = None
+    forgotten_lists: list[str] | None = None
     numbers: NumberCounts | None = None
     list: ListCoverage | None = None
     rows: RowCounts | None = None

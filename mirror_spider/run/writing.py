@@ -31,7 +31,6 @@ from mirror_spider.run.locking import locked
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.public_files import publish_site
 from mirror_spider.run.startup import catch_up, open_locked
-from mirror_spider.run.unfinished_work import QueueInputs, UnfinishedWork
 from mirror_spider.store.connect import open_store
 from mirror_spider.store.layout import CHANGES, FRONT_PAGE, LOOKUP_ROOT, LOOKUP_SHARDS
 from mirror_spider.store.lock import Lock
@@ -140,13 +139,11 @@ def write_to_mirror(
     context: Context,
     work: Callable[[Run], None],
     *,
-    inputs: QueueInputs | None = None,
     if_skipped: str | None = None,
 ) -> None:
     """Lock the mirror, catch up with it, do the work, and publish the result.
 
-    A command that works off the queue gives `inputs`: the lists and seeds that it adds to the queue. `if_skipped` is
-    the failure to report if `--max-time` ends the run before the work can begin.
+    `if_skipped` is the failure to report if `--max-time` ends the run before the work can begin.
     """
     config = context.config
     keys = load_keys(config.trust)
@@ -167,7 +164,7 @@ def write_to_mirror(
                 is_ready = catch_up(run, mirror, token, is_new=is_new)
                 run.report_mending()
                 if is_ready:
-                    _work_and_publish(run, work, inputs, token)
+                    _work_and_publish(run, work, token)
                 else:
                     run.note_stop()
                     run.report.failures += filter(None, [if_skipped])
@@ -187,11 +184,8 @@ def write_to_mirror(
             attempt(lock)
 
 
-def _work_and_publish(run: Run, work: Callable[[Run], None], inputs: QueueInputs | None, token: str) -> None:
-    unfinished = None if inputs is None else UnfinishedWork(run, run.mirror, inputs)
+def _work_and_publish(run: Run, work: Callable[[Run], None], token: str) -> None:
     try:
-        if unfinished:
-            unfinished.begin()
         work(run)
     except (StoreError, LockedError):
         raise
@@ -207,8 +201,6 @@ def _work_and_publish(run: Run, work: Callable[[Run], None], inputs: QueueInputs
     _report_losses(run)
     run.note_stop()
     run.ledger.queue.release_active()
-    if unfinished:
-        unfinished.end()
     _publish_feed(run)
     _publish_site(run)
     if run.accounted_for:

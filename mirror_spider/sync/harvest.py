@@ -40,6 +40,7 @@ from mirror_spider.outage import Down, OutagePolicy
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
+from mirror_spider.sync.dry_run import DryRun
 from mirror_spider.urls import origin_of
 from mirror_spider.workers.dispatch import Workers
 
@@ -211,7 +212,7 @@ class _PapersRead:
 class Harvest:
     def __init__(
         self,
-        run: Run,
+        run: Run | DryRun,
         workers: Workers,
         outages: OutagePolicy,
         service: str,

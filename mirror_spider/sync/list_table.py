@@ -1,13 +1,17 @@
-"""The entries of a run's lists, in a scratch table. They are read before the mirror is locked.
+"""The entries of a run's lists, in a scratch table. The lists that it names are read before the mirror is locked.
 
 Each row ends up as a target in `listed`, as a month or category, or in `leftovers` if it has no id or is unreadable.
+Saved lists are read once the mirror is locked, and one that cannot be read gives the targets that it had last time.
 `listing.py` later adds the papers of the categories and DOIs. `plan.py` decides which targets are asked for.
 """
 
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +19,7 @@ from mirror_spider.arxiv.snapshot import Spool, paper_in
 from mirror_spider.arxiv.source import metadata_source
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.ledger.database import Ledger, scratch_database
+from mirror_spider.ledger.list_members import SavedList
 from mirror_spider.ledger.rows import arxiv_target
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.cells import Shape, shape_of
@@ -22,6 +27,7 @@ from mirror_spider.lists.entries import Category, Month, OutOfScope, Row, Unread
 from mirror_spider.lists.export_lines import TOLERATED
 from mirror_spider.lists.lists import read_rows
 from mirror_spider.mirror.open_mirror import OpenMirror
+from mirror_spider.mirror.saved_lists import can_be_saved, name_of
 from mirror_spider.net.fetch import FetchError
 from mirror_spider.net.findings import Findings
 from mirror_spider.run.context import Context
@@ -38,18 +44,38 @@ from mirror_spider.workers.task import FetchFile
 
 _SHORT = "short:"
 _PROGRESS_EVERY = 2000
+_ADDED_AT_ONCE = 5000
 _SCHEMA = """
-CREATE TABLE listed (target TEXT UNIQUE, source TEXT, place TEXT);
-CREATE TABLE leftovers (text TEXT, comment TEXT, id TEXT UNIQUE, is_unreadable INTEGER, doi TEXT);
+CREATE TABLE listed (target TEXT UNIQUE, source TEXT, place TEXT, depth INTEGER, is_named INTEGER);
+CREATE TABLE members (part INTEGER, target TEXT, PRIMARY KEY (part, target)) WITHOUT ROWID;
+CREATE TABLE leftovers (text TEXT, comment TEXT, id TEXT UNIQUE, is_unreadable INTEGER, doi TEXT, part INTEGER);
 """
+
+#: A target, the site that its row names, and the place of the row.
+_Listed = tuple[str, str | None, str | None]
+
+
+@dataclass(eq=False)
+class ListPart:
+    """One of the lists in the table."""
+
+    settings: SavedList
+    #: The URL of its OAI-PMH service, or the path of its snapshot.
+    metadata: str | Path | None
+    #: Whether this run names it. Otherwise it is read because it is saved.
+    is_named: bool
+    is_saved: bool
+    months: dict[str, None] = field(default_factory=dict)
+    categories: dict[str, None] = field(default_factory=dict)
+    #: False if its last targets stand in for it.
+    is_current: bool = True
 
 
 class ListTable:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._db = scratch_database(_SCHEMA)
-        self.months: dict[str, None] = {}
-        self.categories: dict[str, None] = {}
+        self.parts: list[ListPart] = []
         #: The metadata in the lines of a snapshot.
         self.papers = Spool()
         self.rows = 0
@@ -59,29 +85,130 @@ class ListTable:
         #: False if the run was stopped part of the way through, so that no count of the lists can be given.
         self.is_whole = True
 
-    def read(self, locations: Sequence[str]) -> None:
+    @property
+    def months(self) -> list[str]:
+        return list(dict.fromkeys(month for part in self.parts for month in part.months))
+
+    @property
+    def categories(self) -> list[str]:
+        return list(dict.fromkeys(name for part in self.parts for name in part.categories))
+
+    @property
+    def has_named(self) -> bool:
+        return any(part.is_named for part in self.parts)
+
+    def read(self, locations: Sequence[str], *, to_save: bool) -> None:
+        """The lists that the run names. Raises for one that cannot be read."""
         config = self._context.config
-        has_snapshot = isinstance(metadata_source(config), Path)
-        spec = worker_spec(config, named_urls=locations)
-        workers = Workers(config, spec, self._context.stop, add_findings=self._add_figures)
-        try:
+        metadata = metadata_source(config)
+        with self._downloading(locations) as workers:
             for location in locations:
-                may_block = not (is_http(location) or os.path.isfile(location))
-                with self._context.stop.at_once() if may_block else nullcontext():
-                    rows = read_rows(
-                        location,
-                        column=config.column,
-                        download=lambda *url: self._download(workers, *url),
-                        dois_count=has_snapshot,
-                        check_stop=self._check_stop,
+                settings = SavedList(
+                    name_of(location),
+                    config.column,
+                    config.depth,
+                    metadata=name_of(str(metadata or "none")) if config.arxiv_metadata else None,
+                    had_credentials=is_http(location) and name_of(location) != location,
+                )
+                part = ListPart(
+                    settings, metadata, is_named=True, is_saved=to_save and can_be_saved(location)
+                )
+                if to_save and not part.is_saved:
+                    self._context.report.note(
+                        f"The list {location} is not saved, since it is not a regular file."
                     )
-                    self._db.executemany(
-                        "INSERT OR IGNORE INTO listed VALUES (?, ?, ?)", self._targets(rows, location)
-                    )
-        except Stopped:
-            self._break_off()
-        finally:
-            workers.close()
+                self._read(part, location, workers)
+
+    def read_saved(self, lists: Sequence[SavedList], last_targets: Callable[[str], Iterable[str]]) -> None:
+        if not (lists and self.is_whole):
+            return
+        with self._downloading([]) as workers:
+            for saved in lists:
+                part = ListPart(saved, None, is_named=False, is_saved=True)
+                self._find_metadata(part)
+                try:
+                    self._read_again(part, workers)
+                except MirrorError as error:
+                    self._give_up(part, error.cause, is_expected=saved.had_credentials)
+                if not part.is_current:
+                    part.months.update(dict.fromkeys(saved.months))
+                    part.categories.update(dict.fromkeys(saved.categories))
+                    self._add(part, ((target, None, None) for target in last_targets(saved.name)))
+
+    def _find_metadata(self, part: ListPart) -> None:
+        config = self._context.config
+        given = part.settings.metadata or config.arxiv_metadata
+        try:
+            part.metadata = metadata_source(config.model_copy(update={"arxiv_metadata": given}))
+        except UsageError as error:
+            self._give_up(part, error.cause, is_expected=True)
+
+    def _read_again(self, part: ListPart, workers: Workers) -> None:
+        name = part.settings.name
+        if os.path.isabs(name) and not os.path.isfile(name):
+            self.parts.append(part)
+            self._give_up(part, "The file is gone.", is_expected=True)
+            return
+        self._read(part, name, workers)
+        if part.categories and part.metadata is None and part.is_current:
+            raise UsageError("A category needs --arxiv-metadata, which has no default with this --source.")
+
+    def _give_up(self, part: ListPart, cause: str, *, is_expected: bool) -> None:
+        """A file that is gone and credentials that were not saved are a warning. Any other cause fails the run."""
+        part.is_current = False
+        report, name = self._context.report, part.settings.name
+        if part.settings.had_credentials:
+            cause += " Credentials are never saved."
+        message = (
+            f"The saved list {name} cannot be read, so this run goes on with the ids last read. {cause}"
+            " Name it again with --list and its options, or give it to --forget-list."
+        )
+        if is_expected:
+            report.warn(message)
+        else:
+            report.failures.append(message)
+
+    @contextmanager
+    def _downloading(self, locations: Sequence[str]) -> Iterator[Workers]:
+        config = self._context.config
+        spec = worker_spec(config, named_urls=locations)
+        with closing(Workers(config, spec, self._context.stop, add_findings=self._add_figures)) as workers:
+            try:
+                yield workers
+            except Stopped:
+                self._break_off()
+
+    def _read(self, part: ListPart, location: str, workers: Workers) -> None:
+        self.parts.append(part)
+        may_block = not (is_http(location) or os.path.isfile(location))
+        with self._context.stop.at_once() if may_block and part.is_named else nullcontext():
+            rows = read_rows(
+                location,
+                column=part.settings.column,
+                download=lambda *url: self._download(workers, *url),
+                dois_count=isinstance(part.metadata, Path),
+                check_stop=self._check_stop,
+            )
+            self._add(part, self._targets(part, rows, location))
+
+    def _add(self, part: ListPart, entries: Iterable[_Listed]) -> None:
+        """A target of several lists gets the greatest of their depths."""
+        entries = iter(entries)
+        while chunk := list(islice(entries, _ADDED_AT_ONCE)):
+            self._db.executemany(
+                """INSERT INTO listed VALUES (?, ?, ?, ?, ?) ON CONFLICT (target) DO UPDATE
+                   SET depth = max(depth, excluded.depth), is_named = is_named OR excluded.is_named""",
+                ((*entry, part.settings.depth, part.is_named) for entry in chunk),
+            )
+            if part.is_saved:
+                index = self.parts.index(part)
+                self._db.executemany(
+                    "INSERT OR IGNORE INTO members VALUES (?, ?)", ((index, entry[0]) for entry in chunk)
+                )
+
+    def targets_of(self, part: ListPart) -> Iterator[str]:
+        rows = self._db.execute("SELECT target FROM members WHERE part = ?", (self.parts.index(part),))
+        return (target for (target,) in rows)
 
     def _break_off(self) -> None:
         if self.is_whole:
@@ -97,7 +224,7 @@ class ListTable:
         if self._context.stop.requested():
             raise Stopped
 
-    def _targets(self, rows: Iterable[Row], location: str) -> Iterator[tuple[str, str | None, str | None]]:
+    def _targets(self, part: ListPart, rows: Iterable[Row], location: str) -> Iterator[_Listed]:
         for row in rows:
             self.rows += 1
             if self.rows % _PROGRESS_EVERY == 0:
@@ -108,9 +235,9 @@ class ListTable:
             for entry in row.entries:
                 self._entries += 1
                 if isinstance(entry, Month):
-                    self.months[entry.month] = None
+                    part.months[entry.month] = None
                 elif isinstance(entry, Category):
-                    self.categories[entry.name] = None
+                    part.categories[entry.name] = None
                 elif isinstance(entry, OutOfScope):
                     self._leave_over(
                         entry.text, Outcome.OUT_OF_SCOPE, f"no arXiv id ({entry.where})", entry.doi
@@ -161,8 +288,8 @@ class ListTable:
         text, comment = (part.encode(errors="replace").decode() for part in (text, comment))
         key = text.lower() if shape_of(text) in (Shape.FOREIGN, Shape.BOTCHED) else None
         added = self._db.execute(
-            "INSERT OR IGNORE INTO leftovers VALUES (?, ?, ?, ?, ?)",
-            (text, comment, key, outcome is Outcome.FAILED, doi),
+            "INSERT OR IGNORE INTO leftovers VALUES (?, ?, ?, ?, ?, ?)",
+            (text, comment, key, outcome is Outcome.FAILED, doi, len(self.parts) - 1),
         )
         self._context.report.counts[outcome] += added.rowcount
 
@@ -195,44 +322,45 @@ class ListTable:
         query = "SELECT target, place FROM listed WHERE target GLOB ?"
         for short, place in self._db.execute(query, (_SHORT + "*",)).fetchall():
             prefix = short.removeprefix(_SHORT)
-            self._db.execute("DELETE FROM listed WHERE target = ?", (short,))
             try:
-                self._add(mirror.target_of(ShortNumber(prefix)))
+                target = mirror.target_of(ShortNumber(prefix))
             except UsageError as error:
                 self._unreadable(Unreadable(f"pith:{prefix}", place, str(error)))
+            else:
+                self._db.execute("UPDATE OR IGNORE listed SET target = ? WHERE target = ?", (target, short))
+                self._db.executemany(
+                    "UPDATE OR IGNORE members SET target = ? WHERE part = ? AND target = ?",
+                    ((target, index, short) for index in range(len(self.parts))),
+                )
+            self._db.execute("DELETE FROM listed WHERE target = ?", (short,))
+        self._db.execute("DELETE FROM members WHERE target GLOB ?", (_SHORT + "*",))
 
-    def add_category(self, papers: Iterable[str]) -> bool:
+    def add_category(self, part: ListPart, papers: Iterable[str]) -> bool:
         """Whether it has any papers."""
-        has_any = False
-        for paper in papers:
-            has_any = True
-            self._in_categories += self._add(arxiv_target(paper))
-        return has_any
+        before, changes = self._count("listed"), self._db.total_changes
+        self._add(part, ((arxiv_target(paper), None, None) for paper in papers))
+        self._in_categories += self._count("listed") - before
+        return self._db.total_changes > changes
 
     def map_dois(self, papers_with: Callable[[str], list[str]]) -> None:
-        for row, doi in self._db.execute("SELECT rowid, doi FROM leftovers WHERE doi NOTNULL"):
+        for row, doi, index in self._db.execute("SELECT rowid, doi, part FROM leftovers WHERE doi NOTNULL"):
             if papers := papers_with(doi):
-                for paper in papers:
-                    self._add(arxiv_target(paper))
+                self._add(self.parts[index], ((arxiv_target(paper), None, None) for paper in papers))
                 self._db.execute("DELETE FROM leftovers WHERE rowid = ?", (row,))
                 self._context.report.counts[Outcome.OUT_OF_SCOPE] -= 1
                 self._entries += len(papers) - 1
 
-    def _add(self, target: str) -> int:
-        """1 if it was not listed yet."""
-        return self._db.execute("INSERT OR IGNORE INTO listed VALUES (?, NULL, NULL)", (target,)).rowcount
-
-    def entries(self) -> Iterator[tuple[str, str | None]]:
-        """Each target, and the site that its row names, in the order of the lists. This ends if the run is stopped."""
-        rows = self._db.execute("SELECT target, source FROM listed ORDER BY rowid")
+    def entries(self) -> Iterator[tuple[str, str | None, int]]:
+        """Each target, the site that its row names, and its depth, in the order of the lists. A stop ends this."""
+        rows = self._db.execute("SELECT target, source, depth FROM listed ORDER BY rowid")
         total = self._entries + self._in_categories
-        for done, (target, source) in enumerate(rows, 1):
+        for done, entry in enumerate(rows, 1):
             if done % _PROGRESS_EVERY == 0:
                 self._context.progress.update("Comparing the list with the mirror", done, total, "rows")
                 if self._context.stop.requested():
                     self._break_off()
                     return
-            yield target, source
+            yield entry
 
     def has(self, target: str) -> bool:
         return self._db.execute("SELECT 1 FROM listed WHERE target = ?", (target,)).fetchone() is not None
@@ -243,16 +371,18 @@ class ListTable:
         for month in self.months:
             yield from ledger.refresh.of_month(month)
 
+    def _reported(self) -> Iterator[str]:
+        """The targets that the run's report and `--export` are about: those of the named lists, if there are any."""
+        query = "SELECT target FROM listed WHERE is_named = ? ORDER BY rowid"
+        return (target for (target,) in self._db.execute(query, (self.has_named,)))
+
     def coverage(self, ledger: Ledger) -> ListCoverage:
-        held = sum(
-            bool(ledger.holdings.numbers(target))
-            for (target,) in self._db.execute("SELECT target FROM listed")
-        )
-        return ListCoverage(held, self._count("listed"))
+        is_held = Counter(bool(ledger.holdings.numbers(target)) for target in self._reported())
+        return ListCoverage(is_held[True], is_held.total())
 
     def leftovers(self, ledger: Ledger) -> Iterator[Leftover]:
         """What was listed and is not held, or not whole, with the reason."""
-        for (target,) in self._db.execute("SELECT target FROM listed ORDER BY rowid"):
+        for target in self._reported():
             if standing := ledger.standing(target):
                 yield target, comment_on(*standing)
             elif self._context.config.dry_run and not ledger.holdings.numbers(target):

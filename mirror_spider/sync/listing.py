@@ -1,9 +1,8 @@
 """Bringing arXiv's metadata up to date, and turning a run's categories, months and DOIs into papers."""
 
-import tempfile
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -20,12 +19,12 @@ from mirror_spider.ledger.meta import Key
 from mirror_spider.ledger.papers import Paper, Papers
 from mirror_spider.ledger.rows import Job, JobReason, arxiv_target
 from mirror_spider.limits import DAY
-from mirror_spider.mirror.opening import previewing
 from mirror_spider.run.context import Context
 from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
+from mirror_spider.sync.dry_run import DryRun
 from mirror_spider.sync.harvest import Harvest
-from mirror_spider.sync.list_table import ListTable
+from mirror_spider.sync.list_table import ListPart, ListTable
 from mirror_spider.sync.walk import new_months
 from mirror_spider.workers.dispatch import Workers
 
@@ -38,102 +37,113 @@ _AT_ONCE = 5000
 T = TypeVar("T")
 
 
+def _sets_of(parts: Iterable[ListPart]) -> list[ArxivSet]:
+    return list(dict.fromkeys(ArxivSet.named(name) for part in parts for name in part.categories))
+
+
 class Listing:
-    def __init__(self, context: Context, list_table: ListTable | None) -> None:
-        """Raises `UsageError`, so it comes before the mirror is touched."""
+    def __init__(self, context: Context, table: ListTable) -> None:
+        """Raises `UsageError` for the named lists, so it comes before the mirror is touched."""
         self._context = context
-        self._table = list_table
-        self._sets = [ArxivSet.named(name) for name in list_table.categories] if list_table else []
-        source = metadata_source(context.config)
-        self._snapshot = source if isinstance(source, Path) else None
-        self._service = source if isinstance(source, str) else None
+        self._table = table
+        #: The source of the named lists and of `--new`. A saved list may have another.
+        self._own_source = metadata_source(context.config)
         #: For the credentials in it.
         self.urls = [context.config.arxiv_metadata or ""]
         #: The months that need no walk.
         self.months: list[str] = []
-        if self._snapshot:
-            check_snapshot(self._snapshot)
-        elif self._sets and not self._service:
+        #: The sets whose metadata is up to date.
+        self._current: list[ArxivSet] = []
+        sets = _sets_of(table.parts)
+        if isinstance(self._own_source, Path):
+            check_snapshot(self._own_source)
+        elif sets and not self._own_source:
             raise UsageError(
-                f"{self._sets[0]} can only be listed from arXiv's metadata.",
+                f"{sets[0]} can only be listed from arXiv's metadata.",
                 "Give --arxiv-metadata `arxiv`, the URL of an OAI-PMH service, or a snapshot file.",
             )
 
+    def _parts_by_source(self) -> dict[str | Path, list[ListPart]]:
+        by_source: dict[str | Path, list[ListPart]] = {self._own_source: []} if self._own_source else {}
+        for part in self._table.parts:
+            if part.metadata:
+                by_source.setdefault(part.metadata, []).append(part)
+        return by_source
+
     def update(self, run: Run, workers: Workers) -> Numbering:
         """Leaves the papers of the categories and DOIs in the list table, and those of the months in the queue."""
-        months = [
-            *(self._table.months if self._table else ()),
-            *(new_months(run.ledger) if run.config.new else ()),
-        ]
-        current: list[ArxivSet] = []
+        new = new_months(run.ledger) if run.config.new else []
+        by_source = self._parts_by_source()
         with self._until_stopped():
-            self._enter(run.ledger, self._table.papers if self._table else (), run)
-            if self._service:
-                current = self._harvest(run, workers, self._service, months)
-            elif self._snapshot and self._import(run.ledger, self._snapshot, run):
-                self.months = [month for month in months if run.ledger.papers.any_after(month)]
-                if _is_recent(self._snapshot):
-                    current = [ArxivSet(ALL)]
+            self._enter(run, self._table.papers)
+            for source, parts in by_source.items():
+                months = [month for part in parts for month in part.months]
+                self._read(
+                    run, workers, source, parts, months + new if source == self._own_source else months
+                )
             self._list(run.ledger.papers)
-            for month in months:
-                _queue_month(run, month)
-        numbering = Numbering(run, workers, self._service, current)
+            for part in self._table.parts:
+                for month in part.months:
+                    _queue_month(run.ledger, month, part.settings.depth)
+            for month in new:
+                _queue_month(run.ledger, month, run.config.depth)
+        service = next((source for source in by_source if isinstance(source, str)), None)
+        numbering = Numbering(run, workers, service, self._current)
         run.report.details.numbers = numbering.counts
         return numbering
 
-    def preview(self) -> None:
-        """For `--dry-run`, which does not harvest, and must not write to the ledger."""
-        if not (self._table and (self._snapshot or self._sets)):
-            return
-        with previewing(self._context.config) as (_, ledger), self._until_stopped():
-            if self._snapshot is None or ledger.get(_SNAPSHOT) == _fingerprint(self._snapshot):
-                self._list(ledger.papers)
-            else:
-                with (
-                    tempfile.TemporaryDirectory() as folder,
-                    closing(Ledger(Path(folder, "ledger"))) as scratch,
-                ):
-                    self._import(scratch, self._snapshot, None)
-                    self._list(scratch.papers)
-        if self._service:
-            self._context.report.note("Papers that no earlier run has listed cannot be counted beforehand.")
+    @property
+    def has_preview(self) -> bool:
+        """Whether a dry run has to read any metadata."""
+        return any(part.categories or isinstance(part.metadata, Path) for part in self._table.parts)
 
-    def _harvest(self, run: Run, workers: Workers, service: str, months: list[str]) -> list[ArxivSet]:
-        """Gives the sets whose metadata is now up to date."""
+    def preview(self, run: DryRun, workers: Workers) -> None:
+        with self._until_stopped():
+            for source, parts in self._parts_by_source().items():
+                self._read(run, workers, source, parts, [])
+            self._list(run.ledger.papers)
+
+    def _read(
+        self,
+        run: Run | DryRun,
+        workers: Workers,
+        source: str | Path,
+        parts: list[ListPart],
+        months: list[str],
+    ) -> None:
+        if isinstance(source, str):
+            self._harvest(run, workers, source, parts, months)
+        elif self._import(run, source):
+            self.months += [month for month in months if run.ledger.papers.any_after(month)]
+            if _is_recent(source):
+                self._current.append(ArxivSet(ALL))
+
+    def _harvest(
+        self, run: Run | DryRun, workers: Workers, service: str, parts: list[ListPart], months: list[str]
+    ) -> None:
+        sets = _sets_of(parts)
         # A job that asks only for months has no need of arXiv, and may run where it cannot be reached.
-        is_optional = not self._sets and run.config.arxiv_metadata is None
-        current = []
-        for wanted, start in self._sets_to_harvest(months).items():
+        is_chosen = run.config.arxiv_metadata or any(part.settings.metadata for part in parts)
+        for wanted, start in _sets_to_harvest(sets, months).items():
             harvest = Harvest(run, workers, run.outages, service, wanted, start)
-            if harvest.catch_up(is_optional=is_optional):
+            if harvest.catch_up(is_optional=not (sets or is_chosen)):
                 if harvest.is_from_the_beginning:
-                    current.append(wanted)
+                    self._current.append(wanted)
                 if wanted.name == ALL:
-                    self.months = months
+                    self.months += months
                 continue
-            if self._sets:
+            if sets:
                 self._break_off()
             if run.stop.requested():
                 break
-        return current
 
-    def _sets_to_harvest(self, months: list[str]) -> dict[ArxivSet, str]:
-        """Each with the day from which its changes are needed; empty for all of them."""
-        everything = ArxivSet(ALL)
-        if everything in self._sets:
-            return {everything: ""}
-        starts = dict.fromkeys(self._sets, "")
-        if months:  # no set is a month, but its papers have all changed since it began
-            first = min(months)
-            starts[everything] = f"20{first[:2]}-{first[2:]}-01"
-        return starts
-
-    def _import(self, ledger: Ledger, snapshot: Path, run: Run | None) -> bool:
+    def _import(self, run: Run | DryRun, snapshot: Path) -> bool:
         """Whether the ledger has all of the snapshot."""
+        ledger = run.ledger
         if ledger.get(_SNAPSHOT) == (fingerprint := _fingerprint(snapshot)):
             return True
         try:
-            self._enter(ledger, read_snapshot(snapshot), run)
+            self._enter(run, read_snapshot(snapshot))
         except DamagedSnapshot as damage:
             self._context.report.failures.append(str(damage))
             self._break_off()
@@ -141,8 +151,9 @@ class Listing:
         ledger.set(_SNAPSHOT, fingerprint)
         return True
 
-    def _enter(self, ledger: Ledger, papers: Iterable[Paper], run: Run | None) -> None:
+    def _enter(self, run: Run | DryRun, papers: Iterable[Paper]) -> None:
         """Raises `Stopped`."""
+        ledger = run.ledger
         chunk = []
         try:
             for paper in self._with_progress(papers, "Reading the snapshot"):
@@ -150,26 +161,27 @@ class Listing:
                 if len(chunk) == _AT_ONCE:
                     note_papers(ledger, chunk)
                     chunk.clear()
-                    if run:
-                        run.tick()
+                    run.tick()
         finally:  # what came before the damage or the stop is good
             note_papers(ledger, chunk)
 
     def _list(self, papers: Papers) -> None:
         """Raises `Stopped`."""
         table, report = self._table, self._context.report
-        if table is None:
+        if not table.parts:
             return
         table.map_dois(papers.with_doi)
-        # A service says itself that it has nothing to list.
-        must_match = self._snapshot and table.is_whole
-        for wanted in self._sets:
-            known = self._with_progress(papers.categories(), f"Listing {wanted}")
-            if not table.add_category(paper for paper, names in known if wanted.holds(names)) and must_match:
-                report.failures.append(f"{self._snapshot} has no paper of {wanted}. Check the name.")
-        parts = report.details.rows = table.account()
-        if must_match and parts.no_id and not (parts.papers or parts.months_and_categories):
-            report.failures.append(f"None of the listed DOIs is in {self._snapshot}.")
+        for part in table.parts:
+            for wanted in _sets_of([part]):
+                known = self._with_progress(papers.categories(), f"Listing {wanted}")
+                has_any = table.add_category(part, (paper for paper, names in known if wanted.holds(names)))
+                # A service says itself that it has nothing to list.
+                if not has_any and isinstance(part.metadata, Path) and table.is_whole:
+                    report.failures.append(f"{part.metadata} has no paper of {wanted}. Check the name.")
+        rows = report.details.rows = table.account()
+        has_only_dois = rows.no_id and not (rows.papers or rows.months_and_categories)
+        if has_only_dois and isinstance(self._own_source, Path) and table.is_whole:
+            report.failures.append(f"None of the listed DOIs is in {self._own_source}.")
 
     def _with_progress(self, papers: Iterable[T], activity: str) -> Iterator[T]:
         for count, paper in enumerate(papers, 1):
@@ -185,7 +197,7 @@ class Listing:
             yield
         except Stopped:
             # A schedule would stop here every time, and call each run good. A harvest keeps its position.
-            if not self._context.stop.signal and (self._table is None or self._table.is_whole):
+            if not self._context.stop.signal and self._table.is_whole:
                 self._context.report.failures.append(
                     "The run was stopped before arXiv's metadata was read to its end: raise --max-time."
                 )
@@ -194,21 +206,39 @@ class Listing:
 
     def _break_off(self) -> None:
         """No count of the lists can be given."""
-        if self._table:
-            self._table.is_whole = False
+        self._table.is_whole = False
 
 
-def _queue_month(run: Run, month: str) -> None:
-    ledger = run.ledger
+def _sets_to_harvest(sets: Sequence[ArxivSet], months: Sequence[str]) -> dict[ArxivSet, str]:
+    """Each with the day from which its changes are needed; empty for all of them."""
+    everything = ArxivSet(ALL)
+    if everything in sets:
+        return {everything: ""}
+    starts = dict.fromkeys(sets, "")
+    if months:  # no set is a month, but its papers have all changed since it began
+        first = min(months)
+        starts[everything] = f"20{first[:2]}-{first[2:]}-01"
+    return starts
+
+
+def _queue_month(ledger: Ledger, month: str, depth: int) -> None:
     targets = map(arxiv_target, ledger.papers.of_month(month))
-    jobs = (
-        Job(target, JobReason.LIST, run.config.depth)
-        for target in targets
-        if not ledger.holdings.numbers(target)
-    )
+    jobs = (Job(target, JobReason.LIST, depth) for target in targets if not is_done(ledger, target, depth))
+    queue_listed(ledger, jobs)
+
+
+def is_done(ledger: Ledger, target: str, depth: int) -> bool:
+    """Whether a listed target is held, and its citations have been followed as far as its list asks."""
+    return bool(ledger.holdings.numbers(target)) and ledger.lists.is_followed(target, depth)
+
+
+def queue_listed(ledger: Ledger, jobs: Iterator[Job]) -> None:
     while chunk := list(islice(jobs, _AT_ONCE)):
+        deep = [job for job in chunk if job.depth]
         with ledger.transaction():
             ledger.queue.add(chunk)
+            ledger.queue.deepen(deep)
+            ledger.lists.note_followed(deep)
 
 
 def _is_recent(snapshot: Path) -> bool:

@@ -7,12 +7,14 @@
     held records            those due                       those due and listed    none
     misses                  those due                       those due and listed    those due and listed
 
-Whatever earlier runs left queued is fetched too. `--retry-now` makes every failure and every listed miss due.
+The lists of a `sync` are all the saved ones, and with `--listed-only` only those that it names. A held entry is asked
+for once more when its list's depth has grown. Whatever earlier runs left queued is fetched too.
+`--retry-now` makes every failure and every listed miss due.
 """
 
 import math
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.meta import Key
@@ -29,12 +31,12 @@ from mirror_spider.run.details import CrawlEstimate
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.sync.arguments import Seeds
 from mirror_spider.sync.list_table import ListTable
+from mirror_spider.sync.listing import is_done, queue_listed
 from mirror_spider.sync.refresher import Refresher
 from mirror_spider.sync.walk import new_months
 
 #: The values of `--ignore` in the last crawl that came to the end of its failed records.
 _LAST_IGNORE = Key[list[str]]("last_ignore", list[str], "[]")
-_ENQUEUED_AT_ONCE = 5000
 #: The sizes of one real document of each kind, used until the mirror has averages of its own.
 _SAMPLE_BYTES = {Kind.BUNDLE: 13_361, Kind.RECORD: 7_150, Kind.CITATION_RECORD: 67_963}
 #: The share of a bundle's size that its state has.
@@ -45,7 +47,7 @@ _PACKED_SHARE = 0.16
 
 class Plan:
     def __init__(
-        self, context: Context, mirror: OpenMirror, ledger: Ledger, seeds: Seeds, lists: ListTable | None
+        self, context: Context, mirror: OpenMirror, ledger: Ledger, seeds: Seeds, lists: ListTable
     ) -> None:
         """Only the methods that say so write to the ledger."""
         config = context.config
@@ -58,7 +60,7 @@ class Plan:
         self.seed_jobs = seeds.jobs(mirror, config.depth)
         self.seed_kinds = seeds.kinds(mirror)
         self.refresher = Refresher(context, ledger, mirror.descriptor.scope, lists)
-        self.listed_months = list(lists.months) if lists else []
+        self.listed_months = lists.months
         self._months = {*self.listed_months, *(new_months(ledger) if config.new else ())}
 
     def enqueue_seeds(self) -> None:
@@ -66,27 +68,22 @@ class Plan:
             self._ledger.queue.add(self.seed_jobs, revive=JobState)
 
     def enqueue_lists(self) -> None:
-        jobs = self._listed_jobs()
-        while chunk := list(islice(jobs, _ENQUEUED_AT_ONCE)):
-            with self._ledger.transaction():
-                self._ledger.queue.add(chunk)
+        queue_listed(self._ledger, self._listed_jobs())
 
     def _listed_jobs(self) -> Iterator[Job]:
-        """A job for each entry that is not held. This counts the others in the report, so call it once."""
-        if self.lists is None:
-            return
-        config, report = self._context.config, self._context.report
-        ignored = Ignored.of(config.ignore)
+        """A job for each entry that is not done. This counts the others in the report, so call it once."""
+        report = self._context.report
+        ignored = Ignored.of(self._context.config.ignore)
         self.lists.lengthen_short_numbers(self._mirror)
-        for target, source in self.lists.entries():
+        for target, source, depth in self.lists.entries():
             if self._mirror.withdrawals.cover_target(target):
                 report.counts[Outcome.WITHDRAWN] += 1
-            elif self._ledger.holdings.numbers(target):
+            elif is_done(self._ledger, target, depth):
                 report.already_held += 1
             elif ignored.cover_target(target):
                 report.counts[Outcome.IGNORED] += 1
             else:
-                yield Job(target, JobReason.LIST, config.depth, source)
+                yield Job(target, JobReason.LIST, depth, source)
 
     def failures(self) -> Iterator[Job]:
         config = self._context.config
@@ -126,7 +123,7 @@ class Plan:
 
     def _is_listed(self, job: Job) -> bool:
         """Whether this run's lists or months name a job's record, or its paper."""
-        if self.lists and self.lists.has(job.target):
+        if self.lists.has(job.target):
             return True
         arxiv = arxiv_in(job.target)
         if arxiv is None and (held := self._ledger.holdings.record(job.target)):
@@ -135,9 +132,7 @@ class Plan:
             return False
         if arxiv.paper.partition(".")[0] in self._months:
             return True
-        return self.lists is not None and any(
-            self.lists.has(arxiv_target(name)) for name in (arxiv, arxiv.paper)
-        )
+        return any(self.lists.has(arxiv_target(name)) for name in (arxiv, arxiv.paper))
 
     def estimate(self) -> CrawlEstimate:
         config, ledger, scope = self._context.config, self._ledger, self._mirror.descriptor.scope
@@ -180,14 +175,12 @@ class Plan:
 
     def _has_metadata(self, paper: str) -> bool:
         """If so, its number is computed, and the resolver is not asked."""
-        if self.lists and self.lists.categories:
+        if self.lists.categories:
             return True
         return self._ledger.papers.get(paper) is not None
 
     def _count_left_waiting(self) -> int:
         """The entries of the lists that are known to be missing or out of scope, and are not asked for."""
-        if self.lists is None:
-            return 0
         states = [JobState.MISSING] if self._scope_changes else [JobState.MISSING, JobState.OUT_OF_SCOPE]
         waiting = (target for state in states for target, *_ in self._ledger.queue.in_state(state))
         asked = (job.target for job in self._misses(JobState.MISSING))

@@ -19,7 +19,7 @@ from mirror_spider.text import counted, duration
 class Refresher:
     """Records come longest unchecked first, so that runs which are cut short still reach them all."""
 
-    def __init__(self, context: Context, ledger: Ledger, scope: Scope, lists: ListTable | None) -> None:
+    def __init__(self, context: Context, ledger: Ledger, scope: Scope, lists: ListTable) -> None:
         self._context = context
         self._ledger = ledger
         self._scope = scope
@@ -42,7 +42,7 @@ class Refresher:
         if not self._context.config.listed_only:
             self.due = refresh.backlog(self._schedule, started)[0]
             return
-        for number in self._lists.held_numbers(self._ledger) if self._lists else ():
+        for number in self._lists.held_numbers(self._ledger):
             if self._context.stop.requested():
                 return
             self._listed_count += 1

@@ -1,14 +1,17 @@
 """`sync` and `backfill`. Each is a list of steps, in the order of docs/crawling.md. `plan.py` says what they ask for.
 
-The seeds and lists are read before the mirror is locked, so that wrong usage changes nothing.
+The seeds and the named lists are read before the mirror is locked, so that wrong usage changes nothing.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import islice
 
+from mirror_spider.arxiv.sets import sets_for, split_patterns
 from mirror_spider.clock import unless_in_future
+from mirror_spider.config import Config
 from mirror_spider.crawl.loop import Crawl
 from mirror_spider.crawl.wanted_documents import fetch_wanted
 from mirror_spider.errors import UsageError
@@ -17,17 +20,21 @@ from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import Job, JobState
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.ignored import Ignored
-from mirror_spider.mirror.opening import previewing, reading, require_descriptor
+from mirror_spider.mirror.opening import peek_descriptor, previewing, reading, require_descriptor
 from mirror_spider.mirror.overview import state_of
+from mirror_spider.mirror.saved_lists import name_of, refuse_wrong_category
+from mirror_spider.mirror.state import StateFolder
 from mirror_spider.net.fetch import HOST_REFUSALS
 from mirror_spider.pith import Kind
 from mirror_spider.run.context import Context
 from mirror_spider.run.details import Exported
 from mirror_spider.run.leftovers import export, export_path, leftovers_in
-from mirror_spider.run.unfinished_work import QueueInputs
+from mirror_spider.run.other_state import OtherState, QueueInputs
 from mirror_spider.run.writing import Run, write_to_mirror
 from mirror_spider.store.connect import open_store
 from mirror_spider.sync.arguments import Seeds
+from mirror_spider.sync.dry_run import DryRun, scratch_copy
+from mirror_spider.sync.kept_lists import KeptLists
 from mirror_spider.sync.list_table import ListTable
 from mirror_spider.sync.listing import Listing
 from mirror_spider.sync.local_seeds import store_local_files
@@ -35,25 +42,41 @@ from mirror_spider.sync.plan import Plan
 from mirror_spider.sync.refresher import due_by_schedule
 from mirror_spider.sync.walk import MonthWalk, find_new_papers
 from mirror_spider.text import timestamp
+from mirror_spider.workers.dispatch import Workers
+from mirror_spider.workers.spec import worker_spec
 
-_SEEDS_NOT_QUEUED = "The seeds were not queued, because the ledger had to be rebuilt first. Run this again."
+_NOT_BEGUN = "The seeds and lists were not taken, because the ledger had to be rebuilt first. Run this again."
 
 
 def sync(context: Context, arguments: Sequence[str]) -> None:
     seeds = Seeds.sort(arguments)
     _check_usage_of_sync(context, seeds)
-    lists = _read_lists(context, context.config.list)
+    lists = _read_lists(context, context.config.list, to_save=True)
     listing = Listing(context, lists)
     if context.config.dry_run:
         _dry_run(context, seeds, lists, listing)
         return
-    work = partial(_sync, seeds=seeds, lists=lists, listing=listing)
     # Seeds whose citations are followed leave work that a later run would not think of.
     inputs = QueueInputs([*context.config.list, *(arguments if context.config.depth else ())], seeds.targets)
-    write_to_mirror(context, work, inputs=inputs, if_skipped=_SEEDS_NOT_QUEUED if arguments else None)
+    work = partial(_sync, seeds=seeds, lists=lists, listing=listing, inputs=inputs)
+    has_inputs = arguments or context.config.list or context.config.forget_list
+    write_to_mirror(context, work, if_skipped=_NOT_BEGUN if has_inputs else None)
 
 
-def _sync(run: Run, seeds: Seeds, lists: ListTable | None, listing: Listing) -> None:
+def _sync(run: Run, seeds: Seeds, lists: ListTable, listing: Listing, inputs: QueueInputs) -> None:
+    other_state = OtherState(run, run.mirror, inputs)
+    kept = KeptLists(run, run.mirror.descriptor, run.ledger, lists)
+    kept.refuse_unknown(other_state.knows)
+    kept.save(run)
+    other_state.begin(kept.names_to_forget)
+    kept.read_others()
+    if run.config.category and not (lists.parts or seeds.named or seeds.paths or run.config.new):
+        run.report.note(_category_is_no_list(run.config))
+    _crawl_for_sync(run, seeds, lists, listing, kept)
+    other_state.end()
+
+
+def _crawl_for_sync(run: Run, seeds: Seeds, lists: ListTable, listing: Listing, kept: KeptLists) -> None:
     plan = Plan(run, run.mirror, run.ledger, seeds, lists)
     plan.enqueue_seeds()
     with run.workers("sync", named_urls=[*seeds.urls, *listing.urls]) as workers:
@@ -63,6 +86,7 @@ def _sync(run: Run, seeds: Seeds, lists: ListTable | None, listing: Listing) -> 
         plan.refresher.save_schedule()
         numbering = listing.update(run, workers)
         plan.enqueue_lists()
+        kept.save_targets()
         refusing = _refusing_hosts(run)
         crawl = Crawl(run, workers, plan.seed_kinds, numbering)
         fetch_wanted(run, crawl)
@@ -83,16 +107,18 @@ def _sync(run: Run, seeds: Seeds, lists: ListTable | None, listing: Listing) -> 
 def backfill(context: Context, locations: Sequence[str]) -> None:
     if context.config.offline:
         raise UsageError("backfill has to crawl.", "To store files and folders, use `sync --offline`.")
-    lists = _read_lists(context, locations)
+    lists = _read_lists(context, locations, to_save=False)
     listing = Listing(context, lists)
     if context.config.dry_run:
         _dry_run(context, Seeds(), lists, listing)
         return
     work = partial(_backfill, locations=locations, lists=lists, listing=listing)
-    write_to_mirror(context, work, inputs=QueueInputs(locations))
+    write_to_mirror(context, work)
 
 
-def _backfill(run: Run, locations: Sequence[str], lists: ListTable | None, listing: Listing) -> None:
+def _backfill(run: Run, locations: Sequence[str], lists: ListTable, listing: Listing) -> None:
+    other_state = OtherState(run, run.mirror, QueueInputs(locations))
+    other_state.begin()
     plan = Plan(run, run.mirror, run.ledger, Seeds(), lists)
     with run.workers("backfill", named_urls=[*locations, *listing.urls]) as workers:
         numbering = listing.update(run, workers)
@@ -105,18 +131,27 @@ def _backfill(run: Run, locations: Sequence[str], lists: ListTable | None, listi
         _retry(run, crawl, plan.misses())
         fetch_wanted(run, crawl)
         crawl.conclude()
+    other_state.end()
     _report(run, lists)
     if not crawl.has_checked:
         _note_if_nothing_was_checked(run, crawl, due_by_schedule(run.ledger, run.mirror.descriptor.scope))
 
 
-def _dry_run(context: Context, seeds: Seeds, lists: ListTable | None, listing: Listing) -> None:
+def _dry_run(context: Context, seeds: Seeds, lists: ListTable, listing: Listing) -> None:
     config = context.config
-    listing.preview()
-    with previewing(config) as (mirror, ledger):
+    with previewing(config) as (mirror, ledger), ExitStack() as stack:
+        if context.report.command == "sync":
+            KeptLists(context, mirror.descriptor, ledger, lists).read_others()
+        if listing.has_preview:
+            ledger = stack.enter_context(scratch_copy(ledger))
+            spec = worker_spec(config, named_urls=listing.urls)
+            workers = Workers(config, spec, context.stop, add_findings=context.report.add_findings)
+            with closing(workers):
+                listing.preview(DryRun(context, ledger), workers)
         plan = Plan(context, mirror, ledger, seeds, lists)
-        context.report.details.dry_run = plan.estimate()
-        if lists is None or lists.is_whole:
+        estimate = plan.estimate()
+        if lists.is_whole:
+            context.report.details.dry_run = estimate
             _export(context, ledger, lists)
     if config.depth or config.new or plan.listed_months:
         context.report.note(
@@ -139,30 +174,46 @@ def _check_usage_of_sync(context: Context, seeds: Seeds) -> None:
         raise UsageError(
             "With --listed-only and no list, nothing would be refreshed.", "Give a SEED or --list."
         )
+    for location in config.forget_list:
+        if name_of(location) in map(name_of, config.list):
+            raise UsageError(
+                f"{location} is given both to --forget-list and as a list to keep.",
+                "Remove it from --list, or from `list` in the configuration file.",
+            )
     if only_refreshes or seeds.has_short_numbers:
         _require_mirror(context, seeds)
+
+
+def _category_is_no_list(config: Config) -> str:
+    lists = " ".join(f"--list {each.as_list}" for each in sets_for(split_patterns(config.category)))
+    return f"--category only limits what is kept, and fetches nothing. To mirror a category, give {lists}."
 
 
 def _require_mirror(context: Context, seeds: Seeds) -> None:
     """A refresh or a short number brings no documents to an empty store, so it must not create a mirror."""
     config = context.config
     if not seeds.has_short_numbers:
-        require_descriptor(open_store(config.to, endpoint_url=config.endpoint_url), config)
+        store = open_store(config.to, endpoint_url=config.endpoint_url)
+        if config.category and peek_descriptor(store, StateFolder(config), config) is None:
+            raise UsageError(f"There is no mirror in {store.address}.", _category_is_no_list(config))
+        require_descriptor(store, config)
         return
     with reading(config) as mirror:
         if mirror.ledger:  # otherwise the run rebuilds the ledger, and looks them up then
             seeds.kinds(mirror)  # raises for a short number that is not held
 
 
-def _read_lists(context: Context, locations: Sequence[str]) -> ListTable | None:
+def _read_lists(context: Context, locations: Sequence[str], *, to_save: bool) -> ListTable:
     """This first checks --ignore and --export, since reading may take long."""
     Ignored.of(context.config.ignore)
     if context.config.export:
         export_path(context.config.export)
-    if not locations:
-        return None
     lists = ListTable(context)
-    lists.read(locations)
+    if not locations:
+        return lists
+    for location in locations:
+        refuse_wrong_category(location)
+    lists.read(locations, to_save=to_save)
     if lists.is_whole:
         context.report.details.rows = lists.account()
     return lists
@@ -217,13 +268,13 @@ def _retry_what_was_refused(run: Run, crawl: Crawl, refusing_before: set[str]) -
 # After the crawl
 
 
-def _report(run: Run, lists: ListTable | None) -> None:
+def _report(run: Run, lists: ListTable) -> None:
     if run.stop.signal:
         return
     run.ledger.queue.release_active()
     _report_repeated_failures(run)
-    if lists is None:
-        _export(run, run.ledger, None)
+    if not lists.parts:
+        _export(run, run.ledger, lists)
     elif lists.is_whole:
         run.report.details.list = lists.coverage(run.ledger)
         waiting = run.ledger.queue.misses_before(run.report.started)
@@ -239,9 +290,9 @@ def _report_repeated_failures(run: Run) -> None:
             run.report.failed_again(target, detail)
 
 
-def _export(context: Context, ledger: Ledger, lists: ListTable | None) -> None:
+def _export(context: Context, ledger: Ledger, lists: ListTable) -> None:
     if path := context.config.export:
-        leftovers = lists.leftovers(ledger) if lists else leftovers_in(ledger)
+        leftovers = lists.leftovers(ledger) if lists.has_named else leftovers_in(ledger)
         context.report.details.export = Exported(path, export(path, leftovers))
 
 

@@ -65,7 +65,7 @@ def test_the_papers_of_categories_are_not_counted_as_rows(mirror, registry, list
     named = registry.add(category="cs.AI")
     registry.add(category="cs.LG")
     (mirror.home / "mine.txt").write_text(f"arxiv:cs.AI\narxiv:cs.LG\n{named.arxiv}\n")
-    assert "Read 3 rows: 1 to mirror, 2 for a month or category." in listing("mine.txt", text=True).out
+    assert "The lists name 1 paper, and 2 categories or months with" in listing("mine.txt", text=True).out
     assert both.number in mirror.held()
     assert listing("mine.txt").json["rows"]["in_categories"] == len(mirror.held()) - 1
 

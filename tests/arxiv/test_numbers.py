@@ -37,7 +37,7 @@ def test_misses_go_to_the_resolver_behind_all_first_tries(mirror, registry, orig
         "resolver_differed": 2,
         "differed_for_same_version": 0,
     }
-    assert result.reasons == ["not_found"]
+    assert result.reasons == []
     # Besides, the source may be probed at any time with something that it has given.
     second_chances = [origin.requests(f"arxiv={paper.arxiv}") for paper in (rewritten, same, absent)]
     assert all(second_chances) and len({request.path for request in origin.requests("resolve")}) <= 4
@@ -52,7 +52,7 @@ def test_the_summary_shows_where_the_rule_is_wrong(mirror, snapshot):
     path = snapshot()
     path.write_text(path.read_text().replace('"title": "', '"title": "Not ', 1))
     out = mirror.run("backfill", path, *BUNDLES, text=True).out
-    assert "Computed numbers: 7 found; the resolver gave another for 1 (1 of the same version)." in out
+    assert "Found 7 papers by" in out and "For 1 paper, the source has another Pith Number" in out
 
 
 def test_second_chances_keep_their_place_when_the_list_is_read_again(mirror, registry, origin, snapshot):
@@ -242,7 +242,7 @@ def test_a_bucket_that_forbids_the_resolvers_path_has_misses_and_no_failures(
     assert mirror.run("backfill", "arxiv:all", *metadata).counts == {"stored": 1, "not_found": 7}
     assert mirror.run("backfill", "arxiv:all", "--retry-now", *metadata).counts == {"not_found": 7}
     refreshed = mirror.run("sync", "--refresh-after", "0s", "--hints", "none")
-    assert refreshed.reasons == ["not_found"] * 7
+    assert (refreshed.counts["not_found"], refreshed.reasons) == (7, [])
 
 
 @pytest.mark.parametrize(

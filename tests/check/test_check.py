@@ -28,7 +28,7 @@ def failed(result):
 
 
 def test_a_sound_configuration_passes_and_is_left_as_it_was(mirror, registry, origin):
-    assert failed(mirror.run("check", code=2)) == {"mirror"}
+    assert not failed(mirror.run("check", "--public-url", origin.url))
     assert not mirror.folder.exists()
     mirror.run("sync", registry.papers[0].number)
     before = contents(mirror.folder)
@@ -86,7 +86,7 @@ def test_versioning_and_object_lock_are_warned_of(tmp_path, registry, origin, mi
     def warnings(store, state, **environment):
         mirror = Mirror(tmp_path, registry, origin, store)
         mirror.state = f"s3://{state.name}/state"
-        found = results(mirror.run("check", "--offline", env=environment, code=2))
+        found = results(mirror.run("check", "--offline", env=environment))
         return {name for name, outcome in found.items() if outcome == "warning"}
 
     locked = Bucket(minio_server, ObjectLockEnabledForBucket=True)
@@ -168,10 +168,16 @@ def test_the_way_to_each_site_is_told(monkeypatch, variable, value, expected):
     assert found.result == expected and "secret" not in repr(found)
 
 
+def test_an_empty_place_fails_if_the_state_knows_a_mirror_there(mirror, registry):
+    mirror.run("sync", registry.papers[0].number)
+    mirror.folder.rename(mirror.home / "unmounted")
+    assert failed(mirror.run("check", code=2)) == {"mirror"}
+
+
 def test_authorities_that_cannot_be_loaded_fail(mirror):
     (mirror.home / "ca.der").write_bytes(b"\x30\x82")
-    result = mirror.run("check", env={"SSL_CERT_FILE": "ca.der", "all_proxy": "127.0.0.1:1"}, code=2)
-    assert failed(result) == {"mirror", "TLS authorities"}
+    result = mirror.run("check", env={"SSL_CERT_FILE": "ca.der", "all_proxy": "127.0.0.1:1"}, code=None)
+    assert result.code and failed(result) == {"TLS authorities"}
     assert {"SQLite", "libraries", "state: file system", f"proxy for {mirror.source.url}"} <= {
         *results(result)
     }

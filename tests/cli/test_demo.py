@@ -29,7 +29,7 @@ def test_the_demo_runs_twice_and_keeps_to_its_own_files(tmp_path, registry, monk
     assert names == {"demo-mirror", "demo-mirror-secondary", "demo-mirror-files"}
     assert not any(FORGED_TITLE.encode() in raw for raw in files_in(tmp_path / "demo-mirror").values())
 
-    assert re.search(r"Computed numbers: [1-9]\d* found", out)
+    assert re.search(r"Found [1-9]\d* papers? by the Pith Numbers computed", out)
     commands = [
         shlex.split(line)[1:] for line in out.partition("Try next")[2].splitlines() if "--config" in line
     ]

@@ -102,7 +102,7 @@ def test_seeds_that_are_left_in_another_state_folder_fail_the_run(mirror, regist
     assert mirror.run("sync", *numbers(registry.papers)).json["held"] == 8
 
 
-@pytest.mark.parametrize("way_out", ["the first state", "the same list", "--retry-now"])
+@pytest.mark.parametrize("way_out", ["the first state", "the same list", "forgetting"])
 def test_work_that_is_left_in_another_state_folder_fails_the_run(mirror, registry, way_out):
     listed, first = write_list(mirror, registry.papers), mirror.state
     mirror.run("backfill", listed, "--limit", "3")
@@ -115,7 +115,7 @@ def test_work_that_is_left_in_another_state_folder_fails_the_run(mirror, registr
     elif way_out == "the same list":
         assert mirror.run("backfill", listed).json["held"] == 8
     else:
-        mirror.run("sync", "--retry-now")
+        mirror.run("sync", "--forget-list", "lost")
     mirror.run("sync")
 
 

@@ -122,7 +122,7 @@ def test_a_miss_that_waits_its_turn_is_explained_and_can_be_asked_for_at_once(mi
     late = registry.add("2402.00001")
     listed = write_list(mirror, ["2402.00001", "2402.00002"])
     waiting = mirror.run("backfill", listed, text=True).out
-    assert "2 records that no source had" in waiting and "--refresh-after 0s" in waiting
+    assert "2 papers that no source had" in waiting and "--retry-now" in waiting
     assert not mirror.held()
     assert mirror.run("backfill", listed, "--refresh-after", "0s").json["known_misses"] == 0
     assert mirror.held() == {late.number}

@@ -52,7 +52,9 @@ def test_an_unknown_key_stops_the_source_and_the_next_run_catches_up(mirror, reg
     assert len(origin.requests("bundle.json")) < 150  # with no --rate, 128 are under way at once
     assert not origin.requests("signing-key") and len(mirror.held()) == 1
 
-    mirror.trust.append(registry.key.write_trust_file(mirror.home / "new.json"))
+    offered = mirror.state / f"offered-key-{registry.key.fingerprint}.json"
+    assert f"--trust {offered}" in stopped.err
+    mirror.trust.append(offered)
     assert mirror.run("sync").json["queued"] == 0
     assert mirror.held() >= set(numbers(papers))
 

@@ -15,7 +15,7 @@ def test_one_broken_row_is_tolerated_in_the_dry_run_the_run_and_the_retry(mirror
     options = ("--tolerate", "10", "--export", "left.txt")
 
     plan = mirror.run("backfill", "papers.csv", "--dry-run", *options, text=True).out
-    assert "Read 12 rows: 9 to mirror, 1 with no arXiv id, 1 unreadable, 1 repeated." in plan
+    assert "name 9 papers.\nRows that were skipped: 1 with no arXiv id, 1 unreadable, 1 repeated." in plan
     assert "out of scope" not in plan and "Wrote 11 lines" in plan
     assert f"arxiv:{papers[0]}  # not asked for yet" in (mirror.home / "left.txt").read_text()
 
