@@ -350,7 +350,7 @@ class _RecordFetch:
         if may_have_none or goal == LATER_VERSION:
             options.blames_host = False
         try:
-            return await self._worker.fetch(url, options)
+            return await self._fetch(url, source, options)
         except FetchError as error:
             # A public bucket forbids every path that its policy does not name, the resolver's too.
             if may_have_none and error.reason == FetchReason.HTTP_403:
@@ -431,7 +431,7 @@ class _RecordFetch:
         }
         result.validators.pop(slot, None)
 
-        reply = await self._worker.fetch(url, options, conditions)
+        reply = await self._fetch(url, site, options, conditions)
         if reply and reply.status == 304:
             assert known
             # "Not modified" is only worth something if the store really has that copy.
@@ -443,7 +443,7 @@ class _RecordFetch:
                     self._announced |= announced_kinds(parse_json(stored))
                 return _Copy(Action.SAME)
             options.start_over()
-            reply = await self._worker.fetch(url, options)
+            reply = await self._fetch(url, site, options)
         if reply is None:
             return None
         if kind == Kind.BUNDLE and self._task.ignored.cover_copy(reply.body):
@@ -465,6 +465,20 @@ class _RecordFetch:
         assert item.document
         self._note_copy(item.document, written, reply, slot)
         return _Copy(written.action, item.document)
+
+    async def _fetch(
+        self, url: str, site: Site, options: FetchOptions, headers: dict[str, str] | None = None
+    ) -> HttpReply | None:
+        reply = await self._worker.fetch(url, options, headers)
+        if not site.named:
+            return reply
+        if reply:
+            self._sites.note_hit(site)
+            return reply
+        run = self._sites.note_miss(site)
+        if run:
+            self._result.miss_runs.append(run)
+        return None
 
     def _held_copy(self, kind: Kind, name: str) -> Fingerprint | None:
         """What the ledger says of the stored document. A later version of the paper has another number."""

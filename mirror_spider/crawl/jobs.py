@@ -150,6 +150,15 @@ class Answer:
 
 
 @dataclass(slots=True)
+class MissRun:
+    """Requests in a row that a source has answered with 404. It goes on growing after a job has ended."""
+
+    #: The average length of the source's earlier runs.
+    usual_length: float
+    length: int = 0
+
+
+@dataclass(slots=True)
 class JobResult:
     plan: JobPlan
     #: The run ended before the job did.
@@ -159,6 +168,8 @@ class JobResult:
     #: The kinds of document that were looked for.
     sought: frozenset[Kind] = frozenset()
     answers: list[Answer] = field(default_factory=list)
+    #: The runs that the job's misses were part of.
+    miss_runs: list[MissRun] = field(default_factory=list)
     #: Faults that are reported but fail no record, such as those of a hinted mirror.
     other_faults: list[FetchFault] = field(default_factory=list)
     #: What the store did with the good copies, from whatever site.

@@ -5,7 +5,8 @@ Bundles, each other kind of document, and the resolver are separate routes, sinc
 
 - A result that rests on a miss, or on a fault that an outage could cause, is provisional.
 - It counts once its route has passed a probe that was sent afterwards (see `probes.py`). Many misses share one probe.
-  An outage that begins and ends between two probes leaves false misses, which later runs ask for again.
+- An outage may end before the next probe. So a job that missed in an unusually long run of misses is repeated once.
+  An even shorter outage leaves false misses, which later runs ask for again.
 - A route that fails the probe after it has worked in this run is out. Its jobs wait for it, and are then repeated.
 - If it fails without having worked, its misses do not count. They wait until the end in case it gives something.
 - A source that has never given anything has no say where another source's miss counts.
@@ -37,10 +38,10 @@ from mirror_spider.urls import is_http
 _MOST_WAITING = 1000
 #: A provisional result brings on a probe after so many seconds, however slowly other jobs end.
 _LONGEST_PROVISIONAL = 60.0
-#: Where doubts are rare, so few provisional results bring on a probe, since they suggest an outage.
-_RARE_MISSES_BEFORE_PROBE = 4
-#: Doubts are rare if there are more than so many other results for each provisional one.
-_RARE = 16
+#: A run of misses may have been an outage if it is more than so many times as long as usual.
+_UNUSUAL = 8
+#: Probes are sent during a longer run than this, so it needs no repeats.
+_LONGEST_UNPROBED_RUN = 1000
 #: A job's result stands after so many repeats, so that no source can keep a run going for ever.
 _MOST_REPEATS = 10
 
@@ -70,9 +71,6 @@ class SourceHealth:
         self._provisional: deque[_Provisional] = deque()
         #: When they are judged at the latest, by the monotonic clock.
         self._judge_at_time = 0.0
-        #: How many results have been judged at once, and how many by probes.
-        self._certain = 0
-        self._probed = 0
         #: By source: how many faults there have been that an outage could cause.
         self._faults: Counter[str] = Counter()
         self._outages: dict[str, _Outage] = {}
@@ -88,7 +86,6 @@ class SourceHealth:
         self._prober.observe(result)
         doubts = self._doubts_about(result)
         if not doubts:
-            self._certain += 1
             self.judged.append(result)
             return True
         if not self._provisional:
@@ -148,9 +145,7 @@ class SourceHealth:
         """Judge what can be judged while jobs are under way. Raises `Stopped`."""
         self._reopen_unconfirmed()
         is_overdue = time.monotonic() >= self._judge_at_time
-        are_doubts_rare = self._certain > _RARE * self._probed
-        enough = _RARE_MISSES_BEFORE_PROBE if are_doubts_rare else LIMITS.misses_before_probe
-        if is_overdue or len(self._provisional) >= enough:
+        if is_overdue or len(self._provisional) >= LIMITS.misses_before_probe:
             self._judge_by_probes()
         if len(self._unconfirmed) >= _MOST_WAITING:
             # These back off, so that the next run gets further down the queue.
@@ -184,7 +179,6 @@ class SourceHealth:
         self._prober.forget_verdicts()
         while self._provisional:
             self._judge(self._provisional.popleft())
-            self._probed += 1
 
     def _judge(self, waiting: _Provisional) -> None:
         result = waiting.result
@@ -198,6 +192,9 @@ class SourceHealth:
             return
         if gets_second_chance(result):
             self.judged.append(result)
+            return
+        if _missed_in_unusual_run(result):
+            self.to_repeat.append(result.plan)
             return
 
         for answer, verdict in verdicts.items():
@@ -308,6 +305,16 @@ class SourceHealth:
         )
         fault = _fault_of(source, verdict, failure)
         self._finish(waiting.result, {answer: fault for answer in waiting.doubts if answer.source == source})
+
+
+def _missed_in_unusual_run(result: JobResult) -> bool:
+    job = result.job
+    has_missed_before = any((result.plan.repeats, job.was_tried, job.second_chance))
+    if has_missed_before:
+        return False
+    if job.reason in (JobReason.WALK, JobReason.LINK):
+        return False  # nobody has named these papers, and many of them are not in Pith
+    return any(_UNUSUAL * run.usual_length < run.length <= _LONGEST_UNPROBED_RUN for run in result.miss_runs)
 
 
 def _counts(verdict: Verdict, job: Job) -> bool:

@@ -85,10 +85,10 @@ def test_an_outage_that_outlasts_the_wait_fails_the_run_and_parks_nothing(mirror
     assert mirror.held() == numbers(papers)
 
 
-@pytest.mark.slow
-def test_a_few_false_misses_are_noticed_where_there_are_no_true_ones(mirror, origin, papers):
+@pytest.mark.parametrize("rate", ["0", pytest.param("20", marks=pytest.mark.slow)])
+def test_a_few_false_misses_are_noticed_where_there_are_no_true_ones(mirror, origin, papers, rate):
     origin.fail(lambda path: len(origin.log) > 20, faults.status(404), times=24)
-    result = mirror.run("backfill", write_list(mirror, papers), *BUNDLES, "--hints", "none", "--rate", "20")
+    result = mirror.run("backfill", write_list(mirror, papers), *BUNDLES, "--hints", "none", "--rate", rate)
     assert result.counts == {"stored": len(papers)}
 
 
