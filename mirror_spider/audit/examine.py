@@ -98,7 +98,7 @@ class _Examination:
         try:
             return verify_held(raw, keys, self.subject.ref)
         except Rejected as rejection:
-            if rejection.reason != Reason.UNTRUSTED_KEY or not is_revoked(keys, claims_of(raw).key_id):
+            if rejection.reason != Reason.UNTRUSTED_KEY or not is_revoked(keys, *claims_of(raw).key_ids):
                 self._fault(key, rejection.reason, rejection.detail)
             elif key in self.subject.history:
                 self.result.revoked_history.append(key)

@@ -69,7 +69,7 @@ class TakePack(Task[PackResult]):
     packed: bytes | None = field(default=None, repr=False)
 
     def ignores(self, entry: Entry) -> bool:
-        # A citation record's name is its paper.
+        # Some kinds are named by their paper.
         return bool(self.ignored) and self.ignored.cover(entry.name, arxiv_or_none(entry.arxiv or entry.name))
 
     def wants(self, entry: Entry) -> bool:
@@ -134,10 +134,8 @@ class TakePack(Task[PackResult]):
         findings.count(worker.spec.upstream, "bad_copies")
         detail = f"in the pack {self.pack.path}: {rejection.detail}"
         result.rejected.append((entry, findings.problem(item.url, rejection.reason, detail, item.body)))
-        if rejection.reason == Reason.UNTRUSTED_KEY and not worker.mirror.keys.get(
-            claims_of(item.body).key_id
-        ):
-            result.unknown_keys += 1
+        if rejection.reason == Reason.UNTRUSTED_KEY:
+            result.unknown_keys += not all(map(worker.mirror.keys.get, claims_of(item.body).key_ids))
 
     def _note_written(
         self, worker: Worker, entry: Entry, item: DocumentItem, written: Written, result: PackResult

@@ -37,9 +37,9 @@ def load_keys(files: Iterable[str]) -> Keyring:
     return keys
 
 
-def is_revoked(keys: Keyring, key_id: str | None) -> bool:
-    key = keys.get(key_id or "")
-    return key is not None and key.revoked
+def is_revoked(keys: Keyring, *key_ids: str | None) -> bool:
+    """Whether any of them is."""
+    return any(key.revoked and key.key_id in key_ids for key in keys)
 
 
 @dataclass(frozen=True)

@@ -196,7 +196,7 @@ class DocumentWriter:
         except Rejected as rejection:
             if rejection.reason == Reason.UNTRUSTED_KEY:
                 evidence.untrusted = claims_of(stored.body)
-                evidence.untrusted_is_revoked = is_revoked(self._keys, evidence.untrusted.key_id)
+                evidence.untrusted_is_revoked = is_revoked(self._keys, *evidence.untrusted.key_ids)
         return _Turn(case, evidence, stored.version)
 
     def _needs_further_copies(self, turn: _Turn) -> bool:

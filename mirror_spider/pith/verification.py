@@ -68,7 +68,7 @@ def verify(
 class Claims:
     """What a document says of itself. None of it is verified."""
 
-    key_id: str
+    key_ids: tuple[str, ...]
     stamp: float
     bundle_sha256: str = ""
 
@@ -78,12 +78,13 @@ def claims_of(raw: bytes) -> Claims:
     tree = parse_json(raw)
     kind = _kind_of(tree)
     if kind == Kind.INTEGRITY_REPORT:
-        return Claims(tree["events"][0]["signing_key_id"], date_of_report(tree).timestamp())
+        key_ids = tuple(event["signing_key_id"] for event in tree["events"])
+        return Claims(key_ids, date_of_report(tree).timestamp())
     if kind == Kind.BUNDLE:
         signature = tree["bundle_signature"]
         sha256 = stated_or_plain_hash(without(tree, "bundle_signature"), signature["bundle_sha256"])
-        return Claims(signature["key_id"], time_field(tree, "built_at").timestamp(), sha256)
-    return Claims(tree["receipt"]["key_id"], time_field(tree, "updated_at").timestamp())
+        return Claims((signature["key_id"],), time_field(tree, "built_at").timestamp(), sha256)
+    return Claims((tree["receipt"]["key_id"],), time_field(tree, "updated_at").timestamp())
 
 
 def _kind_of(tree: Any) -> Kind:

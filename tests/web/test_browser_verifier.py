@@ -204,6 +204,28 @@ def test_both_judge_changed_documents_alike(in_browser):
     assert set(expected) >= {paper.number, *Reason} - unreached
 
 
+def test_both_judge_integrity_reports_alike(in_browser, pith_data):
+    real = json.loads((pith_data / "integrity-report.completed.json").read_bytes())
+    documents, papers = [], []
+    for line in (pith_data / "integrity-events.jsonl").read_bytes().splitlines():
+        event = json.loads(line)
+        papers.append(event["payload"]["arxiv_id"])
+        tree = real | {"arxiv_id": papers[-1], "pith_number": papers[-1], "events": [event]}
+        documents.append(json.dumps(tree).encode())
+    for index, _ in enumerate(places(real, depth=9)):
+        for value in (None, "1904.01631", "2999-01-01", [], {}):
+            tree = json.loads(json.dumps(real))
+            parent, name = list(places(tree, depth=9))[index]
+            parent[name] = value
+            documents.append(json.dumps(tree).encode())
+    keys = Keyring.builtin()
+    expected = [in_python(lambda raw: verify(raw, keys, now=NOW).name, raw) for raw in documents]
+    assert in_browser("verify", documents, keys) == expected
+    assert expected[: len(papers)] == papers and {"bad_signature", "wrong_record", "from_future"} < set(
+        expected
+    )
+
+
 def test_both_limit_keys_alike(in_browser):
     registry, inner = Registry(papers=1), SigningKey()
 
