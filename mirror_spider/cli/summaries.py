@@ -5,7 +5,15 @@ from collections.abc import Iterator, Mapping
 from mirror_spider.cli.views import export_line
 from mirror_spider.net.fetch import FetchReason
 from mirror_spider.pith import Kind
-from mirror_spider.run.details import Audited, CrawlEstimate, FollowEstimate, Restored, RowCounts, Withdrawn
+from mirror_spider.run.details import (
+    Audited,
+    CrawlEstimate,
+    FollowEstimate,
+    Pruned,
+    Restored,
+    RowCounts,
+    Withdrawn,
+)
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.report import COUNTED, Report
 from mirror_spider.text import counted, duration, size
@@ -32,6 +40,8 @@ def report_lines(report: Report, *, dry_run: bool) -> Iterator[str]:
             yield from _withdrawal(withdrawn, dry_run)
         case Restored() as restored:
             yield from _restoration(restored, dry_run)
+        case Pruned() as pruned:
+            yield from _pruning(pruned)
         case FollowEstimate() as plan:
             packs = f"{counted(plan.packs, 'pack')} ({size(plan.download_bytes)})"
             yield f"Dry run: {packs} to read, with up to {counted(plan.documents, 'document')}."
@@ -167,6 +177,20 @@ def _restoration(restored: Restored, dry_run: bool) -> Iterator[str]:
     yield f"Lifted the withdrawal of {', '.join(restored.lifted)}."
     records = counted(len(restored.restored), "record")
     yield f"{records} came back from the private copy; `sync` fetches anything else."
+
+
+def _pruning(pruned: Pruned) -> Iterator[str]:
+    if not pruned.documents:
+        yield "Nothing is held outside the scope."
+        return
+    amount = f"{counted(pruned.documents, 'document')} ({size(pruned.bytes)}, without copies and history)"
+    if pruned.records:
+        amount = f"{counted(pruned.records, 'record')}, {amount}"
+    if pruned.removed:
+        yield f"Removed {amount}. A wider scope fetches them again."
+    else:
+        yield f"Outside the scope: {amount}."
+        yield "To remove them with their history, run the same command with --yes."
 
 
 def _problems(report: Report) -> Iterator[str]:

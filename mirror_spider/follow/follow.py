@@ -16,7 +16,10 @@ from mirror_spider.follow.pack_reader import PackReader
 from mirror_spider.follow.upstream import Unavailable, Upstream, upstream_address
 from mirror_spider.follow.upstream_categories import take_upstream_categories
 from mirror_spider.follow.upstream_withdrawals import apply_upstream_withdrawals
+from mirror_spider.ledger import meta
+from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.wanted import WantedDocument
+from mirror_spider.mirror.descriptor import Scope
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.opening import previewing
 from mirror_spider.mirror.takedown import apply_withdrawals
@@ -70,7 +73,7 @@ def _preview(context: Context, address: str) -> None:
         scope = mirror.descriptor.scope
         bookmark = Bookmark() if config.from_start else Bookmark.load(ledger, upstream.base)
         if not bookmark.is_ahead_of(feed, signed=bool(upstream.keys)):
-            bookmark.meet(feed, scope.model_dump_json())
+            bookmark.meet(feed, _scope_as_text(scope, ledger))
         try:
             listed = feed.packs(bookmark.cursor.serial)
         except FeedError as error:
@@ -161,7 +164,7 @@ class _Follower:
 
     def _move_bookmark(self, feed: FeedReader) -> None:
         ledger, bookmark = self._run.ledger, self._bookmark
-        reason = bookmark.meet(feed, self._scope.model_dump_json())
+        reason = bookmark.meet(feed, _scope_as_text(self._scope, ledger))
         documents = sum(ledger.tally("documents").values())
         has_lost_much = ledger.wanted.count_losses_asked_for() > max(_FEW_LOSSES, documents // 100)
         has_lost_much |= self._run.mirror.has_lost_history  # only the packs have that
@@ -280,3 +283,9 @@ class _Follower:
             self._bookmark.packs_to_take_singly = _PACKS_TAKEN_SINGLY
             self._bookmark.save(run.ledger, self._upstream.base)
         run.report.failures.append(f"--max-time ended the run before it had taken anything. {advice}")
+
+
+def _scope_as_text(scope: Scope, ledger: Ledger) -> str:
+    """It also changes with `prune`, whose scope may have been widened again before any `follow` saw it."""
+    prunings = ledger.get(meta.PRUNINGS)
+    return scope.model_dump_json() + (f" after pruning {prunings}" if prunings else "")

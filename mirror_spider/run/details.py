@@ -77,6 +77,18 @@ class Restored:
     restored: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Pruned:
+    """What lies outside the scope."""
+
+    #: The records that lie outside it with all their documents.
+    records: int
+    documents: int
+    #: Of the current documents alone.
+    bytes: int
+    removed: bool
+
+
 @dataclass
 class NumberCounts:
     """How the rule for computing a Pith Number has fared."""
@@ -115,7 +127,7 @@ class RowCounts:
 @dataclass
 class Details:
     #: Its fields stand at the top level of the JSON output.
-    result: Audited | Withdrawn | Restored | None = None
+    result: Audited | Withdrawn | Restored | Pruned | None = None
     dry_run: CrawlEstimate | FollowEstimate | None = None
     upstream: UpstreamPosition | None = None
     withdrawals: list[UpstreamWithdrawal] | None = None

@@ -58,6 +58,8 @@ class ListStatus:
 @dataclass(frozen=True)
 class MirrorStatus:
     store: str
+    #: The state folder, or its place in a bucket.
+    state: str | None
     has_ledger: bool
     #: Its fields stand at the top level of the JSON output.
     overview: Overview
@@ -114,6 +116,7 @@ def status(config: Config) -> MirrorStatus:
             exported = Exported(config.export, export(config.export, leftovers_in(ledger)))
         return MirrorStatus(
             store=mirror.store.address,
+            state=mirror.state.private.address if mirror.state else None,
             has_ledger=mirror.ledger is not None,
             overview=overview,
             size=measure_store(mirror, ledger),

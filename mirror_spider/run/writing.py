@@ -29,6 +29,7 @@ from mirror_spider.outage import OutagePolicy
 from mirror_spider.run.context import Context
 from mirror_spider.run.locking import locked
 from mirror_spider.run.outcomes import Outcome
+from mirror_spider.run.pruning import count_outside_scope
 from mirror_spider.run.public_files import publish_site
 from mirror_spider.run.startup import catch_up, open_locked
 from mirror_spider.store.connect import open_store
@@ -199,6 +200,7 @@ def _work_and_publish(run: Run, work: Callable[[Run], None], token: str) -> None
     apply_withdrawals(run.mirror)  # what the work has stored may change what a withdrawal covers
     run.report_mending()
     _report_losses(run)
+    count_outside_scope(run, run.mirror)
     run.note_stop()
     run.ledger.queue.release_active()
     _publish_feed(run)
