@@ -30,7 +30,9 @@ def test_the_tour_runs_on_the_demos_mirror(tmp_path):
     assert "2401.00021" in subject and found.startswith("2401.00021") and "updated   2401.00021" in news
     assert "paper.headline" in diff and gone == ""
     assert "on what it cites" in noticed and "10.5555/retracted: unsigned notice about this work" in notices
-    wrote = f"Wrote {news.count(' added ')} records"
+    # A paper's notices and findings are changes of their own, with their words in brackets.
+    added = [line for line in news.splitlines() if " added " in line and "[" not in line]
+    wrote = f"Wrote {len(added)} records"
     assert bag.startswith(wrote) and rest.startswith(wrote) and "('2401.000" in rest
 
 
