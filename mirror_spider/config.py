@@ -42,6 +42,7 @@ _PATH_OPTIONS = (
     "feed_key",
     "upstream_key",
     "arxiv_metadata",
+    "snapshot",
 )
 
 
@@ -113,7 +114,9 @@ class Config(BaseModel):
     wait_lock: Age = _option("0s", "AGE", "Wait this long if another run holds the mirror.")
     public_url: Site | None = _option(None, "URL", "Where this mirror is served, for its manifest.")
     feed_key: Text | None = _option(
-        None, "FILE", "Sign the feed's head with this Ed25519 private key (PEM); `none` stops signing."
+        None,
+        "FILE",
+        "Sign the feed's head, or a snapshot, with this Ed25519 private key (PEM); `none` stops signing.",
     )
     about: Text | None = _option(
         None,
@@ -187,7 +190,7 @@ class Config(BaseModel):
     upstream_endpoint_url: Text | None = _option(None, "URL", "S3 endpoint of an s3:// upstream.")
     upstream_profile: Text | None = _option(None, "NAME", "AWS profile for an s3:// upstream.")
     upstream_key: Texts = _option(
-        (), "FILE", "Refuse a head not signed by this public key (PEM). Repeatable."
+        (), "FILE", "Refuse a head or snapshot not signed by this public key (PEM). Repeatable."
     )
     from_start: bool = _flag("Read the upstream's whole feed again.")
     apply_withdrawals: bool = _switch(True, "Withdraw here what the upstream has withdrawn.")
@@ -212,6 +215,10 @@ class Config(BaseModel):
     diff: bool = _flag("Show what differs from the copy before.")
     export_as: Literal["bagit", "csv", "parquet"] | None = _option(
         None, "bagit|csv|parquet", "The form of the export.", alias="as"
+    )
+    snapshot: Text | None = _option(None, "FILE", "Export exactly the copies that this snapshot lists.")
+    at: Annotated[str, BeforeValidator(str)] | None = _option(
+        None, "DATE", "The holdings at this time, in UTC. A date alone means the start of that day."
     )
     # Output
     csv: bool = _flag("Print the result as a CSV table.")

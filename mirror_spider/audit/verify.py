@@ -4,10 +4,15 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from functools import lru_cache
+from io import BufferedReader
 from pathlib import Path
+from typing import cast
 
+from mirror_spider.audit.packages import BagCheck, PackageVerdict, is_bag, verify_snapshot
 from mirror_spider.config import Config
 from mirror_spider.errors import UsageError
+from mirror_spider.feed.signing import load_upstream_key
 from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.copies import expected
@@ -15,8 +20,9 @@ from mirror_spider.mirror.local_files import LocalFile, find_files
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.mirror.verdict import DocumentVerdict, judge
 from mirror_spider.net.fetch import FetchError
-from mirror_spider.pith import BadIdentifier, Keyring, Kind
+from mirror_spider.pith import BadIdentifier, Key, Keyring, Kind
 from mirror_spider.seeds import Seed, is_never_fetched, parse_seed
+from mirror_spider.snapshots.snapshot_file import looks_like_snapshot
 from mirror_spider.stop import Stop
 from mirror_spider.store.layout import Role, key_for
 from mirror_spider.text import redact
@@ -28,8 +34,9 @@ from mirror_spider.workers.task import FetchFile
 _VERIFIABLE = (*Kind, Role.BUNDLE_COPY, Role.HISTORY)
 
 
-def verify_inputs(config: Config, inputs: Sequence[str]) -> Iterator[DocumentVerdict]:
+def verify_inputs(config: Config, inputs: Sequence[str]) -> Iterator[DocumentVerdict | PackageVerdict]:
     keys = load_keys(config.trust)
+    signers = [load_upstream_key(file) for file in config.upstream_key]
     for text in inputs:
         _check_input(text, config)
     spec = worker_spec(config, named_urls=inputs)
@@ -38,9 +45,9 @@ def verify_inputs(config: Config, inputs: Sequence[str]) -> Iterator[DocumentVer
             if is_http(text):
                 yield _verify_url(workers, text, keys, config)
             elif text == "-":
-                yield judge("-", sys.stdin.buffer.read(LIMITS.document_bytes + 1), keys)
+                yield _verify_stream("-", cast(BufferedReader, sys.stdin.buffer), keys, signers)
             else:
-                yield from _verify_files(text, keys)
+                yield from _verify_files(text, keys, signers)
 
 
 def _check_input(text: str, config: Config) -> None:
@@ -58,24 +65,58 @@ def _check_input(text: str, config: Config) -> None:
         raise UsageError(f"{redact(text)} names a paper, not a Pith document.", "Use `sync` and then `show`.")
 
 
-def _verify_files(text: str, keys: Keyring) -> Iterator[DocumentVerdict]:
+def _verify_files(
+    text: str, keys: Keyring, signers: Sequence[Key]
+) -> Iterator[DocumentVerdict | PackageVerdict]:
+    root = Path(text)
+    # Bags of release 0.1 tell their readers to verify `data`, which cannot show by itself what is missing.
+    if root.name == "data" and is_bag(root.parent):
+        root = root.parent
+
+    @lru_cache(maxsize=64)
+    def bag_around(folder: Path) -> Path | None:
+        if is_bag(folder):
+            return folder
+        return None if folder == root else bag_around(folder.parent)
+
     found = False
-    for file in find_files(Path(text), _VERIFIABLE):
+    bags = set()
+    for file in find_files(root, _VERIFIABLE):
         found = True
-        yield _verify_file(text if file.path == Path(text) else str(file.path), file, keys)
+        bag = None if file.path == root else bag_around(file.path.parent)
+        if bag is None:
+            yield _verify_file(text if file.path == root else str(file.path), file, keys, signers)
+        elif bag not in bags:
+            bags.add(bag)
+            with closing(BagCheck(bag, keys, signers)) as check:
+                yield from check.verdicts()
+            if bag == root:
+                return
     if not found:
         raise UsageError(f"There are no documents in {text}.")
 
 
-def _verify_file(label: str, file: LocalFile, keys: Keyring) -> DocumentVerdict:
+def _verify_file(
+    label: str, file: LocalFile, keys: Keyring, signers: Sequence[Key]
+) -> DocumentVerdict | PackageVerdict:
     try:
-        raw = file.read()
+        if file.document:
+            kind, name = file.document
+            return judge(label, file.read(), keys, expected(kind, name), kind=kind, held=True)
+        if file.error:
+            raise file.error
+        with file.path.open("rb") as stream:
+            return _verify_stream(label, stream, keys, signers)
     except OSError as error:
         return DocumentVerdict(label, reason="unreadable", detail=f"cannot be read ({error.strerror})")
-    if file.document is None:
-        return judge(label, raw, keys)
-    kind, name = file.document
-    return judge(label, raw, keys, expected(kind, name), kind=kind, held=True)
+
+
+def _verify_stream(
+    label: str, stream: BufferedReader, keys: Keyring, signers: Sequence[Key]
+) -> DocumentVerdict | PackageVerdict:
+    if looks_like_snapshot(stream.peek()):
+        return verify_snapshot(label, stream, signers)
+    return judge(label, stream.read(LIMITS.document_bytes + 1), keys)
 
 
 def _verify_url(workers: Workers, text: str, keys: Keyring, config: Config) -> DocumentVerdict:

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from mirror_spider.catalog import changes, record_rows
 from mirror_spider.catalog.changes import Change
 from mirror_spider.catalog.descriptions import Claim, Notice, Paper, Work
+from mirror_spider.catalog.freezing import open_frozen_catalog
 from mirror_spider.catalog.notices import NoticeRow, find_notices
 from mirror_spider.catalog.open_catalog import Catalog, open_catalog
 from mirror_spider.catalog.selection import Selection, named, seed_or_doi
@@ -97,11 +98,13 @@ def open_mirror(
     state: Place | None = None,
     trust: Place | Iterable[Place] = (),
     endpoint_url: str | None = None,
+    snapshot: Place | None = None,
 ) -> Mirror:
     """Open the mirror in a folder or at `s3://bucket/prefix`. It needs only the right to read, and asks no source.
 
     `state`, `trust` and `endpoint_url` are the options of those names; no configuration file is read.
-    Raises `MirrorError` if there is no mirror there, or it cannot be read.
+    With `snapshot`, the mirror has exactly the copies that this file lists.
+    Raises `MirrorError` if there is no mirror there, if it cannot be read, or if it lacks one of those copies.
     """
     files = [trust] if isinstance(trust, str | os.PathLike) else trust
     options = {"to": os.fspath(store), "state": state and os.fspath(state), "endpoint_url": endpoint_url}
@@ -109,5 +112,8 @@ def open_mirror(
         config = Config.model_validate({**options, "trust": [os.fspath(file) for file in files]})
     except ValidationError:
         raise UsageError("The store, state, trust and endpoint_url of open_mirror cannot be empty.") from None
-    resources = ExitStack()
-    return Mirror(resources.enter_context(open_catalog(config)), resources)
+    with ExitStack() as resources:
+        opening = (
+            open_catalog(config) if snapshot is None else open_frozen_catalog(os.fspath(snapshot), config)
+        )
+        return Mirror(resources.enter_context(opening), resources.pop_all())

@@ -12,7 +12,7 @@ from mirror_spider.catalog.csv_cells import CsvTable
 from mirror_spider.catalog.descriptions import Paper
 from mirror_spider.catalog.record_rows import RecordRow
 from mirror_spider.mirror.open_mirror import OpenMirror
-from mirror_spider.pith import Document, Kind
+from mirror_spider.pith import Document, Keyring, Kind
 from mirror_spider.store.layout import Role, key_for
 from mirror_spider.text import timestamp
 
@@ -22,7 +22,7 @@ _CONTENTS = ("path", "kind", "pith_number", "arxiv", "version", "title", "level"
 _DECLARATION = b"BagIt-Version: 1.0\nTag-File-Character-Encoding: UTF-8\n"
 _DESCRIPTION = (
     "Documents of Pith, byte for byte, as listed in contents.csv."
-    " To check their signatures: mirror-spider verify --trust public-keys.json data"
+    " To check that all are here, and their signatures, run this in the bag's folder: mirror-spider verify {}."
 )
 
 
@@ -80,10 +80,12 @@ class Bag:
             if key.key_id in self._key_ids
         ]
         (self._folder / "public-keys.json").write_text(json.dumps(keys, indent=2) + "\n")
+        # A key that comes with the bag proves nothing by itself, so the command names it only if it has to.
+        are_built_in = all(map(Keyring.builtin().get, self._key_ids))
         information = {
             "Bagging-Date": datetime.now(UTC).date(),
             "Bag-Software-Agent": f"mirror-spider {__version__}",
-            "External-Description": _DESCRIPTION,
+            "External-Description": _DESCRIPTION.format("" if are_built_in else "--trust public-keys.json "),
             "Payload-Oxum": f"{self._bytes}.{self._count}",
         }
         (self._folder / "bag-info.txt").write_text(

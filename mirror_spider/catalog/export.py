@@ -6,21 +6,24 @@ import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
 from mirror_spider.catalog import record_rows
 from mirror_spider.catalog.bag import Bag
 from mirror_spider.catalog.descriptions import Paper, paper_of
+from mirror_spider.catalog.freezing import FrozenCatalog
 from mirror_spider.catalog.open_catalog import Catalog
-from mirror_spider.catalog.record_rows import EVERYTHING, IN_STORE, RecordRow
+from mirror_spider.catalog.record_rows import IN_STORE, RecordRow
 from mirror_spider.catalog.selection import Selection, named, select
 from mirror_spider.catalog.tables import Tables, require_pyarrow
 from mirror_spider.catalog.update import batches
 from mirror_spider.errors import Exit, MirrorError, UsageError
 from mirror_spider.ledger.database import scratch_database
 from mirror_spider.pith import Document, Kind, Rejected
+from mirror_spider.snapshots.inventory import HeldCopy, Inventory
+from mirror_spider.snapshots.snapshot_file import IN_EXPORT, SnapshotHeader, write_snapshot
 from mirror_spider.store import disk
 from mirror_spider.store.layout import key_for
 
@@ -53,10 +56,12 @@ class ExportResult:
     documents: int = 0
     #: Rows of the lists whose record is not held.
     not_held: int = 0
+    #: Of the snapshot that the export carries.
+    digest: str | None = None
 
     def as_json(self) -> dict[str, object]:
         counts = {"records": self.records, "documents": self.documents, "not_held": self.not_held}
-        return {"destination": str(self.destination), "as": self.form, **counts}
+        return {"destination": str(self.destination), "as": self.form, **counts, "digest": self.digest}
 
 
 def check_destination(destination: str, store_address: str, form: Form) -> Path:
@@ -84,6 +89,7 @@ def export(catalog: Catalog, selection: Selection, destination: Path, form: Form
                 raise ExportFailed(
                     "Something was withdrawn during the export.", "Nothing was exported. Run it again."
                 )
+            work.write_snapshot(folder / IN_EXPORT)
             writer.finish()
     return exported
 
@@ -110,12 +116,25 @@ class _Export:
         self._catalog = catalog
         self._writer = writer
         self._seen = scratch_database("CREATE TABLE seen (name TEXT PRIMARY KEY) WITHOUT ROWID;")
+        self._written = Inventory()
 
     def close(self) -> None:
         self._seen.close()
+        self._written.close()
+
+    def write_snapshot(self, path: Path) -> None:
+        """An export of a whole snapshot carries that very snapshot, with its date and signature."""
+        header = SnapshotHeader.of(self._written)
+        self.exported.digest = header.get("digest")
+        _, self.exported.documents = self._written.count()
+        catalog = self._catalog
+        if isinstance(catalog, FrozenCatalog) and catalog.header.get("digest") == self.exported.digest:
+            header = catalog.header
+        write_snapshot(path, header, self._written)
 
     def run(self, selection: Selection) -> None:
-        catalog, is_whole = self._catalog, not selection.names_records and selection.keep == EVERYTHING
+        catalog = self._catalog
+        is_whole = selection.is_everything
         total = record_rows.count(catalog) if is_whole else None
         if not selection.names_records and (faulty := catalog.count_faulty()):
             raise ExportFailed(f"{faulty:,} of the stored documents do not verify.", _ADVICE)
@@ -155,9 +174,11 @@ class _Export:
             paper = paper_of(
                 bundles.get(number) or records[number], record, citation_record, self._catalog.is_withdrawn
             )
+            if record and isinstance(self._catalog, FrozenCatalog):  # even one that disagrees with its bundle
+                paper = replace(paper, record=record)
             self._writer.add_paper(paper, row)
             self.exported.records += 1
-            self.exported.documents += (paper.bundle is not None) + (paper.record is not None)
+            self._written.add(map(HeldCopy.of, filter(None, (paper.bundle, paper.record))))
             if record and paper.record is None:
                 log.warning(
                     "%s disagrees with its signed bundle, so it is left out. `show %s` says where.",
@@ -171,7 +192,7 @@ class _Export:
     def _write_shared(self, document: Document) -> None:
         if self._is_new(key_for(document.kind, document.name)):
             self._writer.add_shared(document)
-            self.exported.documents += 1
+            self._written.add([HeldCopy.of(document)])
 
     def _read(self, kind: Kind, names: Sequence[str]) -> dict[str, Document]:
         held = [name for name in names if self._catalog.db.holds(kind, name)]

@@ -38,6 +38,10 @@ class Selection:
     def names_records(self) -> bool:
         return bool(self.seeds or self.lists)
 
+    @property
+    def is_everything(self) -> bool:
+        return not self.names_records and self.keep == EVERYTHING
+
 
 def select(catalog: Catalog, selection: Selection) -> Iterator[tuple[RecordRow, lists.Row | None]]:
     """Each with the row of a list that named it, if one did."""

@@ -23,7 +23,7 @@ from mirror_spider.feed.reader import Cursor, FeedReader, Rewind
 from mirror_spider.mirror.last_writer import read_last_writer
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.pith import Kind
-from mirror_spider.store.layout import BUNDLES, DocRef, document_of, key_for
+from mirror_spider.store.layout import DOCUMENT_FOLDERS, DocRef, document_of, key_for
 
 log = logging.getLogger(__name__)
 
@@ -223,7 +223,7 @@ class Update:
             self._db.set("writer", writer)
 
     def _everything(self) -> Iterator[DocRef]:
-        for prefix in (BUNDLES, "pith/", "paper/"):
+        for prefix in DOCUMENT_FOLDERS:
             for item in self._store.scan(prefix):
                 ref = document_of(item.key)
                 if ref and ref.key == item.key:

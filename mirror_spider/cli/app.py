@@ -161,24 +161,25 @@ def follow(
 
 
 @app.command()
-@taking(own("trust"), NETWORK, OUTPUT)
+@taking(own("trust", "upstream_key"), NETWORK, OUTPUT)
 def verify(
     config: Config,
     inputs: Annotated[
-        list[str], typer.Argument(metavar="INPUT", help="A file, a folder, a URL, or - for stdin.")
+        list[str],
+        typer.Argument(metavar="INPUT", help="A document, snapshot, bag, folder or URL; - is stdin."),
     ],
 ) -> int:
-    """Check files, folders or URLs. Stores nothing."""
+    """Check documents, snapshots and bags. Stores nothing."""
     from mirror_spider.audit.verify import verify_inputs
 
     valid = 0
     invalid = 0
     for verdict in verify_inputs(config, inputs):
-        if verdict.document:
+        if verdict.is_valid:
             valid += 1
         else:
             invalid += 1
-        print_result(config, verdict, verdict_lines, even_if_quiet=verdict.document is None)
+        print_result(config, verdict, verdict_lines, even_if_quiet=not verdict.is_valid)
     if valid + invalid > 1 and is_for_people(config) and not config.quiet:
         say(f"{valid:,} valid, {invalid:,} invalid.")
     return Exit.FAILURES if invalid else Exit.GOOD

@@ -4,16 +4,16 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache, partial
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from mirror_spider.cli.logs import log, showing_progress
-from mirror_spider.cli.options import MIRROR, OUTPUT, own, taking
-from mirror_spider.cli.printing import print_result
+from mirror_spider.cli.options import MIRROR, NETWORK, OUTPUT, own, taking
+from mirror_spider.cli.printing import is_for_people, print_result, print_rows
 from mirror_spider.config import Config, load_config
 from mirror_spider.errors import Exit, UsageError
 from mirror_spider.limits import LIMITS
@@ -50,7 +50,7 @@ Limit = Annotated[str | None, typer.Option("--limit", metavar="N", help="At most
 
 def add_reading_commands(app: typer.Typer) -> None:
     app.command("list")(list_records)
-    for command in (search, changes, notices, show, export):
+    for command in (search, changes, notices, show, export, snapshot, compare):
         app.command()(command)
 
 
@@ -168,7 +168,7 @@ def show(config: Config, seed: Annotated[str, typer.Argument(metavar="SEED", hel
     return Exit.GOOD
 
 
-@taking(own("as", "status", "notices"), MIRROR, OUTPUT)
+@taking(own("as", "snapshot", "ignore", "status", "notices"), MIRROR, OUTPUT)
 def export(
     config: Config,
     destination: Annotated[str, typer.Argument(metavar="DEST", help="A new folder.")],
@@ -190,12 +190,78 @@ def export(
         _require_ledger(catalog, selection)
         done = export(catalog, selection, folder, config.export_as)
     print_result(config, done, export_lines)
-    if done.not_held:
-        log.warning(
-            "Not held, and so left out: %s of the list. `list --list` says why.",
-            counted(done.not_held, "row"),
-        )
+    _warn_of_rows_not_held(done.not_held)
     return Exit.GOOD
+
+
+@taking(own("at", "feed_key", "ignore", "status", "notices"), MIRROR, OUTPUT)
+def snapshot(
+    config: Config,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A new text file.")],
+    lists: Lists = None,
+    list_column: Column = None,
+    categories: Categories = None,
+    submitted_since: Since = None,
+) -> int:
+    """Write down the hash of each held document, so that exactly these can be cited and exported later."""
+    from mirror_spider.catalog.freezing import check_snapshot_path, parse_at, take_snapshot
+    from mirror_spider.cli.snapshot_views import snapshot_lines
+    from mirror_spider.feed.signing import load_feed_key
+    from mirror_spider.mirror.ignored import Ignored
+    from mirror_spider.store.connect import normal_address
+
+    selection = _selection(None, lists, list_column, _filter(config, categories, submitted_since))
+    path = check_snapshot_path(file, normal_address(config.to))
+    at = None if config.at is None else parse_at(config.at)
+    key = load_feed_key(config.feed_key)
+    ignored = Ignored.of(config.ignore)
+    with _exiting_on_signals(), _catalog(config, wait=None) as catalog:
+        _require_ledger(catalog, selection)
+        done = take_snapshot(catalog, selection, path, at=at, key=key, ignored=ignored)
+    print_result(config, done, snapshot_lines)
+    _warn_of_rows_not_held(done.not_held)
+    return Exit.GOOD
+
+
+@taking(own("upstream_key", "upstream_endpoint_url", "upstream_profile"), MIRROR, NETWORK, _TABLE, OUTPUT)
+def compare(
+    config: Config,
+    other: Annotated[
+        str, typer.Argument(metavar="OTHER", help="A mirror's URL, folder or s3:// address, or a snapshot.")
+    ],
+    categories: Categories = None,
+    submitted_since: Since = None,
+) -> int:
+    """List the differences from another mirror or a snapshot. Changes nothing."""
+    from mirror_spider.cli.snapshot_views import comparison_lines, difference_row_lines
+    from mirror_spider.follow.compare import COLUMNS, Comparison, open_other_side
+    from mirror_spider.mirror.descriptor import Scope
+    from mirror_spider.mirror.opening import reading
+
+    keep = _filter(config, categories, submitted_since)
+    scope = Scope(categories=keep.categories, since=keep.since)
+    _refuse_two_forms(config)
+    # A bar would be drawn over the rows.
+    quietly = config.model_copy(update={"quiet": config.quiet or sys.stdout.isatty()})
+    with (
+        showing_progress(quietly) as progress,
+        reading(config) as mirror,
+        open_other_side(config, other, progress.update) as other_side,
+        closing(Comparison(mirror, other_side, scope, progress.update)) as comparison,
+    ):
+        print_rows(config, comparison.rows(), difference_row_lines, COLUMNS)
+    if is_for_people(config):
+        print_result(config, comparison, comparison_lines, even_if_quiet=bool(comparison.counts))
+    elif comparison.counts:
+        log.warning("%s", " ".join(comparison_lines(comparison)))
+    return Exit.FAILURES if comparison.counts else Exit.GOOD
+
+
+def _warn_of_rows_not_held(count: int) -> None:
+    if count:
+        log.warning(
+            "Not held, and so left out: %s of the list. `list --list` says why.", counted(count, "row")
+        )
 
 
 def _flags(**given: object) -> Config:
@@ -253,26 +319,32 @@ def _require_ledger(catalog: "Catalog", selection: "Selection") -> None:
 
 
 @contextmanager
-def _catalog(config: Config, *, wait: bool = True, prints_rows: bool = False) -> Iterator["Catalog"]:
-    """Without `wait`, a long update is left out where the ledger can stand in."""
+def _catalog(config: Config, *, wait: bool | None = True, prints_rows: bool = False) -> Iterator["Catalog"]:
+    """Without `wait`, a long update is left out where the ledger can stand in. With None, the caller updates it."""
+    from mirror_spider.catalog.freezing import open_frozen_catalog
     from mirror_spider.catalog.open_catalog import open_catalog
 
-    if config.csv and config.as_json:
-        raise UsageError(
-            "--csv and --json cannot be used together.", "Either may come from the file or the environment."
-        )
+    _refuse_two_forms(config)
     with ExitStack() as display:
         # Shown only once there is something to report: most readings end before a bar could be drawn.
         meter = cache(lambda: display.enter_context(showing_progress(config)))
-        with open_catalog(config, lambda *report: meter().update(*report)) as catalog:
+        opening = partial(open_frozen_catalog, config.snapshot) if config.snapshot else open_catalog
+        with opening(config, lambda *report: meter().update(*report)) as catalog:
             if wait:
                 catalog.refresh()
-            else:
+            elif wait is not None:
                 catalog.refresh_for_lookup()
             if prints_rows and sys.stdout.isatty():  # the bar would be drawn over them
                 display.close()
                 catalog.progress = lambda *_: None
             yield catalog
+
+
+def _refuse_two_forms(config: Config) -> None:
+    if config.csv and config.as_json:
+        raise UsageError(
+            "--csv and --json cannot be used together.", "Either may come from the file or the environment."
+        )
 
 
 def _counting(catalog: "Catalog", rows: Iterator[T]) -> Iterator[T]:

@@ -21,6 +21,7 @@ _NOTICE_LABELS = {
 def export_lines(done: ExportResult) -> Iterator[str]:
     documents = counted(done.documents, "verified document")
     yield f"Wrote {counted(done.records, 'record')} to {done.destination}, from {documents}."
+    yield f"Digest: {done.digest}"
 
 
 def _row(label: str, value: object) -> str:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from mirror_spider.text import counted, duration, size
 
 if TYPE_CHECKING:  # `verify` must not wait for the imports of `status` and `serve`
+    from mirror_spider.audit.packages import PackageVerdict
     from mirror_spider.check.check_result import CheckResult
     from mirror_spider.mirror.descriptor import Scope
     from mirror_spider.mirror.last_audit import LastAudit
@@ -17,13 +18,12 @@ if TYPE_CHECKING:  # `verify` must not wait for the imports of `status` and `ser
     from mirror_spider.web.server import Serving
 
 
-def verdict_lines(verdict: "DocumentVerdict") -> Iterator[str]:
-    document = verdict.document
-    if document is None:
+def verdict_lines(verdict: "DocumentVerdict | PackageVerdict") -> Iterator[str]:
+    if not verdict.is_valid:
         yield f"INVALID  {verdict.input}: {verdict.reason}: {verdict.detail}"
         return
-    yield f"ok       {verdict.input}: {document.kind.replace('_', ' ')} of {document.name}, {document.level}"
-    for note in document.notes:
+    yield f"ok       {verdict.input}: {verdict.summary}"
+    for note in verdict.notes:
         yield f"         note: {note}"
 
 

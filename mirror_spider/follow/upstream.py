@@ -43,7 +43,9 @@ def upstream_address(argument: str, config: Config) -> str:
     if address == normal_address(config.to) and (
         not is_bucket or config.upstream_endpoint_url == config.endpoint_url
     ):
-        raise UsageError("A mirror cannot follow itself.", "Give --to another place.")
+        raise UsageError(
+            f"{address} is this mirror itself.", "Name another mirror, or give --to another place."
+        )
     if (
         StoreAddress(address, config.upstream_endpoint_url, config.upstream_profile).open().get(FEED_HEAD)
         is None

@@ -66,16 +66,19 @@ class OpenMirror:
         """Those of the documents that the store has. Raises `Rejected` for one that does not verify."""
         wanted = [ref for ref in dict.fromkeys(refs) if not self.withdrawals.cover(ref.name, None)]
         documents = {}
-        for ref, stored in zip(wanted, self.store.get_many([ref.key for ref in wanted]), strict=True):
-            if stored is None:
+        for ref, body in zip(wanted, self._stored(wanted), strict=True):
+            if body is None:
                 continue
             try:
-                document = verify_held(stored.body, self.keys, ref)
+                document = verify_held(body, self.keys, ref)
             except Rejected as rejection:
                 raise Rejected(rejection.reason, f"{ref.key}: {rejection.detail}") from None
             if not self.withdrawals.cover(ref.name, document.arxiv):
                 documents[ref] = document
         return documents
+
+    def _stored(self, refs: Sequence[DocRef]) -> list[bytes | None]:
+        return [found.body if found else None for found in self.store.get_many([ref.key for ref in refs])]
 
     def history(self, ref: DocRef) -> list[Document]:
         """The valid copies that were replaced, oldest first."""

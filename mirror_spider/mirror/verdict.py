@@ -16,15 +16,29 @@ class DocumentVerdict:
     detail: str | None = None
     checks: tuple[str, ...] = ()
 
+    @property
+    def is_valid(self) -> bool:
+        return self.document is not None
+
+    @property
+    def summary(self) -> str:
+        """What a valid document is, for people."""
+        assert self.document
+        return f"{self.document.kind.label} of {self.document.name}, {self.document.level}"
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.document.notes if self.document else ()
+
     def as_json(self) -> dict[str, Any]:
         return {
             "input": self.input,
             "kind": self.kind,
-            "valid": self.document is not None,
+            "valid": self.is_valid,
             "level": self.document and self.document.level,
             "reason": self.reason,
             "detail": self.detail,
-            "notes": list(self.document.notes) if self.document else [],
+            "notes": list(self.notes),
         }
 
 

@@ -5,7 +5,7 @@ and passes what it knows to its worker processes with `handover` and `take_over`
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
@@ -145,6 +145,11 @@ class Store(ABC):
 
     def put(self, key: str, body: bytes, expect: str = ANY) -> str | None:
         return self.put_many([Write(key, body, expect)])[0]
+
+    def find(self, keys: Iterable[str], prefixes: Sequence[str]) -> Iterator[Listed]:
+        """Stream those of many keys that exist, and perhaps other objects too. All lie under the prefixes."""
+        for prefix in prefixes:
+            yield from self.scan(prefix)
 
     def read(self, key: str) -> bytes | None:
         stored = self.get(key)

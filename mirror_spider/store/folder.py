@@ -108,6 +108,13 @@ class FolderStore(Store):
                 elif status := self._status(key):
                     yield Listed(key, status.st_size, _version(status))
 
+    def find(self, keys: Iterable[str], prefixes: Sequence[str]) -> Iterator[Listed]:
+        """Looking at each file is several times quicker than listing a folder for each record."""
+        with disk.explained("list", self.address):
+            for key in keys:
+                if status := self._status(check_key(key)):
+                    yield Listed(key, status.st_size, _version(status))
+
     def upload(self, key: str, path: Path) -> None:
         with disk.explained("read", str(path)), path.open("rb") as file:
             self._write([(check_key(key), ANY, iter(partial(file.read, MIB), b""))])

@@ -86,6 +86,8 @@ def _patterns() -> Iterator[_Pattern]:
 
 
 _PATTERNS = tuple(_patterns())
+#: Every current document lies under one of these.
+DOCUMENT_FOLDERS = tuple(dict.fromkeys(place.key.partition("{}")[0] for place in _PLACES.values()))
 
 
 def key_for(role: str, name: str) -> str:

@@ -1,0 +1,59 @@
+"""What `snapshot` and `compare` print for people."""
+
+import shlex
+from collections.abc import Iterator
+
+from mirror_spider.catalog.freezing import SnapshotResult
+from mirror_spider.follow.compare import Comparison, Difference, DifferenceRow
+from mirror_spider.text import counted
+
+_CLOSED_HERE = (Difference.ONLY_THERE, Difference.NEWER_THERE, Difference.WITHDRAWN_THERE)
+_CLOSED_THERE = (Difference.ONLY_HERE, Difference.NEWER_HERE, Difference.WITHDRAWN_HERE)
+
+
+def snapshot_lines(done: SnapshotResult) -> Iterator[str]:
+    holdings = f"{counted(done.records, 'record')} in {counted(done.documents, 'document')}"
+    when = f", as held at {done.at}" if done.at else ""
+    yield f"Wrote a {'signed ' if done.signed else ''}snapshot to {done.file}: {holdings}{when}."
+    yield f"Digest: {done.digest}"
+
+
+def difference_row_lines(row: DifferenceRow) -> Iterator[str]:
+    paper = f" (arXiv:{row.arxiv})" if row.arxiv not in (None, row.name) else ""
+    yield f"{row.difference:<16} {row.kind.label} of {row.name}{paper}"
+
+
+def comparison_lines(comparison: Comparison) -> Iterator[str]:
+    counts = comparison.counts
+    other = comparison.other.address
+    if not counts:
+        yield f"There is no difference from {other}."
+        return
+    parts = [f"{counts[name]:,} {name.replace('_', ' ')}" for name in Difference if counts[name]]
+    yield f"{counted(counts.total(), 'difference')} from {other}: {', '.join(parts)}."
+    yield from _advice_for_mirror(comparison) if comparison.other.feed else _advice_for_snapshot(comparison)
+
+
+def _advice_for_mirror(comparison: Comparison) -> Iterator[str]:
+    counts = comparison.counts
+    here = shlex.quote(comparison.mirror.store.address)
+    there = shlex.quote(comparison.other.address)
+    if any(counts[name] for name in _CLOSED_HERE):
+        yield f"To bring this mirror up to date: mirror-spider follow {there} --to {here}"
+        scope = comparison.mirror.descriptor.scope
+        if scope.is_partial or scope.only == "bundles":
+            yield "That takes only what this mirror's --category, --since and --only admit."
+    if any(counts[name] for name in _CLOSED_THERE):
+        if comparison.other.address.startswith(("http:", "https:")):
+            yield "To bring the other up to date, its operator runs `mirror-spider follow` with this mirror's address."
+        else:
+            yield f"To bring the other up to date: mirror-spider follow {here} --to {there}"
+    if counts[Difference.DIFFERS]:
+        yield "No `follow` settles copies that differ when neither is newer. Fetch those again with `sync`."
+
+
+def _advice_for_snapshot(comparison: Comparison) -> Iterator[str]:
+    if comparison.counts[Difference.DIFFERS]:
+        yield "A snapshot has only hashes, so a copy that differs may be the same content, signed at another time."
+    if comparison.counts[Difference.ONLY_THERE] or comparison.counts[Difference.DIFFERS]:
+        yield "To get what this mirror lacks, `follow` the mirror on which the snapshot was taken."
