@@ -168,7 +168,13 @@ class Config(BaseModel):
     limit: int | None = _option(None, "N", "Stop after this many records; the rest stays queued.", ge=0)
     retry_now: bool = _flag("Clear pauses and back-off, and ask again for the lists' misses.")
     offline: bool = _flag("No crawling: store local seeds only.")
-    workers: int = _option(1, "N", "Processes on this machine.", ge=1, le=256)
+    workers: int | None = _option(
+        None,
+        "N",
+        "Processes on this machine. Default: 1; for a long follow or audit, the cores.",
+        ge=1,
+        le=256,
+    )
     cluster: Text | None = _option(None, "ADDRESS", "Run the batches on this Dask scheduler.")
     # Lists and new papers
     list: Texts = _option((), "FILE", "Save this list, and keep its papers current from now on. Repeatable.")
@@ -200,6 +206,7 @@ class Config(BaseModel):
     )
     # Auditing, withdrawing and serving
     repair: bool = _flag("Repair the faults: from the store's own copies first, then from sources.")
+    fixity: bool = _flag("Compare each object with its recorded hash, and verify only what differs.")
     sample: Annotated[Percent, Field(gt=0)] = _option(100, "PERCENT", "Check a different part each run.")
     reason: str = _option("", "TEXT", "Why. The feed makes this public.", max_length=500)
     no_copy: bool = _flag(

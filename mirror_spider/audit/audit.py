@@ -18,7 +18,7 @@ def audit(context: Context) -> None:
     config = context.config
     state = StateFolder(config)
     position = AuditPosition.load(
-        state.private, config.sample / 100, fixity=False, resume=config.max_time is not None
+        state.private, config.sample / 100, fixity=config.fixity, resume=config.max_time is not None
     )
     result, stopped_after = find_faults(context, position.selects)
     remaining = result.faults
@@ -35,6 +35,7 @@ def audit(context: Context) -> None:
             faults=audited.fault_count,
             sample_percent=config.sample,
             finished=stopped_after is None,
+            fixity=config.fixity,
         ).save(state)
     if not config.dry_run and (config.sample < 100 or config.max_time is not None):
         state.make_private()
@@ -57,6 +58,7 @@ def _report(context: Context, result: AuditResult, remaining: list[Fault]) -> Au
     repaired = [fault for fault in result.faults if fault.key not in still_faulty]
     audited = context.report.details.result = Audited(
         objects=result.objects,
+        fixity=context.config.fixity,
         sample_percent=context.config.sample,
         fault_count=len(remaining),
         faults=_listed(remaining),

@@ -1,13 +1,18 @@
-"""Verifying stored objects again: each by itself, and all those of one record against each other."""
+"""Verifying stored objects again: each by itself, and all those of one record against each other.
+
+With `--fixity`, a document with the hash of a copy that the ledger has as verified is not verified again. All other
+checks are the same.
+"""
 
 import hashlib
 from dataclasses import dataclass, field
 
 from mirror_spider.ledger.rows import Fingerprint
-from mirror_spider.mirror.copies import copies_of, history_key_of, verify_held
+from mirror_spider.mirror.copies import copies_of, history_key_of
 from mirror_spider.mirror.decide import Evidence, Flaw, flaw_of
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.trust import is_revoked
+from mirror_spider.mirror.verified import verify_unless_known
 from mirror_spider.pith import Document, Reason, Rejected
 from mirror_spider.pith.verification import claims_of
 from mirror_spider.run.details import Fault
@@ -24,6 +29,8 @@ class Subject:
     known: Fingerprint | None = None
     #: The digests that it must have, by who says so; None where that one has never heard of it.
     digests: dict[str, bytes | None] = field(default_factory=dict)
+    #: With `--fixity`, the copy that need not be verified again.
+    verified: Fingerprint | None = None
 
 
 @dataclass
@@ -61,6 +68,8 @@ class _Examination:
             for present in self.bodies.keys() & _keys_of(subject, has_copies=True):
                 self._fault(present, "withdrawn", "it is withdrawn, but is still in the store")
             return
+        if self._needs_only_its_hash():
+            return
         history = self._check_history()
         document = self._verify(key)
         if key not in self.bodies:
@@ -70,6 +79,17 @@ class _Examination:
         elif document:
             self._check_against_records(document, history)
             self._check_copies(document)
+
+    def _needs_only_its_hash(self) -> bool:
+        """Whether it is the verified copy, every record of it agrees, and there is nothing to compare it with."""
+        subject = self.subject
+        body = self.bodies.get(subject.ref.key)
+        if subject.verified is None or body is None or subject.history:
+            return False
+        if self.mirror.descriptor.layout == "full" and subject.ref.copy_keys:
+            return False
+        recorded = {subject.verified.digest, *subject.digests.values()}
+        return recorded == {hashlib.sha256(body).digest()}
 
     def _check_history(self) -> list[Document]:
         """Gives the replaced copies that are sound."""
@@ -96,7 +116,7 @@ class _Examination:
             return None
         raw, keys = self.bodies[key], self.mirror.keys
         try:
-            return verify_held(raw, keys, self.subject.ref)
+            return verify_unless_known(raw, keys, self.subject.ref, self.subject.verified)
         except Rejected as rejection:
             if rejection.reason != Reason.UNTRUSTED_KEY or not is_revoked(keys, *claims_of(raw).key_ids):
                 self._fault(key, rejection.reason, rejection.detail)

@@ -4,19 +4,22 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby, islice
+from typing import Any
 
 from mirror_spider.audit.examine import AuditResult, Subject
 from mirror_spider.audit.tasks import AuditGroups, AuditPack
 from mirror_spider.feed import format as feed
+from mirror_spider.feed.compaction import OwnPack
 from mirror_spider.feed.format import Entry, FeedError, PackRef
 from mirror_spider.feed.reader import FeedReader
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import scratch_database
-from mirror_spider.ledger.rows import Fingerprint
+from mirror_spider.ledger.rows import Fingerprint, arxiv_in
 from mirror_spider.mirror.last_writer import read_last_writer
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.opening import reading
-from mirror_spider.pith import Kind
+from mirror_spider.mirror.verified import VerifiedCopies
+from mirror_spider.pith import ArxivId, Kind
 from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.run.context import Context
 from mirror_spider.run.details import Fault
@@ -35,7 +38,10 @@ from mirror_spider.workers.task import TaskResult
 
 _BATCH = 250
 # Everything that mentions a document, from the store's listing, the ledger and the feed, to be read in order.
-_SCHEMA = "CREATE TABLE mentions (name TEXT, kind TEXT, witness TEXT, value, rank REAL)"
+_SCHEMA = "CREATE TABLE mentions (name TEXT, kind TEXT, witness TEXT, value, rank REAL, key_id TEXT)"
+_Mention = tuple[str, str, str, object, float, str | None]
+#: Checking a hash takes about this share of the time of verifying.
+_COST_OF_FIXITY = 0.1
 
 #: Whether a document's name, or a pack's path, is to be checked.
 Selection = Callable[[str], bool]
@@ -46,6 +52,10 @@ def find_faults(context: Context, selected: Selection) -> tuple[AuditResult, str
     with reading(context.config) as mirror:
         writer = read_last_writer(mirror.store)
         audit = _Audit(context, mirror, selected)
+        if context.config.fixity and not audit.has_recorded_hashes:
+            context.report.note(
+                "No ledger has the hashes of this mirror's verified documents, so all are verified."
+            )
         result = audit.run(leave_time=context.config.repair)
         if writer.finished and read_last_writer(mirror.store) == writer:
             return result, audit.stopped_after
@@ -85,11 +95,17 @@ class _Audit:
         self._ledger_is_current = ledger is not None and ledger.get(meta.LAST_RUN) == replace(
             writer, finished=True
         )
+        self._verified = VerifiedCopies(ledger, mirror.keys) if ledger and context.config.fixity else None
+        self._of_withdrawn_papers = self._names_of_withdrawn_papers()
         self._feed_is_whole = True
         self._listed = 0
         self._listed_packs: set[str] = set()
         #: The last name that was checked, until all have been. Packs go by their keys, which sort first.
         self.stopped_after: str | None = ""
+
+    @property
+    def has_recorded_hashes(self) -> bool:
+        return self._verified is not None and self._verified.knows_a_key
 
     def run(self, *, leave_time: bool = False) -> AuditResult:
         """`leave_time`: once there is a fault, keep half of `--max-time` for mending."""
@@ -97,13 +113,15 @@ class _Audit:
         spec = worker_spec(context.config, mirror=self._mirror)
         workers = Workers(context.config, spec, context.stop, mirror=self._mirror)
         try:
-            _ = workers.pool  # its processes start up while the store is listed
             packs = self._read_feed()
             self._mention(self._ledger_mentions())
             self._mention(self._store_mentions())
+            cost = _COST_OF_FIXITY if self.has_recorded_hashes else 1
+            workers.use_cores(int(cost * self._listed))
+            recorded = self._recorded_packs()
             tasks: Iterator[AuditPack | AuditGroups] = chain(
                 (
-                    AuditPack(pack)
+                    AuditPack(pack, hash_is_enough=pack in recorded)
                     for pack in sorted(packs, key=lambda pack: pack.key)
                     if self._selected(pack.key)
                 ),
@@ -118,6 +136,20 @@ class _Audit:
             workers.close()
         self._result.faults = sorted(set(self._result.faults), key=lambda fault: (fault.key, fault.reason))
         return self._result
+
+    def _recorded_packs(self) -> set[PackRef]:
+        if self._ledger is None or self._verified is None:
+            return set()
+        return {OwnPack.from_row(row).reference for row in self._ledger.packs.all()}
+
+    def _names_of_withdrawn_papers(self) -> set[str]:
+        """A hash does not show which paper a document is about, so these are verified even with `--fixity`."""
+        names: set[str] = set()
+        for target in self._mirror.withdrawals.targets:
+            arxiv = arxiv_in(target)
+            if arxiv and self._ledger:
+                names.update([arxiv.paper, *self._ledger.holdings.versions_of(ArxivId(arxiv.paper))])
+        return names
 
     def _take(
         self, tasks: Iterator[AuditPack | AuditGroups], leave_time: bool, room: int
@@ -138,15 +170,15 @@ class _Audit:
             self._result.revoked_history += done.result.revoked_history
         self._context.progress.update("Verifying", self._result.objects, self._listed, "objects")
 
-    def _mention(self, rows: Iterator[tuple[str, str, str, object, float]]) -> None:
+    def _mention(self, rows: Iterator[_Mention]) -> None:
         self._db.executemany(
-            "INSERT INTO mentions VALUES (?, ?, ?, ?, ?)", (row for row in rows if self._selected(row[0]))
+            "INSERT INTO mentions VALUES (?, ?, ?, ?, ?, ?)", (row for row in rows if self._selected(row[0]))
         )
 
     def _fault(self, key: str, reason: str, detail: str) -> None:
         self._result.faults.append(Fault(key, reason, detail))
 
-    def _store_mentions(self) -> Iterator[tuple[str, str, str, object, float]]:
+    def _store_mentions(self) -> Iterator[_Mention]:
         has_copies = self._mirror.descriptor.layout == "full"
         for count, item in enumerate(self._store.scan(), 1):
             if count % 1000 == 0:
@@ -169,6 +201,7 @@ class _Audit:
                     Role.HISTORY if is_history else "store",
                     item.key if is_history else None,
                     0,
+                    None,
                 )
 
     def _check_unlisted_pack(self, key: str) -> None:
@@ -186,15 +219,15 @@ class _Audit:
             self._mirror.withdrawals.cover(entry.name, arxiv_or_none(entry.arxiv)) for entry in entries
         )
 
-    def _ledger_mentions(self) -> Iterator[tuple[str, str, str, object, float]]:
+    def _ledger_mentions(self) -> Iterator[_Mention]:
         if self._ledger is None:
             return
-        for name, kind, digest, stamp, in_feed in self._ledger.holdings.everything():
-            yield name, kind, "ledger" if in_feed else "ledger, unpublished", digest, stamp
+        for name, kind, digest, stamp, key_id, in_feed in self._ledger.holdings.everything():
+            yield name, kind, "ledger" if in_feed else "ledger, unpublished", digest, stamp, key_id
         if self._ledger_is_current:
             for key in self._ledger.history.keys_between():
                 if subject := document_of(key):
-                    yield subject[1], subject[0], Role.HISTORY, key, 0
+                    yield subject[1], subject[0], Role.HISTORY, key, 0, None
 
     def _read_feed(self) -> list[PackRef]:
         try:
@@ -219,7 +252,8 @@ class _Audit:
             readable.append(pack)
             self._listed_packs.add(pack.key)
             self._mention(
-                (item.name, pack.kind, "feed", bytes.fromhex(item.sha256), item.serial) for item in entries
+                (item.name, pack.kind, "feed", bytes.fromhex(item.sha256), item.serial, None)
+                for item in entries
             )
             if self._has_withdrawn(entries):
                 self._fault(pack.key, "damaged_pack", "the pack holds a document that is withdrawn")
@@ -227,10 +261,10 @@ class _Audit:
 
     def _batches(self) -> Iterator[AuditGroups]:
         rows = self._db.execute(
-            "SELECT name, kind, witness, value, rank FROM mentions ORDER BY name, kind, rank"
+            "SELECT name, kind, witness, value, rank, key_id FROM mentions ORDER BY name, kind, rank"
         )
         subjects = (
-            self._subject(Kind(kind), name, list(group))
+            self._subject(Kind(kind), name, group)
             for (name, kind), group in groupby(rows, lambda row: row[:2])
         )
         batch: list[Subject] = []
@@ -242,16 +276,27 @@ class _Audit:
         if batch:
             yield AuditGroups(batch)
 
-    def _subject(
-        self, kind: Kind, name: str, rows: list[tuple[str, str, str, str | bytes, float]]
-    ) -> Subject:
-        subject = Subject(DocRef(kind, name), sorted({str(row[3]) for row in rows if row[2] == Role.HISTORY}))
-        latest = {witness: (value, rank) for _, _, witness, value, rank in rows if isinstance(value, bytes)}
-        unpublished = latest.get("ledger, unpublished")
-        in_ledger, in_feed = latest.get("ledger", unpublished), latest.get("feed")
+    def _subject(self, kind: Kind, name: str, rows: Iterable[tuple[Any, ...]]) -> Subject:
+        history = set()
+        known = None
+        in_feed = None
+        is_published = True
+        for _, _, witness, value, rank, key_id in rows:
+            if witness == Role.HISTORY:
+                history.add(value)
+            elif witness == "feed":
+                in_feed = value  # The last row has the highest serial.
+            elif witness != "store":
+                known = Fingerprint(value, rank, key_id)
+                is_published = witness == "ledger"
+
+        subject = Subject(DocRef(kind, name), sorted(history))
         if self._ledger_is_current:
-            subject.known = Fingerprint(*in_ledger, None) if in_ledger else None
-            subject.digests["ledger"] = in_ledger[0] if in_ledger else None
-        if self._at_rest and self._feed_is_whole and not (unpublished and self._ledger_is_current):
-            subject.digests["feed"] = in_feed[0] if in_feed else None
+            subject.known = known
+            subject.digests["ledger"] = known.digest if known else None
+        if self._at_rest and self._feed_is_whole and (is_published or not self._ledger_is_current):
+            subject.digests["feed"] = in_feed
+        is_valid = known and self._verified and self._verified.still_holds(kind, known)
+        if is_valid and name not in self._of_withdrawn_papers:
+            subject.verified = known
         return subject

@@ -23,10 +23,15 @@ class AuditPack(Task[AuditResult]):
     """Check one pack of this mirror's own feed, and its index."""
 
     pack: PackRef
+    #: With `--fixity`, a pack that the ledger lists with this hash is not unpacked.
+    hash_is_enough: bool = False
 
     async def run(self, worker: Worker) -> AuditResult:
         store = worker.mirror.store
         try:
+            if self.hash_is_enough:
+                self.pack.check(store.read(self.pack.key))
+                return AuditResult(2)
             contents = read_pack(self.pack, store.read(self.pack.key))
             if any(hashlib.sha256(body).hexdigest() != entry.sha256 for entry, body in contents):
                 raise FeedError("a document in the pack does not match its entry")

@@ -17,8 +17,9 @@ from mirror_spider.catalog.differences import summary, summary_of_first
 from mirror_spider.catalog.words import fold
 from mirror_spider.clock import is_in_future
 from mirror_spider.feed.format import Entry
-from mirror_spider.mirror.copies import verify_held
+from mirror_spider.ledger.rows import Fingerprint
 from mirror_spider.mirror.open_mirror import OpenMirror
+from mirror_spider.mirror.verified import VerifiedCopies, verify_unless_known
 from mirror_spider.pith import ArxivId, Document, Kind, Rejected
 from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.store.layout import HISTORY, DocRef, document_of, key_for
@@ -35,6 +36,8 @@ class Copy:
     entry: Entry | None = None
     #: When the mirror took it, if that is known.
     at: float | None = None
+    #: A copy that is known to be valid. If these are its bytes, they are not verified again.
+    verified: Fingerprint | None = None
 
 
 def short_digest(sha256: bytes) -> bytes:
@@ -58,7 +61,8 @@ class _Entered:
 
 
 class Indexer:
-    def __init__(self, db: Database, mirror: OpenMirror) -> None:
+    def __init__(self, db: Database, mirror: OpenMirror, in_ledger: VerifiedCopies | None = None) -> None:
+        self._in_ledger = in_ledger
         self._db = db
         self._mirror = mirror
         self._serial: int = db.get("cursor", {}).get("serial", 0)
@@ -94,8 +98,10 @@ class Indexer:
             return None
         if copy.body is None:
             return "lost"
+        ref = DocRef(copy.kind, copy.name)
+        verified = self._in_ledger.get(ref) if self._in_ledger else copy.verified
         try:
-            document = verify_held(copy.body, self._mirror.keys, DocRef(copy.kind, copy.name))
+            document = verify_unless_known(copy.body, self._mirror.keys, ref, verified)
         except Rejected as rejection:
             return str(rejection.reason)
         return None if covers(document.name, document.arxiv) else document
@@ -219,8 +225,7 @@ class Indexer:
 
     def _first_stored(self, copy: Copy) -> float | None:
         ledger = self._mirror.ledger
-        record = ledger.holdings.record(copy.name) if ledger and copy.kind == Kind.BUNDLE else None
-        return record.added_at if record else None
+        return ledger.holdings.added_at(copy.name) if ledger and copy.kind == Kind.BUNDLE else None
 
     def _add_change(self, copy: Copy, at: float, action: str, what: str, arxiv: ArxivId | None) -> None:
         paper = arxiv.paper if arxiv else None

@@ -47,7 +47,10 @@ class Citation:
 class Catalog:
     """It answers as of its last `refresh`. Use it from one thread at a time."""
 
-    def __init__(self, mirror: OpenMirror, db: Database, progress: OnProgress) -> None:
+    def __init__(
+        self, mirror: OpenMirror, db: Database, progress: OnProgress, for_workers: Config | None = None
+    ) -> None:
+        self._for_workers = for_workers
         self.mirror = mirror
         self.ledger = mirror.ledger
         self.db = db
@@ -92,7 +95,7 @@ class Catalog:
         return head is None or (head.session == written.session and head.serial >= written.serial)
 
     def _update(self, wait: bool) -> None:
-        update = Update(self.db, self.mirror, self.progress)
+        update = Update(self.db, self.mirror, self.progress, self._for_workers)
         update.clear_if_rewound()
         self.mirror.reload_withdrawals()
         self.db.purge(self.mirror)
@@ -254,9 +257,17 @@ class Catalog:
 
 @contextmanager
 def open_catalog(
-    config: Config, progress: OnProgress = lambda *_: None, *, with_ledger: bool = True
+    config: Config,
+    progress: OnProgress = lambda *_: None,
+    *,
+    with_ledger: bool = True,
+    use_cores: bool = False,
 ) -> Iterator[Catalog]:
-    """Call `refresh` before asking it anything. A ledger is bound to the thread that opens it."""
+    """Call `refresh` before asking it anything. A ledger is bound to the thread that opens it.
+
+    With `use_cores`, a long update may start other processes. Those import the main module again, so this is not for
+    a user's own program.
+    """
     with ExitStack() as stack:
         try:
             mirror = stack.enter_context(reading(config, with_ledger=with_ledger))
@@ -266,7 +277,7 @@ def open_catalog(
         assert mirror.state
         db = stack.enter_context(closing(open_database(mirror.state.folder, mirror)))
         try:
-            yield Catalog(mirror, db, progress)
+            yield Catalog(mirror, db, progress, config if use_cores else None)
         except sqlite3.DatabaseError as error:
             if is_corruption(error) and db.is_damaged() and db.path:
                 discard(db.path)

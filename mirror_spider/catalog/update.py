@@ -5,23 +5,29 @@
    catalog reads the feed's indexes, and takes only what differs.
 3. What a run has stored but not yet published is read from the store, and checked again after each other run.
 4. If the feed cannot be read, the whole store is.
+5. Each document is verified, unless this user's own ledger shows that a run has verified the same bytes.
 """
 
 import hashlib
 import heapq
 import logging
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from itertools import islice
 from typing import TypeVar
 
 from mirror_spider.catalog.database import Database
 from mirror_spider.catalog.indexer import Copy, Indexer, short_digest
+from mirror_spider.config import Config
 from mirror_spider.feed.format import Entry, FeedError, PackRef
 from mirror_spider.feed.reader import Cursor, FeedReader, Rewind
+from mirror_spider.limits import LIMITS, MIB
 from mirror_spider.mirror.last_writer import read_last_writer
 from mirror_spider.mirror.open_mirror import OpenMirror
+from mirror_spider.mirror.verified import VerifiedCopies
 from mirror_spider.pith import Kind
 from mirror_spider.store.layout import DOCUMENT_FOLDERS, DocRef, document_of, key_for
 
@@ -33,11 +39,28 @@ OnProgress = Callable[[str, int, int | None, str], None]
 
 # Few enough that real citation records, parsed, stay small in memory.
 _BATCH = 64
+#: One transaction enters this many copies, or fewer once they have this many bytes.
+_ENTERED_AT_ONCE = 256
+_BYTES_AT_ONCE = 3 * MIB
 
 
 def batches(items: Iterable[T], size: int = _BATCH) -> Iterator[list[T]]:
     items = iter(items)
     while batch := list(islice(items, size)):
+        yield batch
+
+
+def _transactions(copies: Iterable[Copy]) -> Iterator[list[Copy]]:
+    batch: list[Copy] = []
+    size = 0
+    for copy in copies:
+        batch.append(copy)
+        size += len(copy.body or b"")
+        if len(batch) >= _ENTERED_AT_ONCE or size >= _BYTES_AT_ONCE:
+            yield batch
+            batch = []
+            size = 0
+    if batch:
         yield batch
 
 
@@ -57,10 +80,21 @@ def _feed_and_state(mirror: OpenMirror) -> tuple[FeedReader | None, str]:
     return None, repr(read_last_writer(mirror.store))
 
 
+def _verified_in_own_ledger(mirror: OpenMirror) -> VerifiedCopies | None:
+    if mirror.ledger is None or mirror.state is None or mirror.state.folder.stat().st_uid != os.geteuid():
+        return None
+    verified = VerifiedCopies(mirror.ledger, mirror.keys)
+    return verified if verified.knows_a_key else None
+
+
 class Update:
     """Make it before reading the withdrawals, so that no entry that it takes is newer than they are."""
 
-    def __init__(self, db: Database, mirror: OpenMirror, progress: OnProgress) -> None:
+    def __init__(
+        self, db: Database, mirror: OpenMirror, progress: OnProgress, for_workers: Config | None
+    ) -> None:
+        """With `for_workers`, a long update may start other processes."""
+        self._for_workers = for_workers
         self._db = db
         self._mirror = mirror
         self._store = mirror.store
@@ -99,12 +133,22 @@ class Update:
         self._check_unpublished()
 
     def _enter(self, copies: Iterable[Copy], total: int | None = None) -> None:
-        indexer = Indexer(self._db, self._mirror)
-        done = 0
-        for batch in batches(copies):
-            indexer.enter(batch)
-            done += len(batch)
-            self._progress("Updating the catalog", done, total, "documents")
+        in_ledger = _verified_in_own_ledger(self._mirror)
+        indexer = Indexer(self._db, self._mirror, in_ledger)
+        supply = _transactions(copies)
+        with ExitStack() as stack:
+            if total and total > LIMITS.catalog_quick_update and self._for_workers and in_ledger is None:
+                # This import is late, because most readings should not spend time on loading the workers.
+                from mirror_spider.catalog.first_reading import verify_on_cores
+
+                supply = stack.enter_context(
+                    closing(verify_on_cores(supply, total, self._for_workers, self._mirror))
+                )
+            done = 0
+            for batch in supply:
+                indexer.enter(batch)
+                done += len(batch)
+                self._progress("Updating the catalog", done, total, "documents")
 
     # The feed
 

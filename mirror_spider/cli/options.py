@@ -86,7 +86,8 @@ def config_from(context: Any) -> Config:
 
 def _in_project(config: Config, project: ProjectSettings) -> Config:
     settings = {name: value for name, (value, _priority) in project.items()}
-    if settings.get("FEEDS") and (config.workers > 1 or config.cluster):
+    has_several_processes = config.workers not in (None, 1) or config.cluster
+    if settings.get("FEEDS") and has_several_processes:
         raise UsageError(
             "A feed export (-o, -O or FEEDS) needs one process, or each would overwrite the others' items.",
             "Leave out `workers` and `cluster`.",

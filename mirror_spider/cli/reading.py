@@ -328,7 +328,8 @@ def _catalog(config: Config, *, wait: bool | None = True, prints_rows: bool = Fa
     with ExitStack() as display:
         # Shown only once there is something to report: most readings end before a bar could be drawn.
         meter = cache(lambda: display.enter_context(showing_progress(config)))
-        opening = partial(open_frozen_catalog, config.snapshot) if config.snapshot else open_catalog
+        live = partial(open_catalog, use_cores=True)
+        opening = partial(open_frozen_catalog, config.snapshot) if config.snapshot else live
         with opening(config, lambda *report: meter().update(*report)) as catalog:
             if wait:
                 catalog.refresh()

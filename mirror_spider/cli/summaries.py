@@ -148,7 +148,8 @@ def _out_of_scope(report: Report) -> int:
 def _audit(audited: Audited) -> Iterator[str]:
     sample = "" if audited.sample_percent == 100 else f" (a sample of {audited.sample_percent:g}%)"
     repaired = f", {audited.repaired_count:,} repaired" if audited.repaired_count else ""
-    yield f"Verified {counted(audited.objects, 'object')}{sample}: {counted(audited.fault_count, 'fault')}{repaired}."
+    verb = "Checked the fixity of" if audited.fixity else "Verified"
+    yield f"{verb} {counted(audited.objects, 'object')}{sample}: {counted(audited.fault_count, 'fault')}{repaired}."
     for label, faults in (("", audited.faults), ("repaired: ", audited.repaired)):
         for fault in faults[:_FAULTS_SHOWN]:
             yield f"  {label}{fault.reason}  {fault.key}: {fault.detail}"

@@ -165,6 +165,10 @@ class Holdings:
         paper: str | None = self._db.execute(query, (number,)).fetchone()[0]
         return paper
 
+    def added_at(self, number: str) -> float | None:
+        row = self._db.execute("SELECT added_at FROM records WHERE number = ?", (number,)).fetchone()
+        return float(row[0]) if row else None
+
     def record(self, target: str) -> HeldRecord | None:
         """Also of a record that the store has lost, since its dates still hold older copies back."""
         numbers = self.numbers(target, lost_too=True)
@@ -225,9 +229,9 @@ class Holdings:
         ).fetchone()
         return str(row[0]) if row[0] else None
 
-    def everything(self) -> Iterator[tuple[str, str, bytes, float, int]]:
-        """Each document's name, kind, digest, date, and whether the feed has it."""
-        return self._db.execute("SELECT name, kind, digest, stamp, in_feed FROM documents")
+    def everything(self) -> Iterator[tuple[str, str, bytes, float, str | None, int]]:
+        """Each document's name, kind, digest, date and key id, and whether the feed has it."""
+        return self._db.execute("SELECT name, kind, digest, stamp, key_id, in_feed FROM documents")
 
     def unpublished(self, kind: Kind, after: str, count: int) -> list[Unpublished]:
         """The documents that are owed to the feed, by name."""

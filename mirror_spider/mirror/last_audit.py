@@ -17,6 +17,7 @@ class LastAudit(BaseModel):
     sample_percent: float
     #: False if it was stopped before the end of its pass.
     finished: bool
+    fixity: bool = False
 
     @classmethod
     def load(cls, state: StateFolder) -> "LastAudit | None":

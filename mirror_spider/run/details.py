@@ -55,6 +55,7 @@ class Fault:
 @dataclass(frozen=True)
 class Audited:
     objects: int
+    fixity: bool
     sample_percent: float
     fault_count: int
     faults: list[Fault]

@@ -129,7 +129,8 @@ def test_damage_deep_in_the_catalog_is_not_blamed_on_the_ledger(library):
     assert len(library.rows("search", "simulated")) == 6
 
 
-def test_an_interrupted_update_goes_on(library, registry):
+def test_an_interrupted_update_goes_on(library, registry, monkeypatch):
+    monkeypatch.setattr("mirror_spider.catalog.update._ENTERED_AT_ONCE", 64)
     library.load(*(registry.bundle(registry.add()) for _ in range(60)))
     totals = []
 

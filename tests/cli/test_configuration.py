@@ -29,7 +29,13 @@ def file(tmp_path, monkeypatch):
 
 def test_the_defaults():
     config = load_config({}, None, OPTIONS)
-    assert (config.to, config.rate, config.depth, config.tolerate, config.workers) == ("./mirror", 4, 0, 1, 1)
+    assert (config.to, config.rate, config.depth, config.tolerate, config.workers) == (
+        "./mirror",
+        4,
+        0,
+        1,
+        None,
+    )
     assert (config.timeout, config.refresh_after, config.max_time) == (30, 30 * 86400, None)
 
 
