@@ -16,14 +16,14 @@ from tests.support.cli import COMMAND
 from tests.support.nginx import running_nginx
 
 _FULL_MIRROR = 1_500_000
-_CITATIONS = 10
+CITATIONS = 10
 
 
 def _median(rounds: int, *command: object) -> Cost:
     return median(rounds, lambda: timed(*command))
 
 
-def _options(home: Path) -> tuple[object, ...]:
+def mirror_options(home: Path) -> tuple[object, ...]:
     return "--to", home / "mirror", "--state", home / "state", "--trust", home / "key.json"
 
 
@@ -32,11 +32,11 @@ def load(home: Path, registry: Registry, count: int, source: str) -> Cost:
     (home / "list.txt").write_text("".join(f"{paper.number}\n" for paper in registry.papers[:count]))
     registry.key.write_trust_file(home / "key.json")
     quickly = ("--source", source, "--rate", "0", "--workers", "2", "--layout", "well-known", "-q")
-    return timed(COMMAND, "backfill", home / "list.txt", *quickly, *_options(home))
+    return timed(COMMAND, "backfill", home / "list.txt", *quickly, *mirror_options(home))
 
 
 def measure(home: Path, registry: Registry, count: int, rounds: int) -> dict[str, Cost]:
-    mirror, paper = _options(home), registry.papers[count // 2]
+    mirror, paper = mirror_options(home), registry.papers[count // 2]
     costs = {
         "first reading": timed(COMMAND, "list", "--limit", "0", *mirror),
         "start-up (`--version`)": _median(rounds, COMMAND, "--version"),
@@ -63,7 +63,7 @@ def main() -> None:
     os.environ["MIRROR_SPIDER_CONFIG"] = os.devnull
     counts = (options.records // 10, options.records)
     registry = Registry(
-        options.records, 1, SigningKey(seed=1), citations=_CITATIONS, origin="http://127.0.0.1:0"
+        options.records, 1, SigningKey(seed=1), citations=CITATIONS, origin="http://127.0.0.1:0"
     )
     with tempfile.TemporaryDirectory(dir=options.folder) as name:
         folder = Path(name).resolve()

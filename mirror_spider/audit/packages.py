@@ -20,7 +20,9 @@ from mirror_spider.store.layout import document_of, is_clutter
 from mirror_spider.text import counted
 
 _PAYLOAD = "data/"
-_ALGORITHMS = ("sha256", "sha512")
+_DECLARATION = "bagit.txt"
+# An archive that packs a bag again may choose other algorithms than an export does.
+_ALGORITHMS = ("md5", "sha1", "sha256", "sha512")
 _MANIFESTS = tuple(f"{tag}manifest-{name}.txt" for tag in ("", "tag") for name in _ALGORITHMS)
 _MANIFEST_LINE = re.compile(r"([0-9a-fA-F]+)[ \t]+(.+)")
 _LONGEST_LINE = 4096
@@ -83,7 +85,9 @@ def verify_snapshot(label: str, stream: BinaryIO, signers: Sequence[Key]) -> Pac
 
 def is_bag(folder: Path) -> bool:
     """Also true for one that has lost some of its own files."""
-    return any((folder / name).is_file() for name in ("bagit.txt", *_MANIFESTS))
+    if (folder / _DECLARATION).is_file():
+        return True
+    return (folder / _PAYLOAD).is_dir() and any((folder / name).is_file() for name in _MANIFESTS)
 
 
 class BagCheck:
@@ -116,22 +120,21 @@ class BagCheck:
 
     def _verdicts_on_files(self) -> Iterator[DocumentVerdict | PackageVerdict]:
         for name in _MANIFESTS:
-            yield from self._read_manifest(name)
+            if (self._folder / name).is_file():
+                yield from self._read_manifest(name)
         for path in self._walk():
             yield from self._check_file(path)
+        if not (self._folder / _DECLARATION).is_file():
+            self._db.execute("INSERT INTO listed VALUES (?, '', '')", (_DECLARATION,))
         for (path,) in self._db.execute("SELECT DISTINCT path FROM listed"):
-            yield self._fault(path, "missing", "a manifest lists it, but the bag does not have it")
+            yield self._fault(path, "missing", "it belongs to the bag, but is not there")
         yield from self._check_snapshot()
 
     def _fault(self, path: str, reason: str, detail: str) -> DocumentVerdict:
         return DocumentVerdict(f"{self._folder}/{path}", reason=reason, detail=detail)
 
     def _read_manifest(self, name: str) -> Iterator[DocumentVerdict]:
-        path = self._folder / name
-        if not path.is_file():
-            yield self._fault(name, "missing", "the bag does not have this manifest")
-            return
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
+        with (self._folder / name).open(encoding="utf-8-sig", errors="replace") as file:
             for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
                 match = _MANIFEST_LINE.fullmatch(line.strip())
                 if match:

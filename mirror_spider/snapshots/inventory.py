@@ -7,6 +7,7 @@
 """
 
 import hashlib
+import json
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ from mirror_spider.feed.format import FeedError, PackRef
 from mirror_spider.feed.reader import FeedReader, read_head
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import scratch_database
+from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.last_writer import read_last_writer
 from mirror_spider.mirror.open_mirror import OpenMirror
@@ -116,8 +118,20 @@ class Inventory:
         return self._db.execute(query, (copy.key, copy.sha256)).fetchone() is not None
 
     def remove_withdrawn(self, withdrawals: WithdrawalLog) -> None:
-        if withdrawals.withdrawals:
-            self.remove([copy.key for copy in self if withdrawals.cover(copy.name, copy.paper)])
+        """The log decides. The query only spares it the copies that it cannot concern."""
+        names = set()
+        for entry in withdrawals.withdrawals:
+            arxiv = arxiv_in(entry.target)
+            names.update(filter(None, [arxiv.paper if arxiv else entry.target, *entry.numbers, entry.paper]))
+        if not names:
+            return
+        rows = self._db.execute(
+            """WITH names AS (SELECT value FROM json_each(?)) SELECT * FROM copies
+               WHERE name IN names OR arxiv IN names OR rtrim(rtrim(arxiv, '0123456789'), 'v') IN names""",
+            (json.dumps(list(names)),),
+        )
+        copies = map(HeldCopy._make, rows.fetchall())
+        self.remove(copy.key for copy in copies if withdrawals.cover(copy.name, copy.paper))
 
     def read_feed(self, feed: FeedReader, progress: OnProgress, at: float | None = None) -> None:
         """Start again with the copies that are current in a feed, or were at a time. Raises `FeedError`."""

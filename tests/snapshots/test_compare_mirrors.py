@@ -13,7 +13,7 @@ def differences(mirror, other, *options):
     result = mirror.run("compare", other, "--rate", "0", "--csv", *options, text=True, code=None)
     rows = list(csv.DictReader(io.StringIO(result.out)))
     assert result.code == bool(rows), result.err
-    return {(row["kind"], row["arxiv"], row["difference"]) for row in rows}
+    return {(row["kind"], row["arxiv"].removeprefix("arXiv:"), row["difference"]) for row in rows}
 
 
 def of_record(paper, difference):
