@@ -14,7 +14,7 @@ from pathlib import Path
 from mirror_spider.catalog.database import Database
 from mirror_spider.catalog.indexer import Copy, Indexer
 from mirror_spider.catalog.open_catalog import Catalog
-from mirror_spider.catalog.record_rows import IN_STORE, RecordRow
+from mirror_spider.catalog.record_rows import EVERYTHING, IN_STORE, RecordRow
 from mirror_spider.catalog.selection import Selection, named, select
 from mirror_spider.catalog.update import batches
 from mirror_spider.config import Config
@@ -43,6 +43,7 @@ log = logging.getLogger(__name__)
 
 #: So many documents are named in the log. The error gives the total.
 _MOST_NAMED = 1000
+_TRY_ELSEWHERE = "Try the mirror on which it was taken, or leave them out with --ignore SEED for each record."
 
 
 class Incomplete(MirrorError):
@@ -102,6 +103,11 @@ def take_snapshot(
         if not selection.is_everything:
             held.add(copy for copy, _ in faults)
             catalog.refresh()
+            if selection.keep != EVERYTHING and (faulty := catalog.count_faulty()):
+                raise Incomplete(
+                    f"The filter cannot judge {counted(faulty, 'stored document')} that did not verify.",
+                    "No snapshot was written. Check --trust, and run `audit --repair`.",
+                )
             not_held = _choose(catalog, selection, held, chosen)
             faults = [(copy, fault) for copy, fault in faults if chosen.get(copy.ref)]
             inventory = chosen
@@ -241,7 +247,7 @@ def open_frozen_catalog(
         if shortfall.conclude():
             raise Incomplete(
                 f"This mirror cannot give {shortfall.count:,} of the snapshot's {counted(total, 'document')}.",
-                "Try the mirror on which the snapshot was taken, or leave them out with --ignore.",
+                "Check --trust." if catalog.count_faulty() else _TRY_ELSEWHERE,
             )
         faulty = db.execute("SELECT name, kind FROM documents WHERE fault IS NOT NULL").fetchall()
         with db.transaction():
@@ -256,7 +262,7 @@ def _note_missing(catalog: Catalog, shortfall: _Shortfall, copy: HeldCopy, *, is
     rejection = db.one("SELECT fault FROM documents WHERE kind = ? AND name = ?", *copy.ref)
     fault = "the mirror does not hold this copy"
     if rejection:
-        fault = f"it does not verify ({rejection}). Check --trust"
+        fault = f"it does not verify ({rejection})"
     elif is_stored or catalog.mirror.withdrawals.cover(copy.name, copy.paper):
         fault = "it is withdrawn"
     versions = db.numbers(arxiv_target(copy.name)) if copy.ref.kind.is_named_by_paper else []

@@ -160,6 +160,26 @@ def test_the_store_has_the_last_word_over_the_feed(library, registry, tmp_path):
     assert listed(tmp_path / "lost.txt") == in_store(library)
 
 
+def test_a_filter_does_not_pass_over_what_it_cannot_verify(library, tmp_path):
+    library.trust = []
+    assert "--trust" in library.run("snapshot", tmp_path / "held.txt", "--since", "2000", code=1).err
+
+
+def test_a_copy_whose_content_came_back_reaches_a_late_follower_in_a_bucket(
+    library, registry, tmp_path, bucket
+):
+    paper = registry.papers[0]
+    library.run("snapshot", tmp_path / "first.txt")
+    library.correct(paper, [{"note": "taken back later"}])
+    library.load(registry.bundle(paper))
+    follower = Mirror(tmp_path / "follower", registry, bucket=bucket)
+    follower.run("follow", library.folder)
+    follower.run("export", tmp_path / "bag", "--as", "bagit", "--snapshot", tmp_path / "first.txt")
+    assert in_bag(tmp_path / "bag") == listed(tmp_path / "first.txt")
+    follower.run("snapshot", tmp_path / "now.txt")
+    assert listed(tmp_path / "now.txt") == in_store(library)
+
+
 def test_a_bad_snapshot_is_refused_with_its_cause(library, tmp_path):
     library.run("snapshot", tmp_path / "good.txt")
     good = (tmp_path / "good.txt").read_text()
