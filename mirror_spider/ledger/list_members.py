@@ -33,12 +33,16 @@ _MEMBERS = "SELECT target FROM list_members WHERE list = (SELECT id FROM lists W
 _OF_MONTH = """ UNION SELECT 'arxiv:' || paper FROM records WHERE paper > ? AND paper < ?
                 UNION SELECT target FROM jobs WHERE target > 'arxiv:' || ? AND target < 'arxiv:' || ?
                       AND target NOT GLOB 'arxiv:*v*'"""
-#: The record of a paper, a Pith Number or a paper's version, in the order of how often lists name them.
-_NUMBER = """coalesce(
-    (SELECT number FROM records WHERE paper = substr(target, 7)),
-    (SELECT number FROM records WHERE number = target),
-    (SELECT number FROM records WHERE paper = rtrim(rtrim(substr(target, 7), '0123456789'), 'v')
-        AND target = 'arxiv:' || paper || 'v' || paper_version))"""
+#: The row of the record of a paper, a Pith Number or a paper's version, in the order of how often lists name them.
+#: The indexes alone give it. It is 0 if there is none.
+_RECORD = """coalesce(
+    (SELECT rowid FROM records WHERE paper = substr(target, 7)),
+    (SELECT rowid FROM records WHERE number = target),
+    (SELECT rowid FROM records WHERE paper = rtrim(rtrim(substr(target, 7), '0123456789'), 'v')
+        AND target = 'arxiv:' || paper || 'v' || paper_version), 0)"""
+_LOST = (
+    "SELECT records.rowid FROM wanted JOIN records ON number = name WHERE kind = 'bundle' AND why = 'lost'"
+)
 
 
 class ListMembers:
@@ -73,12 +77,13 @@ class ListMembers:
         """Its targets by `HELD`, `LOST` or the state of their job. Those that nothing asks for count under None."""
         members = _MEMBERS + _OF_MONTH * len(saved.months)
         bounds = [bound for month in saved.months for bound in (f"{month}.", f"{month}/") * 2]
-        # `NULL IN ()` is 0, so the set of lost bundles is never left empty.
-        lost = "SELECT name FROM wanted WHERE kind = 'bundle' AND why = 'lost' UNION SELECT ''"
-        query = f"""SELECT CASE {_NUMBER} IN ({lost}) WHEN 0 THEN '{HELD}' WHEN 1 THEN '{LOST}'
-                    ELSE (SELECT state FROM jobs WHERE jobs.target = member.target) END
-                    FROM ({members}) AS member"""
-        return Counter(state for (state,) in self._db.execute(query, (saved.name, *bounds)))
+        values = (saved.name, *bounds)
+        not_held = f"""SELECT iif({_RECORD}, '{LOST}', (SELECT state FROM jobs WHERE jobs.target = member.target))
+                       FROM ({members}) AS member WHERE {_RECORD} IN (SELECT 0 UNION {_LOST})"""
+        counts = Counter(state for (state,) in self._db.execute(not_held, values))
+        (listed,) = self._db.execute(f"SELECT count(*) FROM ({members})", values).fetchone()
+        counts[HELD] = listed - counts.total()
+        return counts
 
     def is_followed(self, target: str, depth: int) -> bool:
         """Whether a list has already had this target's citations followed so far."""

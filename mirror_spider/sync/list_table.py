@@ -15,6 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
+from mirror_spider.arxiv.sets import ArxivSet
 from mirror_spider.arxiv.snapshot import Spool, paper_in
 from mirror_spider.arxiv.source import metadata_source
 from mirror_spider.errors import MirrorError, UsageError
@@ -132,7 +133,7 @@ class ListTable:
                     self._give_up(part, error.cause, is_expected=saved.had_credentials)
                 if not part.is_current:
                     part.months.update(dict.fromkeys(saved.months))
-                    part.categories.update(dict.fromkeys(saved.categories))
+                    part.categories = dict.fromkeys(saved.categories)
                     self._add(part, ((target, None, None) for target in last_targets(saved.name)))
 
     def _find_metadata(self, part: ListPart) -> None:
@@ -150,6 +151,8 @@ class ListTable:
             self._give_up(part, "The file is gone.", is_expected=True)
             return
         self._read(part, name, workers)
+        for category in part.categories:
+            ArxivSet.named(category)
         if part.categories and part.metadata is None and part.is_current:
             raise UsageError("A category needs --arxiv-metadata, which has no default with this --source.")
 

@@ -80,6 +80,8 @@ def test_a_file_that_is_gone_gives_its_last_ids_and_one_that_is_spoilt_fails(mir
     assert "ids last read" in result.err and result.json["list"] == {"held": 8, "listed": 8}
     file.write_text("Please log in.")
     assert "Found no ids" in mirror.run("sync", code=1).err
+    file.write_text("arxiv:cs.ML")
+    assert "ids last read" in mirror.run("sync", code=1).err
     assert lists_of(mirror) == {str(file): (8, 8, 0, 0, 0)}
     file.unlink()
     mirror.run("sync", "--forget-list", file.name)
@@ -119,6 +121,14 @@ def test_what_cannot_or_must_not_be_read_again_is_not_saved(mirror, registry, tm
         assert "Credentials are never saved" in mirror.run("sync").err
     assert list(lists_of(mirror).values()) == [(2, 2, 0, 0, 0)]
     assert not any(b"s3cret" in body for body, _ in contents(mirror.state).values())
+
+
+def test_a_ledger_in_a_bucket_carries_the_lists_to_another_machine(mirror, registry, moto_bucket):
+    mirror.state = moto_bucket.url
+    mirror.where += ["--endpoint-url", moto_bucket.endpoint]
+    mirror.run("sync", "--list", write_list(mirror, registry.papers[:1]))
+    write_list(mirror, registry.papers[:2])
+    assert mirror.run("sync", env={"XDG_STATE_HOME": mirror.home / "other"}).json["held"] == 2
 
 
 def test_a_second_job_with_listed_only_leaves_the_other_lists_alone(mirror, registry):
