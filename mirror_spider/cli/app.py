@@ -239,6 +239,19 @@ def restore(config: Config, seeds: Seeds) -> int:
 
 
 @app.command()
+@taking(own("category", "since", "only"), MIRROR, WRITING, OUTPUT)
+def prune(
+    config: Config,
+    # It is not in `Config`, so that no file or variable can turn a count into a removal.
+    yes: Annotated[bool, typer.Option("--yes", help="Remove it. Without this, it is only counted.")] = False,
+) -> int:
+    """Count what is held outside the scope, or remove it."""
+    from mirror_spider.withdraw.prune import prune
+
+    return run_and_report("prune", config, lambda context: prune(context, yes=yes))
+
+
+@app.command()
 @taking(MIRROR, OUTPUT)
 def keys(config: Config) -> int:
     """List the trusted keys."""

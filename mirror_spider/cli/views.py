@@ -51,6 +51,7 @@ def export_line(exported: "Exported") -> str:
 def status_lines(status: "MirrorStatus") -> Iterator[str]:
     overview = status.overview
     yield _row("Mirror", f"{status.store} (layout {overview.layout})")
+    yield _row("State folder", status.state or "none")
     if status.about:
         yield _row("About", status.about)
     yield _row("Scope", _scope(overview.scope))
@@ -132,6 +133,8 @@ def _audit(audit: "LastAudit | None") -> str:
 def _holdings(status: "MirrorStatus") -> Iterator[str]:
     overview = status.overview
     yield _row("Held", f"{counted(overview.held, 'record')}, {size(overview.bytes)} of documents")
+    if overview.outside_scope:
+        yield _row("Outside scope", f"{overview.outside_scope:,} of them, wholly or in part; see `prune`")
     if overview.gone:
         yield _row("Gone", f"{overview.gone:,} of them, which the sources no longer have")
     for gone in status.gone_records:
