@@ -186,7 +186,7 @@ def verify(
 
 
 @app.command()
-@taking(own("repair", "sample"), MIRROR, WRITING, CRAWL, NETWORK, OUTPUT, METRICS)
+@taking(own("fixity", "repair", "sample"), MIRROR, WRITING, CRAWL, NETWORK, OUTPUT, METRICS)
 def audit(config: Config) -> int:
     """Verify everything in the store again."""
     from mirror_spider.audit.audit import audit

@@ -126,8 +126,9 @@ def _audit(audit: "LastAudit | None") -> str:
     if audit is None:
         return "none"
     sample = "" if audit.sample_percent == 100 else f" (a sample of {audit.sample_percent:g}%)"
+    how = ", with --fixity" if audit.fixity else ""
     end = "" if audit.finished else "; it was stopped before its end"
-    return f"{audit.at}: {counted(audit.faults, 'fault')} in {counted(audit.objects, 'object')}{sample}{end}"
+    return f"{audit.at}: {counted(audit.faults, 'fault')} in {counted(audit.objects, 'object')}{sample}{how}{end}"
 
 
 def _holdings(status: "MirrorStatus") -> Iterator[str]:
