@@ -43,7 +43,6 @@ log = logging.getLogger(__name__)
 
 #: So many documents are named in the log. The error gives the total.
 _MOST_NAMED = 1000
-_TRY_ELSEWHERE = "Try the mirror on which it was taken, or leave them out with --ignore SEED for each record."
 
 
 class Incomplete(MirrorError):
@@ -247,7 +246,7 @@ def open_frozen_catalog(
         if shortfall.conclude():
             raise Incomplete(
                 f"This mirror cannot give {shortfall.count:,} of the snapshot's {counted(total, 'document')}.",
-                "Check --trust." if catalog.count_faulty() else _TRY_ELSEWHERE,
+                "Check --trust." if catalog.count_faulty() else "To leave out a record, give --ignore SEED.",
             )
         faulty = db.execute("SELECT name, kind FROM documents WHERE fault IS NOT NULL").fetchall()
         with db.transaction():
@@ -260,7 +259,7 @@ def _note_missing(catalog: Catalog, shortfall: _Shortfall, copy: HeldCopy, *, is
     db = catalog.db
     copy = copy._replace(arxiv=db.one("SELECT paper FROM papers WHERE number = ?", copy.name))
     rejection = db.one("SELECT fault FROM documents WHERE kind = ? AND name = ?", *copy.ref)
-    fault = "the mirror does not hold this copy"
+    fault = "the mirror does not hold this copy; the one that the snapshot was taken on may"
     if rejection:
         fault = f"it does not verify ({rejection})"
     elif is_stored or catalog.mirror.withdrawals.cover(copy.name, copy.paper):

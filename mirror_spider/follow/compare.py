@@ -32,7 +32,7 @@ from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.run.context import Context
 from mirror_spider.snapshots.inventory import HeldCopy, Inventory, OnProgress
 from mirror_spider.snapshots.snapshot_file import BadSnapshot, load_snapshot
-from mirror_spider.store.layout import FEED_HEAD, DocRef, documents_of_record
+from mirror_spider.store.layout import FEED_HEAD, DocRef, document_of, documents_of_record
 from mirror_spider.text import counted, redact
 from mirror_spider.urls import is_http
 from mirror_spider.workers.dispatch import Workers
@@ -168,7 +168,9 @@ class Comparison:
         if faults := self._here.read_present(self.mirror, self._progress):
             lost = counted(len(faults), "document")
             log.warning("This mirror has lost or damaged %s. Check --trust, and run `audit --repair`.", lost)
-        total = self._db.executemany("INSERT INTO unequal VALUES (?, ?, ?)", self._unequal()).rowcount
+        total = self._db.executemany(
+            "INSERT OR IGNORE INTO unequal VALUES (?, ?, ?)", self._unequal()
+        ).rowcount
         unequal = self._db.execute("SELECT kind_order, name FROM unequal ORDER BY kind_order, pack, name")
         done = 0
         while batch := unequal.fetchmany(_BATCH):
@@ -180,15 +182,16 @@ class Comparison:
 
     def _unequal(self) -> Iterator[tuple[int, int, str]]:
         """A row of the table `unequal` for each document that the sides do not both have with one hash."""
-        here = ((copy.key, False, copy) for copy in self._here)
-        there = ((copy.key, True, copy) for copy in self._there)
-        for _, group in groupby(heapq.merge(here, there), key=lambda item: item[0]):
-            sides = list(group)
-            _, _, first = sides[0]
-            _, is_there, last = sides[-1]
-            if len(sides) == 1 or first.sha256 != last.sha256:
-                pack = last.pack if is_there else None
-                yield _KINDS.index(Kind(last.kind)), -1 if pack is None else pack, last.name
+        for (key, _), sides in groupby(heapq.merge(self._here.hashes(), self._there.hashes())):
+            if len(list(sides)) == 1:
+                ref = document_of(key)
+                assert ref
+                there = self._there.get(ref)
+                yield (
+                    _KINDS.index(ref.kind),
+                    -1 if there is None or there.pack is None else there.pack,
+                    ref.name,
+                )
 
     def _judge(self, refs: list[DocRef]) -> Iterator[DifferenceRow]:
         pairs = {ref: (self._here.get(ref), self._there.get(ref)) for ref in refs}

@@ -87,6 +87,10 @@ class Inventory:
         """In the order of their keys' bytes."""
         return map(HeldCopy._make, self._db.execute("SELECT * FROM copies ORDER BY key"))
 
+    def hashes(self) -> Iterator[tuple[str, str]]:
+        """The key and hash of each, in the same order. This is several times quicker than whole copies."""
+        return self._db.execute("SELECT key, sha256 FROM copies ORDER BY key")
+
     def add(self, copies: Iterable[HeldCopy]) -> None:
         self._db.executemany("REPLACE INTO copies VALUES (?, ?, ?, ?, ?, ?, ?)", copies)
 
@@ -119,7 +123,7 @@ class Inventory:
 
     def remove_withdrawn(self, withdrawals: WithdrawalLog) -> None:
         """The log decides. The query only spares it the copies that it cannot concern."""
-        names = set()
+        names: set[str] = set()
         for entry in withdrawals.withdrawals:
             arxiv = arxiv_in(entry.target)
             names.update(filter(None, [arxiv.paper if arxiv else entry.target, *entry.numbers, entry.paper]))

@@ -86,21 +86,21 @@ def _message(header: Iterable[str]) -> bytes:
     return _PURPOSE + "".join(f"{line}\n" for line in header if not line.startswith("# signature: ")).encode()
 
 
-def _line_of(copy: HeldCopy) -> bytes:
-    return f"{copy.sha256}  {copy.key}\n".encode()
+def _document_lines(inventory: Inventory) -> Iterator[bytes]:
+    return (f"{sha256}  {key}\n".encode() for key, sha256 in inventory.hashes())
 
 
-def digest_of(copies: Iterable[HeldCopy]) -> str:
+def digest_of(inventory: Inventory) -> str:
     digest = hashlib.sha256()
-    for copy in copies:
-        digest.update(_line_of(copy))
+    for line in _document_lines(inventory):
+        digest.update(line)
     return f"sha256:{digest.hexdigest()}"
 
 
 def write_snapshot(path: Path, header: SnapshotHeader, inventory: Inventory) -> None:
     with disk.replacing(path) as file:
         file.writelines(f"{line}\n".encode() for line in header.lines)
-        file.writelines(map(_line_of, inventory))
+        file.writelines(_document_lines(inventory))
 
 
 def looks_like_snapshot(start: bytes) -> bool:
