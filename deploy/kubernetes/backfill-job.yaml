@@ -1,4 +1,5 @@
-# A long load. It needs settings.yaml. Name your own categories, months, ranges or list URLs in the command.
+# This Job loads long lists once. It needs settings.yaml.
+# Name your own categories, months, ranges or list URLs in the command.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -11,7 +12,7 @@ spec:
       # An eviction does not count as a try.
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget, status: "True"}]
-      # Wrong usage, or a person must act. Exit 1 is tried again: a source that is down gives it too.
+      # Exit 2 and exit 5 need a person. Exit 1 is tried again, because a source may only be down.
       - action: FailJob
         onExitCodes: {containerName: backfill, operator: In, values: [2, 5]}
   template:
@@ -38,7 +39,7 @@ spec:
             - secretRef: {name: mirror-spider-s3}
           ports: [{name: metrics, containerPort: 9464}]
           resources:
-            # The disk holds the ledger, of gigabytes for a full mirror, and a copy of it while it is saved.
+            # The disk holds the ledger and a copy of it. For all of arXiv, each takes some gigabytes.
             requests: {cpu: 500m, memory: 512Mi, ephemeral-storage: 10Gi}
             limits: {memory: 1Gi, ephemeral-storage: 20Gi}
           securityContext:

@@ -1,11 +1,11 @@
-# The nightly crawl. It needs settings.yaml.
+# This CronJob brings the mirror up to date each night. settings.yaml says what the mirror keeps.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
   name: mirror-spider-sync
 spec:
-  # After arXiv's nightly update, at about 02:30 UTC in the US summer and 03:30 UTC in winter.
-  # Choose a minute of your own, so that mirrors do not come at once.
+  # The run starts after arXiv's nightly update, which is at about 02:30 UTC in the US summer and 03:30 UTC in winter.
+  # Choose a minute of your own, so that mirrors do not all come at once.
   schedule: "17 5 * * *"
   timeZone: Etc/UTC
   concurrencyPolicy: Forbid
@@ -15,7 +15,7 @@ spec:
     spec:
       # A run does its own retrying, and the next night takes up what is left.
       backoffLimit: 0
-      # Nine hours: only a run that hangs outlives --max-time.
+      # This is nine hours, so it ends only a run that hangs beyond its --max-time.
       activeDeadlineSeconds: 32400
       template:
         metadata:
@@ -34,21 +34,13 @@ spec:
           containers:
             - name: sync
               image: mirror-spider:0.2.0
-              command:
-                - mirror-spider
-                - sync
-                - --new
-                - --refresh-after=90d
-                - --refresh-max=180d
-                - --max-time=8h
-                - --wait-lock=10m
-                - --wait-outage=1h
+              command: [mirror-spider, sync, --max-time=8h, --wait-lock=10m, --wait-outage=1h]
               envFrom:
                 - configMapRef: {name: mirror-spider}
                 - secretRef: {name: mirror-spider-s3}
               ports: [{name: metrics, containerPort: 9464}]
               resources:
-                # The disk holds the ledger, of gigabytes for a full mirror, and a copy of it while it is saved.
+                # The disk holds the ledger and a copy of it. For all of arXiv, each takes some gigabytes.
                 requests: {cpu: 500m, memory: 512Mi, ephemeral-storage: 10Gi}
                 limits: {memory: 1Gi, ephemeral-storage: 20Gi}
               securityContext:

@@ -1,4 +1,5 @@
-# A first copy of another mirror, on the workers of dask-cluster.yaml. backfill and audit run the same way.
+# This Job makes a first copy of another mirror, on the workers of dask-cluster.yaml.
+# You can run backfill and audit in the same way.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -11,7 +12,7 @@ spec:
       # An eviction does not count as a try.
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget, status: "True"}]
-      # Wrong usage, or a person must act. Exit 1 is tried again: a source that is down gives it too.
+      # Exit 2 and exit 5 need a person. Exit 1 is tried again, because a source may only be down.
       - action: FailJob
         onExitCodes: {containerName: follow, operator: In, values: [2, 5]}
   template:
@@ -46,7 +47,7 @@ spec:
             - secretRef: {name: mirror-spider-s3}
           ports: [{name: metrics, containerPort: 9464}]
           resources:
-            # The disk holds the ledger, of gigabytes for a full mirror, and a copy of it while it is saved.
+            # The disk holds the ledger and a copy of it. For all of arXiv, each takes some gigabytes.
             requests: {cpu: 500m, memory: 512Mi, ephemeral-storage: 10Gi}
             limits: {memory: 1Gi, ephemeral-storage: 20Gi}
           securityContext:

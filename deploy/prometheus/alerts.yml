@@ -1,4 +1,4 @@
-# For the files that --metrics-file writes, as node_exporter's textfile collector exposes them, and for --metrics-port.
+# These rules read the metrics of --metrics-file, through node_exporter's textfile collector, and of --metrics-port.
 # A file keeps its last run's values, so rules about the mirror's state read only the scheduled commands.
 groups:
   - name: mirror-spider
@@ -67,7 +67,7 @@ groups:
         annotations:
           summary: "A record of {{ $labels.mirror }} has been due for over a week."
 
-      # Longer than a day, so that it takes two nightly runs.
+      # The wait is longer than a day, so the source must fail in two nightly runs.
       - alert: PithMirrorSourceDown
         expr: mirror_spider_source_up{command=~"sync|follow"} == 0
         for: 36h
@@ -89,7 +89,7 @@ groups:
         annotations:
           summary: "The backfill of {{ $labels.mirror }} has finished no record for hours."
 
-      # The next run fetches them again; these are the ones that it could not.
+      # The next run fetches lost records again. This alert is for those that it could not get.
       - alert: PithMirrorRecordsLost
         expr: mirror_spider_records_lost{command=~"sync|follow"} > 0
         for: 36h

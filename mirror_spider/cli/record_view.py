@@ -129,7 +129,7 @@ def _provenance_lines(details: PaperDetails) -> Iterator[str]:
     if details.other_versions:
         yield _row("Versions", ", ".join(f"{item.version or '?'} {item.number}" for item in details.versions))
     totals = [
-        counted(len(copies), f"replaced {kind.replace('_', ' ')}")
+        counted(len(copies), f"replaced {kind.label}")
         for kind, copies in details.histories.items()
         if copies
     ]
@@ -147,7 +147,7 @@ def difference_lines(shown: Shown) -> Iterator[str]:
         return
     for update in shown.diff:
         yield ""
-        yield f"The {update.kind.replace('_', ' ')} of {update.after}, against that of {update.before}:"
+        yield f"The {update.kind.label} of {update.after}, against that of {update.before}:"
         yield update.what
         for difference in update.fields:
             yield f"  {difference.field}"

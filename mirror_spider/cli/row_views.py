@@ -164,7 +164,7 @@ def print_changes(config: Config, found: Iterable[changes.Change]) -> None:
     def view(change: changes.Change) -> Iterator[str]:
         nonlocal last_cursor
         last_cursor = change.cursor
-        part = "" if change.kind == Kind.BUNDLE else f"{change.kind.replace('_', ' ')}: "
+        part = "" if change.kind == Kind.BUNDLE else f"{change.kind.label}: "
         what = f"[{part}{change.what}]" if change.what else ""
         words = " ".join([*(change.title or "").split(), what]).strip()
         yield f"{change.as_json()['at']}  {change.action:<9} {change.arxiv or change.pith_number:<10}  {words}"

@@ -34,7 +34,7 @@ class Kind(StrEnum):
     @property
     def label(self) -> str:
         """Its name in a sentence."""
-        return self.replace("_", " ")
+        return "record file" if self == Kind.RECORD else self.replace("_", " ")
 
     @property
     def level(self) -> Level:

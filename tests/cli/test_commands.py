@@ -18,7 +18,7 @@ def test_sync_summarises_and_show_tells_a_records_story(mirror, registry, origin
     paper = registry.add(title="On \x1b[31mRed [bold]Things")
     paper.hints = [f"{origin.url}/elsewhere"]
     result = mirror.run("sync", paper.arxiv, text=True)
-    assert result.out.startswith("1 stored, 0 updated") and "1 record (partly signed)" in result.out
+    assert result.out.startswith("1 stored, 0 updated") and "1 record file (partly signed)" in result.out
     assert result.err == ""
     registry.update(paper)
     quiet = mirror.run("sync", paper.number, "-q", text=True)

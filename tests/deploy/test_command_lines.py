@@ -110,7 +110,7 @@ def test_setting(variable, value, monkeypatch):
 def test_each_scheduler_is_read():
     found = {path.name: [line[0] for line in command_lines(path)] for path in FILES if DEPLOY in path.parents}
     assert {name: commands for name, commands in found.items() if commands} == {
-        "crontab": ["sync", "sync", "follow", "audit", "status"],
+        "crontab": ["sync", "follow", "audit", "status"],
         "mirror-spider.service": ["sync"],
         "cronjob.yaml": ["sync"],
         "backfill-job.yaml": ["backfill"],

@@ -53,7 +53,7 @@ def test_the_schedules_start_after_arxivs_nightly_update(month):
         job["schedule"].split()[1],
         re.search(r"OnCalendar=\S+ (\d+):\d+ UTC", timer)[1],
     ]
-    assert len(hours) == 4 and all(time(int(hour)) > update for hour in hours)
+    assert len(hours) == 3 and all(time(int(hour)) > update for hour in hours)
 
 
 @pytest.mark.slow

@@ -119,6 +119,6 @@ def test_the_alerts_and_the_manual_name_the_metrics_that_are_written(run, sync, 
 
     alerts = (ROOT / "deploy/prometheus/alerts.yml").read_text()
     assert set(re.findall(r"mirror_spider_(\w+)", alerts)) <= written
-    section = (ROOT / "docs/deployment.md").read_text().partition("## Metrics")[2]
-    first_column = " ".join(re.findall(r"^\|([^|]+)", section, re.MULTILINE))
+    page = (ROOT / "docs/metrics.md").read_text()
+    first_column = " ".join(re.findall(r"^\|([^|]+)", page, re.MULTILINE))
     assert set(re.findall(r"`(\w+)`", first_column)) == written

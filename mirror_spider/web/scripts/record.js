@@ -217,7 +217,7 @@ async function downloads(number, paper, citationRecord, integrityReport) {
       () => [label, aside("This mirror's copy is damaged, and is not used.")],
     );
   return rows(await Promise.all([
-    row(record, recordKey, "Record", { kind: "record", name: number }, "Partly signed."),
+    row(record, recordKey, "Record file", { kind: "record", name: number }, "Partly signed."),
     row(cited, citationKey(paper), "Citation record", { kind: "citation_record", name: paper }, "Unsigned."),
     row(report, reportKey(paper), "Integrity report", { kind: "integrity_report", name: paper }, "Partly signed."),
   ].filter(Boolean)));
@@ -257,7 +257,8 @@ async function openFile(file) {
   const extent = checked.key
     ? [`Only its ${signedPart} are signed, with the key `, code(checked.key.id), `. ${OWNERS[checked.key.owner]}`]
     : ["Its checksums match, but nothing in it is signed."];
-  const headline = `${file.name} is the ${checked.kind.replace("_", " ")} of ${about}, not a bundle`;
+  const label = checked.kind === "record" ? "record file" : checked.kind.replace("_", " ");
+  const headline = `${file.name} is the ${label} of ${about}, not a bundle`;
   return [verdict("not_a_bundle", headline, paragraph(...extent))];
 }
 
