@@ -129,9 +129,7 @@ def _provenance_lines(details: PaperDetails) -> Iterator[str]:
     if details.other_versions:
         yield _row("Versions", ", ".join(f"{item.version or '?'} {item.number}" for item in details.versions))
     totals = [
-        counted(len(copies), f"replaced {kind.label}")
-        for kind, copies in details.histories.items()
-        if copies
+        counted(len(copies), f"replaced {kind.label}") for kind, copies in details.histories.items() if copies
     ]
     yield _row("History", ", ".join(totals) or "0 replaced bundles")
     for copies in details.histories.values():

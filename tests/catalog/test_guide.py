@@ -9,9 +9,17 @@ import pytest
 
 from tests.support.cli import COMMAND, run
 
-TOUR, MAIL_THE_NEWS, MAIL_THE_NOTICES = re.findall(
-    r"```sh\n(.*?)```", (Path(__file__).parents[2] / "docs/reading.md").read_text(), re.S
-)
+
+def printed_script(page, words):
+    """The one shell block of that page which has these words."""
+    text = (Path(__file__).parents[2] / "docs" / page).read_text()
+    (found,) = (block for block in re.findall(r"```sh\n(.*?)```", text, re.S) if words in block)
+    return found
+
+
+TOUR = printed_script("reading.md", "demo-mirror")
+MAIL_THE_NEWS = printed_script("reading.md", "mail -s")
+MAIL_THE_NOTICES = printed_script("notices.md", "mail -s")
 
 
 def shell(script, folder, **environment):
