@@ -113,6 +113,7 @@ def _covers(pattern: str, category: str) -> bool:
     return False
 
 
+@lru_cache(maxsize=64)
 def implied_by(patterns: tuple[str, ...]) -> tuple[str, ...]:
     """The known names that the patterns cover through the table, and not by their spelling."""
     return tuple(

@@ -159,9 +159,11 @@ class Database:
         doubtful = [document for key in unseen for document in self._covered_by(lifted[key])]
         stored = mirror.store.get_many([key_for(kind, name) for name, kind in doubtful])
         going.update(document for document, found in zip(doubtful, stored, strict=True) if not found)
-        if not going and not unseen:
+        obeyed = set(self.get("withdrawn", []))
+        if not going and not unseen and obeyed.issuperset(withdrawals.targets):
             return
         with self.transaction():
+            self.set("withdrawn", sorted(obeyed.union(withdrawals.targets)))
             self.executemany("INSERT OR IGNORE INTO events VALUES (?)", [(key,) for key in unseen])
             self.forget(going)
         self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()

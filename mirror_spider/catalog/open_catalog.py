@@ -96,8 +96,8 @@ class Catalog:
 
     def _update(self, wait: bool) -> None:
         update = Update(self.db, self.mirror, self.progress, self._for_workers)
-        update.clear_if_rewound()
         self.mirror.reload_withdrawals()
+        update.clear_if_rewound()
         self.db.purge(self.mirror)
         backlog = update.backlog
         if not wait and backlog > LIMITS.catalog_quick_update:

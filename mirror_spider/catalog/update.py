@@ -105,7 +105,12 @@ class Update:
         """This is quick, so even a reader who cannot wait gives nothing that the store no longer has."""
         mirror_id = self._mirror.descriptor.mirror_id
         rewind = self._feed.rewind_from(self._cursor) if self._feed else None
-        if rewind not in (None, Rewind.UNKNOWN) or self._db.get("mirror_id") != mirror_id:
+        withdrawals = self._mirror.withdrawals
+        # A backup may take a withdrawal away before any feed has had it.
+        forgotten = set(self._db.get("withdrawn", [])).difference(
+            withdrawals.targets, (entry.target for entry in withdrawals.lifted)
+        )
+        if rewind not in (None, Rewind.UNKNOWN) or forgotten or self._db.get("mirror_id") != mirror_id:
             self._db.clear()
             self._db.set("mirror_id", mirror_id)
 

@@ -10,11 +10,13 @@ import pytest
 from mirror_spider.catalog.open_catalog import open_catalog
 from mirror_spider.catalog.update import Update
 from mirror_spider.feed.reader import FeedReader, read_head
+from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.net.resolver import RESOLVER_PATH
 from mirror_spider.pith import Kind, verify
 from mirror_spider.run.writing import write_to_mirror
 from mirror_spider.simulator import Site
 from mirror_spider.store.layout import FEED_HEAD, is_published, key_for
+from tests.support.backups import Backup
 from tests.support.cli import Mirror
 from tests.support.library import Library
 from tests.support.serving import serving
@@ -101,6 +103,16 @@ def test_what_only_a_killed_run_had_stored_goes_with_a_restore(library, registry
     assert len(library.rows("list")) == 7
     put_back(backup, library)
     assert len(library.rows("list")) == 6
+
+
+def test_a_paper_is_back_when_a_backup_takes_its_unfinished_withdrawal_away(mirror, registry):
+    paper = registry.papers[0]
+    mirror.run("sync", paper.number)
+    backup = Backup(mirror)
+    WithdrawalLog().withdrawing([paper.number], "", "operator", keep_copy=False).save(mirror.store)
+    assert paper.number not in mirror.run("list", code=None).out
+    backup.restore(ledger=False)
+    assert paper.number in mirror.run("list").out
 
 
 def test_search_gives_no_title_that_a_full_disk_let_nobody_record(library, registry):
