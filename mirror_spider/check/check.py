@@ -20,6 +20,7 @@ from mirror_spider.config import Config
 from mirror_spider.errors import Exit, MirrorError, StoreError, UsageError
 from mirror_spider.feed.signing import load_feed_key
 from mirror_spider.feed.writer import FeedWriter
+from mirror_spider.follow.upstream import Unavailable, Upstream, upstream_address
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.limits import MINUTE
@@ -29,6 +30,7 @@ from mirror_spider.mirror.saved_lists import category_in, refuse_wrong_category
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.pith import ArxivId, Keyring
+from mirror_spider.run.context import Context
 from mirror_spider.stop import Stop
 from mirror_spider.store.base import Store
 from mirror_spider.store.connect import open_store
@@ -71,6 +73,8 @@ class ConfigurationCheck:
         if isinstance(self._metadata, Path):
             yield _check_snapshot(self._metadata)
         spec = worker_spec(config, named_urls=filter(None, [config.public_url, config.arxiv_metadata]))
+        if config.upstream and not config.offline:
+            yield _check_upstream(config, config.upstream)
         if not config.offline:
             yield from self._check_sites(spec)
         if config.cluster:
@@ -134,12 +138,17 @@ class ConfigurationCheck:
     def _check_sites(self, spec: WorkerSpec) -> Iterator[CheckResult]:
         public_url = site_of(self._config.public_url) if self._config.public_url else None
         service = self._metadata if isinstance(self._metadata, str) else None
+        sources = spec.sources
+        if self._config.upstream and not (self._config.source or self._config.list):
+            # A follower asks neither Pith nor arXiv.
+            sources = ()
+            service = None
         yield machine.check_authorities()
-        yield from machine.check_proxies(filter(None, [*spec.sources, service, public_url]))
+        yield from machine.check_proxies(filter(None, [*sources, service, public_url]))
         with closing(Workers(self._config, spec, Stop())) as workers:
             sites = SiteChecks(workers, self._keys, self._config.timeout)
             number, arxiv = self._record_to_try()
-            for source in spec.sources:
+            for source in sources:
                 yield from sites.check_source(source, number, arxiv)
             if service:
                 is_needed = _needs_metadata(self._config)
@@ -194,6 +203,23 @@ def _check_snapshot(path: Path) -> CheckResult:
     except MirrorError as error:
         return CheckResult(name, error.cause, error.advice or "Download it again.", error.exit_code)
     return CheckResult(name, "It begins as a snapshot should.")
+
+
+def _check_upstream(config: Config, given: str) -> CheckResult:
+    context = Context.begin("check", config)
+    try:
+        spec = worker_spec(config, upstream=upstream_address(given, config))
+        with closing(Workers(config, spec, context.stop)) as workers:
+            head = Upstream(context, workers, context.report.add_findings).feed().head
+    except MirrorError as error:
+        return CheckResult.from_error("upstream", error)
+    except Unavailable:
+        causes = [*context.report.failures, *(alarm.message for alarm in context.report.alarms.values())]
+        # `check` keeps nothing, so what follows the first sentence of an alarm does not apply.
+        cause = causes[0].partition(". ")[0].rstrip(".")
+        return CheckResult("upstream", f"{cause}.", "Check `upstream` and --upstream-key.", Exit.FAILURES)
+    signed = "an --upstream-key has signed it" if config.upstream_key else "no --upstream-key was given"
+    return CheckResult("upstream", f"The head of mirror {head.mirror_id} can be read, and {signed}.")
 
 
 def _check_cluster(spec: WorkerSpec, address: str) -> CheckResult:

@@ -264,6 +264,7 @@ def keys(config: Config) -> int:
 @app.command()
 @taking(
     own("source", "list", "category", "arxiv_metadata", "public_url", "feed_key", "cluster", "metrics_file"),
+    own("upstream", "upstream_key", "upstream_endpoint_url", "upstream_profile"),
     MIRROR,
     NETWORK,
     OUTPUT,

@@ -103,7 +103,9 @@ def _crawl(report: Report) -> Iterator[str]:
         papers = counted(report.counts[Outcome.NOT_FOUND], "paper")
         yield f"The sources do not have {papers} that this run asked for. Later runs ask again."
     if details.list and details.list.listed:
-        yield f"List: {details.list.held:,} of {details.list.listed:,} held."
+        has_others = details.rows and details.rows.papers + details.rows.in_categories > details.list.listed
+        others = " That is only what this run names; `status` counts each saved list." if has_others else ""
+        yield f"List: {details.list.held:,} of {details.list.listed:,} held.{others}"
     if details.known_misses:
         yield (
             f"Not asked for again yet: {counted(details.known_misses, 'paper')} that no source had in an earlier run."

@@ -100,7 +100,7 @@ def _lists(status: "MirrorStatus") -> Iterator[str]:
     is_follower = status.overview.refresh is None
     if is_follower and status.lists:
         names = ", ".join(each.name for each in status.lists)
-        yield _row("Lists", f"{names}. The upstream keeps them current; here `sync` would take that over")
+        yield _row("Lists", f"{names}. The upstream keeps these current. To take its place, run `sync` here")
     elif status.lists:
         yield "Lists"
         yield from map(_list, status.lists)

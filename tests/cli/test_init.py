@@ -33,6 +33,10 @@ def test_init_check_and_the_cron_line_give_a_lasting_mirror(mirror, registry, or
 
     following = ("--upstream", "mirror", "--upstream-key", done["public_key"], "--trust", "key.json")
     partner = run("init", "partner.toml", "--to", "partner", *following, "--json", cwd=mirror.home).json
+    check = shlex.split(partner["commands"][0])[1:]
+    assert "has signed it" in run(*check, cwd="/").out
+    other = run("init", "other.toml", "--feed-key", "other.pem", "--json", cwd=mirror.home).json
+    assert "not signed by any" in run(*check, "--upstream-key", other["public_key"], cwd="/", code=1).out
     assert run(*shlex.split(partner["commands"][1])[1:], "--json", cwd="/").json["held"] == 8
 
 

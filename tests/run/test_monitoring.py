@@ -76,7 +76,7 @@ def test_good_and_failed_runs_show_in_metrics_logs_and_status(mirror, origin, re
     result = mirror.run("status", "--max-age", "2d", text=True, code=1)
     for part in (
         "3 records",
-        "1 missing",
+        "1 paper that no source has",
         f"1 {reason}",
         bad.number,
         f"{origin.url}: ok",
