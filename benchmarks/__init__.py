@@ -1,1 +1,1 @@
-"""mirror-spider beside what a user would otherwise pick. docs/performance.md describes the method."""
+"""What the commands cost, beside verifying alone and rclone. docs/performance.md describes the method."""

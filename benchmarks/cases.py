@@ -127,6 +127,7 @@ def _every_command(stage: Stage, count: int) -> dict[str, Cost]:
         "`follow`": timed(*following),
         "`follow` with no change": timed(*following),
         "the first `search`": stage.first_search(mirror, with_ledger=True),
+        "`audit`": timed(*stage.command("audit", mirror)),
         "`audit --fixity`": timed(*stage.command("audit", mirror, "--fixity")),
     }
     stage.check_and_delete(follower, count)
