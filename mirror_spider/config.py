@@ -107,138 +107,251 @@ class Config(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, populate_by_name=False)
 
     # The mirror
-    to: Text = _option("./mirror", "STORE", "The mirror: a folder or s3://bucket/prefix.")
-    endpoint_url: Text | None = _option(None, "URL", "S3 endpoint. The usual AWS_* variables work too.")
-    state: Text | None = _option(None, "DIR", "Folder or s3:// address for the ledger; never in the store.")
-    trust: Texts = _option((), "FILE", "More trusted keys: a key object or a list. Repeatable.")
-    wait_lock: Age = _option("0s", "AGE", "Wait this long if another run holds the mirror.")
-    public_url: Site | None = _option(None, "URL", "Where this mirror is served, for its manifest.")
+    to: Text = _option("./mirror", "STORE", "The mirror's store, which is a folder or s3://bucket/prefix.")
+    endpoint_url: Text | None = _option(
+        None, "URL", "The address of your S3 provider. The usual AWS_* variables and profiles work too."
+    )
+    state: Text | None = _option(
+        None,
+        "DIR",
+        "The folder or s3:// address for the mirror's private files. It must not be inside the store. "
+        "Default: a folder for each store under ~/.local/state/mirror-spider.",
+    )
+    trust: Texts = _option((), "FILE", "Trust the keys in this JSON file, besides Pith's own key.")
+    wait_lock: Age = _option("0s", "AGE", "Wait this long if another run is writing to the mirror.")
+    public_url: Site | None = _option(
+        None, "URL", "The address at which the public can reach this mirror. The mirror publishes it."
+    )
     feed_key: Text | None = _option(
         None,
         "FILE",
-        "Sign the feed's head, or a snapshot, with this Ed25519 private key (PEM); `none` stops signing.",
+        "Sign the feed or the snapshot with this Ed25519 private key (PEM). Give `none` to stop signing.",
     )
     about: Text | None = _option(
         None,
         "TEXT",
-        "Who runs this mirror and where takedown requests go. It is saved and public; `none` removes it.",
+        "Say who runs this mirror and where takedown requests go. The text is saved and public. Give `none` "
+        "to remove it.",
         max_length=1000,
     )
     # What is kept
     only: Literal["bundles", "all"] | None = _option(
-        None, "bundles|all", "Whether to keep bundles alone. Holds until given again."
+        None,
+        "bundles|all",
+        "Keep only bundles, or all kinds of document. The mirror saves this choice. Default: all.",
     )
     layout: Literal["full", "well-known"] | None = _option(
-        None, "full|well-known", "With or without the copies under pith/ID/. Fixed at creation."
+        None,
+        "full|well-known",
+        "`full` also stores copies under pith/ID/, so that Pith's URLs work on the mirror. You cannot change "
+        "this later. Default: full.",
     )
-    category: Texts = _option((), "GLOB", "Keep only these arXiv categories, such as 'cs.*'. Repeatable.")
+    category: Texts = _option(
+        (),
+        "GLOB",
+        "Keep only papers in these arXiv categories, such as 'cs.*'. The mirror saves this choice. Give '*' "
+        "to keep all.",
+    )
     since: Annotated[str, BeforeValidator(_since)] | None = _option(
-        None, "DATE", "Keep only papers submitted on or after this date; `all` lifts it."
+        None,
+        "DATE",
+        "Keep only papers submitted on or after this date. The mirror saves this choice. Give `all` to keep "
+        "all.",
     )
-    ignore: Texts = _option((), "SEED", "Neither fetch this record nor count it as failing. Repeatable.")
+    ignore: Texts = _option(
+        (),
+        "SEED",
+        "Leave this record out, and do not count it as failing. Unlike a withdrawal, this is private and is "
+        "not saved.",
+    )
     # Crawling
     source: Annotated[tuple[Site, ...], BeforeValidator(_listed)] = _option(
-        (), "URL", f"Where to ask, in order; replaces {DEFAULT_SOURCE}. Repeatable."
+        (),
+        "URL",
+        "Ask this site for documents. Several are asked in order. "
+        f"Default: {DEFAULT_SOURCE}, or none for `follow`.",
     )
     hints: Literal["all", "failover", "none"] | None = _option(
-        None, "all|failover|none", "When to ask hinted mirrors. Default: all for sync, else failover."
+        None,
+        "all|failover|none",
+        "When to ask the other mirrors that bundles name: always, only when the sources fail, or never. "
+        "Default: all for `sync`, and failover for other commands.",
     )
     allow_host: Annotated[tuple[Annotated[str, AfterValidator(_host)], ...], BeforeValidator(_listed)] = (
-        _option((), "HOST[:PORT]", "Let hints and redirects reach this private address. Repeatable.")
+        _option((), "HOST[:PORT]", "Allow hinted mirrors and redirects to lead to this private address.")
     )
-    depth: int = _option(0, "N", "Follow citations N steps from the seeds, both ways.", ge=0, le=100)
-    rate: float = _option(4, "R", "Requests a second to one host; 0 is no limit.", ge=0)
-    timeout: Annotated[Age, Field(gt=0)] = _option("30s", "AGE", "The whole of one request for a document.")
+    depth: int = _option(
+        0,
+        "N",
+        "Also fetch cited and citing papers, up to N steps from the papers that you name. Default: 0.",
+        ge=0,
+        le=100,
+    )
+    rate: float = _option(
+        4, "R", "Send at most this many requests a second to one host. 0 means no limit.", ge=0
+    )
+    timeout: Annotated[Age, Field(gt=0)] = _option(
+        "30s", "AGE", "Give up a request for a document after this long."
+    )
     contact: str | None = _option(
-        None, "TEXT", "An e-mail address or URL for the User-Agent.", pattern=r"^[ -~]{1,200}$"
+        None,
+        "TEXT",
+        "Send this e-mail address or URL with each request, so that a site's operator can reach you.",
+        pattern=r"^[ -~]{1,200}$",
     )
-    refresh_after: Age = _option("30d", "AGE", "A record is due when last checked longer ago than this.")
+    refresh_after: Age = _option(
+        "30d", "AGE", "Check a held record for changes when its last check is older than this."
+    )
     refresh_max: Age | None = _option(
-        None, "AGE", "Double an unchanged document's interval up to this. Default: --refresh-after."
+        None,
+        "AGE",
+        "Double the time between checks of a document that does not change, up to this. "
+        "Default: the same as --refresh-after.",
     )
     wait_outage: Age | None = _option(
         None,
         "AGE",
-        "Wait this long for a source or store that stops working. Default: 6h for backfill, else 10m.",
+        "Wait this long for a source or a bucket that stops working during the run. Default: 6h for "
+        "`backfill`, and 10m for other commands.",
     )
     tolerate: Percent = _option(
-        1, "PERCENT", "The share of records that may fail. Unless this is given, only first failures may."
+        1,
+        "PERCENT",
+        "Exit 0 if no more than this share of the records fail. Without this option, a record that fails in a"
+        " second run always gives exit 1.",
     )
-    max_time: Age | None = _option(None, "AGE", "Stop cleanly by then; the rest stays queued.")
-    limit: int | None = _option(None, "N", "Stop after this many records; the rest stays queued.", ge=0)
-    retry_now: bool = _flag("Clear pauses and back-off, and ask again for the lists' misses.")
-    offline: bool = _flag("No crawling: store local seeds only.")
+    max_time: Age | None = _option(None, "AGE", "Stop after this long. The next run goes on with the rest.")
+    limit: int | None = _option(
+        None, "N", "Stop after this many records. The next run goes on with the rest.", ge=0
+    )
+    retry_now: bool = _flag(
+        "Ask again at once for failed records and for the lists' missing papers, and end the pauses of hosts."
+    )
+    offline: bool = _flag("Contact no source, and use only local files.")
     workers: int | None = _option(
         None,
         "N",
-        "Processes on this machine. Default: 1; for a long follow or audit, the cores.",
+        "Use this many processes on this machine. Default: 1, but a long `follow` or `audit` uses the "
+        "available cores.",
         ge=1,
         le=256,
     )
-    cluster: Text | None = _option(None, "ADDRESS", "Run the batches on this Dask scheduler.")
-    # Lists and new papers
-    list: Texts = _option((), "FILE", "Save this list, and keep its papers current from now on. Repeatable.")
-    forget_list: Texts = _option(
-        (), "LIST", "Stop keeping this saved list, or `all`, or those that are `lost`. No record is deleted."
+    cluster: Text | None = _option(
+        None, "ADDRESS", "Do the work on the Dask cluster whose scheduler has this address."
     )
-    listed_only: bool = _flag("Refresh only the seeds and lists of this run.")
+    # Lists and new papers
+    list: Texts = _option(
+        (),
+        "FILE",
+        "Save this list, and keep its papers current from now on. It can be a file, a URL, or a category such"
+        " as arxiv:cs.DL.",
+    )
+    forget_list: Texts = _option(
+        (),
+        "LIST",
+        "Stop keeping this saved list current. Give `all` for every list, or `lost` for those that only "
+        "another state folder knows. No record is deleted.",
+    )
+    listed_only: bool = _flag("Work only on the seeds and lists that this run names.")
     arxiv_metadata: Text | None = _option(
         None,
         "SOURCE",
-        "`arxiv`, an OAI-PMH URL, a snapshot file or `none`. Default: arxiv, or none with --source.",
+        "Where to get arXiv's metadata: `arxiv`, an OAI-PMH URL, a file with arXiv's snapshot, or `none`. "
+        "Default: arxiv, or none if you give --source.",
     )
-    column: Text | None = _option(None, "NAME", "The column or JSON field that holds the ids.")
-    export: Text | None = _option(None, "FILE", "Write what is missing, out of scope or failed as a list.")
-    new: bool = _flag("Look for new papers in this and last month's arXiv numbers.")
-    miss_run: int = _option(50, "N", "After this many misses in a row, a month walk only probes.", ge=1)
+    column: Text | None = _option(
+        None, "NAME", "The column or JSON field that holds the ids. Default: it is detected."
+    )
+    export: Text | None = _option(
+        None,
+        "FILE",
+        "Write the papers that are not held to this file, each with the reason. You can use the file as a "
+        "list.",
+    )
+    new: bool = _flag(
+        "Also look for the new papers of this month, of the last, and of any month that earlier runs missed."
+    )
+    miss_run: int = _option(
+        50,
+        "N",
+        "When a month's arXiv ids are tried one by one, skip ahead after this many in a row are missing.",
+        ge=1,
+    )
     # Following
-    upstream: Text | None = _option(None, "UPSTREAM", "The mirror that `follow` follows if it is given none.")
-    upstream_endpoint_url: Text | None = _option(None, "URL", "S3 endpoint of an s3:// upstream.")
-    upstream_profile: Text | None = _option(None, "NAME", "AWS profile for an s3:// upstream.")
+    upstream: Text | None = _option(
+        None, "UPSTREAM", "The mirror that `follow` copies, if its command line names none."
+    )
+    upstream_endpoint_url: Text | None = _option(
+        None, "URL", "The address of the S3 provider, if the other mirror is in a bucket."
+    )
+    upstream_profile: Text | None = _option(
+        None, "NAME", "The AWS profile to use, if the other mirror is in a bucket."
+    )
     upstream_key: Texts = _option(
-        (), "FILE", "Refuse a head or snapshot not signed by this public key (PEM). Repeatable."
+        (),
+        "FILE",
+        "Accept the other mirror's feed, or a snapshot, only if this public key (PEM) has signed it.",
     )
     from_start: bool = _flag("Read the upstream's whole feed again.")
     apply_withdrawals: bool = _switch(True, "Withdraw here what the upstream has withdrawn.")
-    max_withdrawals: int = _option(20, "N", "Apply none when more than this many are waiting.", ge=0)
+    max_withdrawals: int = _option(
+        20,
+        "N",
+        "If the upstream has more than this many new withdrawals, apply none of them and exit 5.",
+        ge=0,
+    )
     max_age: Age | None = _option(
-        None, "AGE", "Exit 1 if the last good run (follow: the upstream's) is older."
+        None,
+        "AGE",
+        "Exit 1 if the mirror was last brought up to date longer ago than this. `follow` tests the upstream.",
     )
     # Auditing, withdrawing and serving
-    repair: bool = _flag("Repair the faults: from the store's own copies first, then from sources.")
-    fixity: bool = _flag("Compare each object with its recorded hash, and verify only what differs.")
-    sample: Annotated[Percent, Field(gt=0)] = _option(100, "PERCENT", "Check a different part each run.")
-    reason: str = _option("", "TEXT", "Why. The feed makes this public.", max_length=500)
-    no_copy: bool = _flag(
-        "withdraw: keep no private copy. "
-        "restore: lift the withdrawal although its private copy is in another state folder."
+    repair: bool = _flag("Repair the faults, first from the store's own copies and then from the sources.")
+    fixity: bool = _flag(
+        "Compare each file with the hash in the ledger, and verify only the files that differ. This is "
+        "faster."
     )
-    host: Text = _option("127.0.0.1", "HOST", "The address to listen on.")
-    port: int = _option(8000, "PORT", "The port to listen on; 0 picks a free one.", ge=0, le=65535)
+    sample: Annotated[Percent, Field(gt=0)] = _option(
+        100, "PERCENT", "Check only this share of the store. Each run checks the next part."
+    )
+    reason: str = _option("", "TEXT", "The reason for the withdrawal. It is public.", max_length=500)
+    no_copy: bool = _flag(
+        "With `withdraw`, keep no private copy. With `restore`, go on although the private copy is in another"
+        " state folder."
+    )
+    host: Text = _option("127.0.0.1", "HOST", "Listen on this address.")
+    port: int = _option(8000, "PORT", "Listen on this port. 0 picks a free one.", ge=0, le=65535)
     # Reading
-    status: Texts = _option((), "STATUS", "Only records with this status, such as held or gone. Repeatable.")
-    notices: bool = _flag("Only records with a notice, on them or on a work that they cite.")
-    after: Text | None = _option(None, "DATE|AGE|CURSOR", "Only the changes after this.")
-    diff: bool = _flag("Show what differs from the copy before.")
+    status: Texts = _option((), "STATUS", "Include only records with this status, such as held or gone.")
+    notices: bool = _flag("Include only records that have a notice, or that cite a work with a notice.")
+    after: Text | None = _option(
+        None, "DATE|AGE|CURSOR", "Include only what came after this date, age or cursor."
+    )
+    diff: bool = _flag("Show how the record differs from its previous copy.")
     export_as: Literal["bagit", "csv", "parquet"] | None = _option(
-        None, "bagit|csv|parquet", "The form of the export.", alias="as"
+        None, "bagit|csv|parquet", "Write a BagIt bag, CSV tables or Parquet tables.", alias="as"
     )
     snapshot: Text | None = _option(None, "FILE", "Export exactly the copies that this snapshot lists.")
     at: Annotated[str, BeforeValidator(str)] | None = _option(
-        None, "DATE", "The holdings at this time, in UTC. A date alone means the start of that day."
+        None,
+        "DATE",
+        "List what the mirror held at this time, in UTC. A date alone means the start of that day.",
     )
     # Output
     csv: bool = _flag("Print the result as a CSV table.")
-    dry_run: bool = _flag("Say what would be done; write nothing.")
+    dry_run: bool = _flag("Say what would be done, and change nothing.")
     as_json: bool = Field(False, alias="json", description="Print the result as JSON.")
-    quiet: bool = _flag("Print nothing after a good run.")
+    quiet: bool = _flag("After a good run, print only the warnings that need your action.")
     verbose: bool = _flag("Log every request, and show tracebacks.")
-    log_format: Literal["text", "json"] = _option("text", "text|json", "The form of log lines.")
+    log_format: Literal["text", "json"] = _option("text", "text|json", "Write log lines as text or as JSON.")
     metrics_file: Text | None = _option(
-        None, "FILE", "Write Prometheus metrics here, during and after the run."
+        None, "FILE", "Write Prometheus metrics to this file, during and after the run."
     )
     metrics_port: Annotated[str, BeforeValidator(str)] | None = _option(
-        None, "[HOST:]PORT", "Serve live metrics during the run; on loopback unless a host is given."
+        None,
+        "[HOST:]PORT",
+        "Serve Prometheus metrics on this port during the run. Unless you give a host, only this machine can "
+        "reach them.",
     )
 
     _project: ProjectSettings | None = None

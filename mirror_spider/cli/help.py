@@ -38,6 +38,10 @@ EXAMPLES = {
 
 
 class PlainHelpCommand(TyperCommand):
+    def get_short_help_str(self, limit: int = 45) -> str:
+        """The whole first sentence, for the list of commands. Typer would cut it at the end of the line."""
+        return super().get_short_help_str(len(self.help or ""))
+
     def format_help_text(self, ctx: Any, formatter: Any) -> None:
         super().format_help_text(ctx, formatter)
         with formatter.section("Examples"):

@@ -99,8 +99,8 @@ def initialised_lines(done: Initialised) -> Iterator[str]:
     for file in done.written:
         yield f"Wrote {file}."
     if done.public_key:
-        yield f"Give {done.public_key} to partners, for their --upstream-key. Keep the other key secret."
-    yield "Check that the file has a `list` or an `upstream`. Then run:"
+        yield f"Give {done.public_key} to partners, who use it as --upstream-key. Keep the private key secret."
+    yield "Check that the configuration names a `list` or an `upstream`. Then run:"
     for command in done.commands:
         yield f"  {command}"
     yield "To keep the mirror current, add this line with `crontab -e`:"

@@ -42,6 +42,8 @@ LISTS: Group = ("Lists", ("column", "arxiv_metadata", "miss_run", "export"))
 OUTPUT: Group = ("Output", ("json", "quiet", "verbose", "log_format"))
 METRICS: Group = ("Output", ("metrics_file", "metrics_port"))
 
+REPEATABLE = "You can repeat this option."
+
 #: The help shows these last, whatever their group.
 _RARE = {
     *("allow_host", "cluster", "from_start", "hints", "ignore", "layout", "listed_only", "log_format"),
@@ -55,7 +57,7 @@ _ConfigFile = Annotated[
     typer.Option(
         "--config",
         metavar="FILE",
-        help="A TOML file of options. Default: ~/.config/mirror-spider/mirror-spider.toml.",
+        help="Read options from this TOML file. Default: ~/.config/mirror-spider/mirror-spider.toml.",
     ),
 ]
 
@@ -153,6 +155,8 @@ def _parameter(name: str, heading: str) -> inspect.Parameter:
     description = field.description
     if field.default:
         description = f"{description} Default: {'on' if field.default is True else field.default}."
+    if is_repeatable(name):
+        description = f"{description} {REPEATABLE}"
     option = typer.Option(
         f"--{flag}/--no-{flag}" if is_negatable(name) else f"--{flag}",
         *_SHORT_FLAGS.get(name, ()),

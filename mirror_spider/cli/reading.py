@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from mirror_spider.cli.logs import log, showing_progress
-from mirror_spider.cli.options import MIRROR, NETWORK, OUTPUT, own, taking
+from mirror_spider.cli.options import MIRROR, NETWORK, OUTPUT, REPEATABLE, own, taking
 from mirror_spider.cli.printing import is_for_people, print_result, print_rows
-from mirror_spider.config import Config, load_config
+from mirror_spider.config import OPTIONS, Config, load_config
 from mirror_spider.errors import Exit, UsageError
 from mirror_spider.limits import LIMITS
 from mirror_spider.text import counted
@@ -31,21 +31,23 @@ _TABLE = ("Output", ("csv",))
 
 # In the file and the environment these names say what `sync` keeps, so here only the flags count.
 Lists = Annotated[
-    list[str] | None, typer.Option("--list", metavar="FILE", help="The papers of this list. Repeatable.")
+    list[str] | None,
+    typer.Option("--list", metavar="FILE", help=f"Include only the papers of this list. {REPEATABLE}"),
 ]
-Column = Annotated[
-    str | None, typer.Option("--column", metavar="NAME", help="The column or JSON field that holds the ids.")
-]
+Column = Annotated[str | None, typer.Option("--column", metavar="NAME", help=OPTIONS["column"].description)]
 Categories = Annotated[
     list[str] | None,
     typer.Option(
-        "--category", metavar="GLOB", help="Only these arXiv categories, such as 'cs.*'. Repeatable."
+        "--category",
+        metavar="GLOB",
+        help=f"Include only these arXiv categories, such as 'cs.*'. {REPEATABLE}",
     ),
 ]
 Since = Annotated[
-    str | None, typer.Option("--since", metavar="DATE", help="Only papers submitted on or after this date.")
+    str | None,
+    typer.Option("--since", metavar="DATE", help="Include only papers submitted on or after this date."),
 ]
-Limit = Annotated[str | None, typer.Option("--limit", metavar="N", help="At most this many rows.")]
+Limit = Annotated[str | None, typer.Option("--limit", metavar="N", help="Print at most this many rows.")]
 
 
 def add_reading_commands(app: typer.Typer) -> None:
@@ -86,7 +88,8 @@ def search(
     words: Annotated[
         list[str],
         typer.Argument(
-            metavar="WORD", help='All must occur. "Two words" in quotes is a phrase; spars* a prefix.'
+            metavar="WORD",
+            help='Every word must occur. Put a phrase in "double quotes". End a word with * to match its start.',
         ),
     ],
     categories: Categories = None,
@@ -103,13 +106,13 @@ def search(
         shown = islice(found, LIMITS.search_results if limit is None else limit)
         print_records(config, ((row, None) for row in shown), from_lists=False)
         if limit is None and next(found, None):
-            log.warning("These are the best %d. --limit gives more.", LIMITS.search_results)
+            log.warning("These are the best %d results. To see more, give --limit.", LIMITS.search_results)
         return _verdict(catalog)
 
 
 @taking(own("after"), MIRROR, _TABLE, OUTPUT)
 def changes(config: Config, at_most: Limit = None) -> int:
-    """List what was added, updated, withdrawn or restored, or went at the source; oldest first."""
+    """List what was added, updated, withdrawn, restored, or removed at the source. The oldest comes first."""
     from mirror_spider.catalog.changes import changes, parse_after
     from mirror_spider.cli.row_views import print_changes
 
@@ -130,7 +133,7 @@ def notices(
     lists: Lists = None,
     list_column: Column = None,
 ) -> int:
-    """List the retractions, corrections and integrity findings on some works, held or not; oldest first."""
+    """List retractions, corrections and integrity findings. This includes works that are not held."""
     from mirror_spider.catalog.changes import parse_after
     from mirror_spider.catalog.notices import find_notices
     from mirror_spider.catalog.record_rows import Filter
@@ -153,7 +156,7 @@ def notices(
 
 @taking(own("diff"), MIRROR, OUTPUT)
 def show(config: Config, seed: Annotated[str, typer.Argument(metavar="SEED", help=f"{SEED_HELP}.")]) -> int:
-    """Show a record's paper, citations and notices, each check and its result, its sources and its history."""
+    """Show one record, with its citations, notices, checks and history."""
     from mirror_spider.catalog.show import show
     from mirror_spider.cli.record_view import difference_lines, record_lines
     from mirror_spider.seeds import read_seed
@@ -177,7 +180,7 @@ def export(
     categories: Categories = None,
     submitted_since: Since = None,
 ) -> int:
-    """Write a verified copy: a BagIt bag for an archive, or tables for analysis."""
+    """Write a BagIt bag for an archive, or tables for analysis."""
     from mirror_spider.catalog.export import check_destination, export
     from mirror_spider.cli.record_view import export_lines
     from mirror_spider.store.connect import normal_address
@@ -203,7 +206,7 @@ def snapshot(
     categories: Categories = None,
     submitted_since: Since = None,
 ) -> int:
-    """Write down the hash of each held document, so that exactly these can be cited and exported later."""
+    """Write down the hash of each held document. You can then cite and export exactly these copies."""
     from mirror_spider.catalog.freezing import check_snapshot_path, parse_at, take_snapshot
     from mirror_spider.cli.snapshot_views import snapshot_lines
     from mirror_spider.feed.signing import load_feed_key
@@ -232,7 +235,7 @@ def compare(
     categories: Categories = None,
     submitted_since: Since = None,
 ) -> int:
-    """List the differences from another mirror or a snapshot. Changes nothing."""
+    """List the differences from another mirror or a snapshot. Nothing is changed."""
     from mirror_spider.cli.snapshot_views import comparison_lines, difference_row_lines
     from mirror_spider.follow.compare import COLUMNS, Comparison, open_other_side
     from mirror_spider.mirror.descriptor import Scope
@@ -260,7 +263,8 @@ def compare(
 def _warn_of_rows_not_held(count: int) -> None:
     if count:
         log.warning(
-            "Not held, and so left out: %s of the list. `list --list` says why.", counted(count, "row")
+            "%s of the list had to be left out, because those papers are not held. `list --list FILE` says why.",
+            counted(count, "row"),
         )
 
 

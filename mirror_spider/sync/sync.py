@@ -1,4 +1,4 @@
-"""`sync` and `backfill`. Each is a list of steps, in the order of docs/crawling.md. `plan.py` says what they ask for.
+"""`sync` and `backfill`. Each is a list of steps, in the order in which they run. `plan.py` says what they ask for.
 
 The seeds and the named lists are read before the mirror is locked, so that wrong usage changes nothing.
 """
