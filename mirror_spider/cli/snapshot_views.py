@@ -4,11 +4,11 @@ import shlex
 from collections.abc import Iterator
 
 from mirror_spider.catalog.freezing import SnapshotResult
-from mirror_spider.follow.compare import Comparison, Difference, DifferenceRow
+from mirror_spider.follow.compare import Comparison, DifferenceKind, DifferenceRow
 from mirror_spider.text import counted
 
-_CLOSED_HERE = (Difference.ONLY_THERE, Difference.NEWER_THERE, Difference.WITHDRAWN_THERE)
-_CLOSED_THERE = (Difference.ONLY_HERE, Difference.NEWER_HERE, Difference.WITHDRAWN_HERE)
+_CLOSED_HERE = (DifferenceKind.ONLY_THERE, DifferenceKind.NEWER_THERE, DifferenceKind.WITHDRAWN_THERE)
+_CLOSED_THERE = (DifferenceKind.ONLY_HERE, DifferenceKind.NEWER_HERE, DifferenceKind.WITHDRAWN_HERE)
 
 
 def snapshot_lines(done: SnapshotResult) -> Iterator[str]:
@@ -29,7 +29,7 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
     if not counts:
         yield f"There is no difference from {other}."
         return
-    parts = [f"{counts[name]:,} {name.replace('_', ' ')}" for name in Difference if counts[name]]
+    parts = [f"{counts[name]:,} {name.replace('_', ' ')}" for name in DifferenceKind if counts[name]]
     yield f"{counted(counts.total(), 'difference')} from {other}: {', '.join(parts)}."
     yield from _advice_for_mirror(comparison) if comparison.other.feed else _advice_for_snapshot(comparison)
 
@@ -48,12 +48,12 @@ def _advice_for_mirror(comparison: Comparison) -> Iterator[str]:
             yield "To bring the other up to date, its operator runs `mirror-spider follow` with this mirror's address."
         else:
             yield f"To bring the other up to date: mirror-spider follow {here} --to {there}"
-    if counts[Difference.DIFFERS]:
+    if counts[DifferenceKind.DIFFERS]:
         yield "No `follow` settles copies that differ when neither is newer. Fetch those again with `sync`."
 
 
 def _advice_for_snapshot(comparison: Comparison) -> Iterator[str]:
-    if comparison.counts[Difference.DIFFERS]:
+    if comparison.counts[DifferenceKind.DIFFERS]:
         yield "A snapshot has only hashes, so a copy that differs may be the same content, signed at another time."
-    if comparison.counts[Difference.ONLY_THERE] or comparison.counts[Difference.DIFFERS]:
+    if comparison.counts[DifferenceKind.ONLY_THERE] or comparison.counts[DifferenceKind.DIFFERS]:
         yield "To get what this mirror lacks, `follow` the mirror on which the snapshot was taken."

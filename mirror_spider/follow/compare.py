@@ -49,7 +49,7 @@ _KINDS = tuple(Kind)
 _BATCH = 64
 
 
-class Difference(StrEnum):
+class DifferenceKind(StrEnum):
     ONLY_HERE = "only_here"
     ONLY_THERE = "only_there"
     NEWER_HERE = "newer_here"
@@ -62,9 +62,9 @@ class Difference(StrEnum):
 #: How the other side's copy stands to this mirror's.
 _BY_FRESHNESS = {
     Freshness.SAME: None,
-    Freshness.NEWER: Difference.NEWER_THERE,
-    Freshness.STALE: Difference.NEWER_HERE,
-    Freshness.CONFLICT: Difference.DIFFERS,
+    Freshness.NEWER: DifferenceKind.NEWER_THERE,
+    Freshness.STALE: DifferenceKind.NEWER_HERE,
+    Freshness.CONFLICT: DifferenceKind.DIFFERS,
 }
 
 
@@ -73,7 +73,7 @@ class DifferenceRow:
     kind: Kind
     name: str
     arxiv: str | None
-    difference: Difference
+    difference: DifferenceKind
 
 
 class OtherSide:
@@ -154,7 +154,7 @@ class Comparison:
         self.mirror = mirror
         self.other = other
         self.scope = scope
-        self.counts: Counter[Difference] = Counter()
+        self.counts: Counter[DifferenceKind] = Counter()
         self._progress = progress
         self._here = Inventory()
         self._there = other.inventory
@@ -217,28 +217,28 @@ class Comparison:
                 return paper
         return None
 
-    def _by_hashes(self, here: HeldCopy | None, there: HeldCopy | None) -> Difference | None:
+    def _by_hashes(self, here: HeldCopy | None, there: HeldCopy | None) -> DifferenceKind | None:
         """None if the copies have to be read."""
         if there is None:
             assert here
             is_withdrawn = self.other.withdrawals.cover(here.name, here.paper)
-            return Difference.WITHDRAWN_THERE if is_withdrawn else Difference.ONLY_HERE
+            return DifferenceKind.WITHDRAWN_THERE if is_withdrawn else DifferenceKind.ONLY_HERE
         if here is None:
             is_withdrawn = self.mirror.withdrawals.cover(there.name, there.paper)
-            return Difference.WITHDRAWN_HERE if is_withdrawn else Difference.ONLY_THERE
+            return DifferenceKind.WITHDRAWN_HERE if is_withdrawn else DifferenceKind.ONLY_THERE
         is_old_there = self._here.has_replaced(there)
         is_old_here = self._there.has_replaced(here)
         if is_old_there != is_old_here:
-            return Difference.NEWER_HERE if is_old_there else Difference.NEWER_THERE
-        return None if self.other.feed else Difference.DIFFERS
+            return DifferenceKind.NEWER_HERE if is_old_there else DifferenceKind.NEWER_THERE
+        return None if self.other.feed else DifferenceKind.DIFFERS
 
-    def _by_content(self, stored: bytes | None, there: HeldCopy) -> Difference | None:
+    def _by_content(self, stored: bytes | None, there: HeldCopy) -> DifferenceKind | None:
         ours = verified_or_none(stored, self.mirror.keys, there.ref)
         theirs = verified_or_none(self.other.body(there), self.mirror.keys, there.ref)
         if ours and theirs:
             return _BY_FRESHNESS[compare(theirs, ours)]
         log.warning("%s does not verify %s. Check --trust.", there.key, "there" if ours else "here")
-        return Difference.DIFFERS
+        return DifferenceKind.DIFFERS
 
     def _is_admitted(self, ref: DocRef) -> bool:
         if not self.scope.is_partial:
