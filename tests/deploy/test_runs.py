@@ -16,6 +16,7 @@ from mirror_spider.run.metrics import Metrics, Step
 from mirror_spider.run.report import Report
 from mirror_spider.simulator import Registry, Site
 from mirror_spider.store import layout
+from tests.deploy.test_command_lines import command_lines
 from tests.support.nginx import running_nginx
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY, Bucket
 
@@ -52,6 +53,26 @@ def documents(mirror):
     keys = (path.relative_to(mirror).as_posix() for path in mirror.rglob("*.json"))
     kinds = (Kind.BUNDLE, Kind.RECORD, Kind.CITATION_RECORD)
     return {key: (mirror / key).read_bytes() for key in keys if layout.classify(key)[0] in kinds}
+
+
+@pytest.mark.slow
+def test_the_crontab_keeps_what_the_manuals_init_has_configured(run, registry, tmp_path):
+    def moved(line):
+        return [re.sub(r"^/(etc|var/lib)/mirror-spider", str(tmp_path), word) for word in line]
+
+    (init,) = (line for line in command_lines(ROOT / "docs/deployment.md") if line[0] == "init")
+    sync, _, audit, status = command_lines(ROOT / "deploy/crontab")
+    (config,) = moved(re.findall(r"MIRROR_SPIDER_CONFIG=(.+)", (ROOT / "deploy/crontab").read_text()))
+    (tmp_path / "metrics").mkdir()
+
+    with Site(registry) as site:
+        run(*moved(init), "--source", site.url, "--arxiv-metadata", site.oai_url, "--rate", "0")
+        for _night in range(2):
+            paper = registry.add(category="cs.AI")
+            run(*moved(sync), MIRROR_SPIDER_CONFIG=config)
+            assert (tmp_path / "mirror" / layout.key_for(Kind.BUNDLE, paper.number)).exists()
+        run(*moved(audit), MIRROR_SPIDER_CONFIG=config)
+        run(*moved(status), MIRROR_SPIDER_CONFIG=config)
 
 
 @pytest.mark.usefixtures("needs_nginx")
