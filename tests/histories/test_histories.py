@@ -158,9 +158,9 @@ class Histories(RuleBasedStateMachine):
             assert report.status.held == len(sound), "it does not hold what it says"
         return report, after
 
-    def crawl(self, chosen, mishap=None, site=None):
+    def crawl(self, chosen, mishap=None, site=None, **options):
         seeds = [paper.number for paper in chosen]
-        options = {"source": (site or self.origin).url, "refresh_after": "0s"}
+        options |= {"source": (site or self.origin).url, "refresh_after": "0s"}
         report, after = self.run("primary", "sync", lambda context: sync(context, seeds), mishap, **options)
         for paper in chosen:
             is_held = key_for(Kind.BUNDLE, paper.number) in after.stored
@@ -293,8 +293,11 @@ class Histories(RuleBasedStateMachine):
     def converge(self):
         """Once the faults stop, each mirror has the origin's present of all that is not withdrawn on the way to it."""
         self.clock_error = 0
-        for report in (self.crawl(self.registry.papers), *map(self.follow, UPSTREAMS)):
-            assert report.exit_code == 0, report.as_json()
+        last_crawl = self.crawl(
+            self.registry.papers, forget_list=["lost"]
+        )  # work left in another state folder
+        for report in (last_crawl, *map(self.follow, UPSTREAMS)):
+            assert report.exit_code == 0, (report.failures, report.alarms, report.error, report.problems)
             assert report.status.current_as_of_age < HOUR
         evidence = {name: Evidence(mirror) for name, mirror in self.mirrors.items()}
         for paper in self.registry.papers:
