@@ -88,7 +88,7 @@ def _root(
 def init(
     config: Config, file: Annotated[str, typer.Argument(metavar="FILE", help="The new configuration file.")]
 ) -> int:
-    """Write a configuration file with these options and, with --feed-key, a new key pair."""
+    """Write a configuration file with these options. With --feed-key, also create a key pair."""
     from mirror_spider.cli.init import init, initialised_lines
 
     print_result(config, init(config, file), initialised_lines)
@@ -116,10 +116,13 @@ def backfill(
     config: Config,
     lists: Annotated[
         list[str],
-        typer.Argument(metavar="LIST", help="A file, -, a URL, arxiv:2412.00001..2412.00500 or arxiv:2412."),
+        typer.Argument(
+            metavar="LIST",
+            help="A file, a URL, - for standard input, or a category, month or range such as arxiv:2412.",
+        ),
     ],
 ) -> int:
-    """Load a long list, resumably. Skips what is held."""
+    """Fetch the papers of a long list that are not held. To go on after a stop, run it again."""
     from mirror_spider.sync.sync import backfill
 
     return run_and_report("backfill", config, lambda context: backfill(context, lists))
@@ -149,7 +152,7 @@ def follow(
         ),
     ] = None,
 ) -> int:
-    """Keep a secondary mirror in step with another mirror."""
+    """Copy another mirror, and verify what it gives. Later runs copy only what is new."""
     from mirror_spider.follow.follow import follow
 
     upstream = address or config.upstream
@@ -166,10 +169,12 @@ def verify(
     config: Config,
     inputs: Annotated[
         list[str],
-        typer.Argument(metavar="INPUT", help="A document, snapshot, bag, folder or URL; - is stdin."),
+        typer.Argument(
+            metavar="INPUT", help="A document, snapshot, bag, folder or URL, or - for standard input."
+        ),
     ],
 ) -> int:
-    """Check documents, snapshots and bags. Stores nothing."""
+    """Verify documents, snapshots and bags. Nothing is stored."""
     from mirror_spider.audit.verify import verify_inputs
 
     valid = 0
@@ -223,7 +228,7 @@ add_reading_commands(app)
 @app.command()
 @taking(own("reason", "no_copy"), MIRROR, WRITING, OUTPUT)
 def withdraw(config: Config, seeds: Seeds) -> int:
-    """Take a record out of everything served, and keep it out. An arXiv id covers every version."""
+    """Remove a record from this mirror and its followers, and keep it out. An arXiv id covers every version."""
     from mirror_spider.withdraw.withdraw import withdraw
 
     return run_and_report("withdraw", config, lambda context: withdraw(context, seeds))
@@ -243,7 +248,9 @@ def restore(config: Config, seeds: Seeds) -> int:
 def prune(
     config: Config,
     # It is not in `Config`, so that no file or variable can turn a count into a removal.
-    yes: Annotated[bool, typer.Option("--yes", help="Remove it. Without this, it is only counted.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Remove the documents. Without this, they are only counted.")
+    ] = False,
 ) -> int:
     """Count what is held outside the scope, or remove it."""
     from mirror_spider.withdraw.prune import prune
@@ -270,7 +277,7 @@ def keys(config: Config) -> int:
     OUTPUT,
 )
 def check(config: Config) -> int:
-    """Try a configuration before cron does."""
+    """Test the store, the sources and the rest of a configuration."""
     from mirror_spider.check.check import ConfigurationCheck
     from mirror_spider.check.check_result import CheckReport
 
@@ -304,7 +311,7 @@ def demo(
         str, typer.Option("--to", metavar="FOLDER", help="Where to put the demo's mirror.")
     ] = "demo-mirror",
 ) -> None:
-    """Crawl a simulated Pith on loopback, meet a forgery, and feed a second mirror."""
+    """Mirror a simulated Pith on this machine. Nothing is fetched from the internet."""
     from mirror_spider.cli.demo import run_demo
 
     raise typer.Exit(run_demo(to, invoke, say))

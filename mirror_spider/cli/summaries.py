@@ -9,6 +9,7 @@ from mirror_spider.run.details import (
     Audited,
     CrawlEstimate,
     FollowEstimate,
+    ListCoverage,
     Pruned,
     Restored,
     RowCounts,
@@ -44,7 +45,7 @@ def report_lines(report: Report, *, dry_run: bool) -> Iterator[str]:
             yield from _pruning(pruned)
         case FollowEstimate() as plan:
             packs = f"{counted(plan.packs, 'pack')} ({size(plan.download_bytes)})"
-            yield f"Dry run: {packs} to read, with up to {counted(plan.documents, 'document')}."
+            yield f"Dry run: a real run would download {packs}, with up to {counted(plan.documents, 'document')}."
         case CrawlEstimate() as plan:
             yield from _estimate(report, plan)
         case None if not dry_run and report.command in ("sync", "backfill", "follow"):
@@ -103,18 +104,23 @@ def _crawl(report: Report) -> Iterator[str]:
         papers = counted(report.counts[Outcome.NOT_FOUND], "paper")
         yield f"The sources do not have {papers} that this run asked for. Later runs ask again."
     if details.list and details.list.listed:
-        has_others = details.rows and details.rows.papers + details.rows.in_categories > details.list.listed
-        others = " That is only what this run names; `status` counts each saved list." if has_others else ""
-        yield f"List: {details.list.held:,} of {details.list.listed:,} held.{others}"
+        yield _coverage(details.list, details.rows)
     if details.known_misses:
         yield (
-            f"Not asked for again yet: {counted(details.known_misses, 'paper')} that no source had in an earlier run."
+            f"This run did not ask again for {counted(details.known_misses, 'paper')} that no source had before."
             " To ask now, give --retry-now."
         )
     if details.export:
         yield export_line(details.export)
     if report.status:
         yield f"{report.store} holds {_holdings(report.status.documents)}."
+
+
+def _coverage(coverage: ListCoverage, rows: RowCounts | None) -> str:
+    line = f"The mirror holds {coverage.held:,} of the {counted(coverage.listed, 'paper')}"
+    if rows and rows.papers + rows.in_categories > coverage.listed:
+        return f"{line} that --list or the configuration names. `status` counts the other saved lists."
+    return f"{line} in the lists."
 
 
 def _holdings(documents: Mapping[str, int]) -> str:
@@ -133,10 +139,12 @@ def _estimate(report: Report, plan: CrawlEstimate) -> Iterator[str]:
             "local files": plan.files,
         }
     )
-    parts = [f"{plan.new:,} new", *others]
-    yield f"Dry run: {', '.join(parts)}."
-    time = "no limit on the rate" if plan.seconds is None else duration(plan.seconds)
-    yield f"Expect about {counted(plan.requests, 'request')}, {time}, and {size(plan.bytes)} of storage."
+    yield f"Dry run: a real run would ask for {counted(plan.new, 'new paper')}."
+    if others:
+        yield f"Besides those: {', '.join(others)}."
+    yield f"It would send about {counted(plan.requests, 'request')}, and store about {size(plan.bytes)}."
+    if plan.seconds is not None:
+        yield f"At this --rate, that takes about {duration(plan.seconds)}."
     if report.details.export:
         yield export_line(report.details.export)
 
@@ -164,11 +172,11 @@ def _audit(audited: Audited) -> Iterator[str]:
 def _withdrawal(withdrawn: Withdrawn, dry_run: bool) -> Iterator[str]:
     verb = "Would withdraw" if dry_run else "Withdrew"
     held = counted(len(withdrawn.records), "held record")
-    yield f"{verb} {', '.join(withdrawn.withdrawn)} ({held}). Crawls keep it out until `restore`."
+    yield f"{verb} {', '.join(withdrawn.withdrawn)} ({held}). Later runs keep it out until you run `restore`."
     if withdrawn.private_copy:
         yield f"A private copy is in {withdrawn.private_copy}"
     if withdrawn.purge:
-        yield "Purge these from any CDN:"
+        yield "If you use a CDN, purge these URLs from it:"
     for url in withdrawn.purge:
         yield f"  {url}"
 
@@ -179,20 +187,21 @@ def _restoration(restored: Restored, dry_run: bool) -> Iterator[str]:
         return
     yield f"Lifted the withdrawal of {', '.join(restored.lifted)}."
     records = counted(len(restored.restored), "record")
-    yield f"{records} came back from the private copy; `sync` fetches anything else."
+    yield f"{records} came back from the private copy. If anything is still missing, `sync` fetches it."
 
 
 def _pruning(pruned: Pruned) -> Iterator[str]:
     if not pruned.documents:
         yield "Nothing is held outside the scope."
         return
-    amount = f"{counted(pruned.documents, 'document')} ({size(pruned.bytes)}, without copies and history)"
+    amount = f"{counted(pruned.documents, 'document')} ({size(pruned.bytes)})"
     if pruned.records:
-        amount = f"{counted(pruned.records, 'record')}, {amount}"
+        amount += f", which includes {counted(pruned.records, 'whole record')}"
     if pruned.removed:
-        yield f"Removed {amount}. A wider scope fetches them again."
+        yield f"Removed {amount}. Their copies and history are removed too."
+        yield "If you widen the scope, later runs fetch the documents again."
     else:
-        yield f"Outside the scope: {amount}."
+        yield f"Outside its scope, the mirror holds {amount}."
         yield "To remove them with their history, run the same command with --yes."
 
 
@@ -213,5 +222,5 @@ def _problems(report: Report) -> Iterator[str]:
 def _stop(report: Report, cause: str) -> str:
     line = f"Stopped {_STOPS.get(cause, f'by Scrapy ({cause})')}."
     if report.status and report.status.queued:
-        line += f" {counted(report.status.queued, 'record')} still queued; the next run goes on."
+        line += f" The next run goes on with the {counted(report.status.queued, 'record')} still queued."
     return line

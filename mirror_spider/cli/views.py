@@ -116,10 +116,10 @@ def _list(listed: "ListStatus") -> str:
         "that no source has": listed.missing,
         "still to fetch": listed.pending,
         "failing": listed.failing,
-        "withdrawn, ignored or out of scope": listed.left_out,
+        "left out (withdrawn, ignored or out of scope)": listed.left_out,
     }
     rest = "".join(f", {count:,} {what}" for what, count in others.items() if count)
-    return f"  {name}: {listed.held:,} of {listed.listed:,} held{rest}; read {listed.read_at}"
+    return f"  {name}: {listed.held:,} of {listed.listed:,} held{rest}; last read {listed.read_at}"
 
 
 def _audit(audit: "LastAudit | None") -> str:
@@ -152,15 +152,17 @@ def _refresh(refresh: "RefreshStatus | None") -> Iterator[str]:
         yield _row("Due", "nothing: this mirror follows another")
         return
     oldest = refresh.oldest_overdue
-    overdue = f"; the oldest, {oldest.number}, for {duration(oldest.seconds)}" if oldest else ""
+    overdue = f"; {oldest.number} has waited longest, for {duration(oldest.seconds)}" if oldest else ""
     after = duration(refresh.after_seconds)
     if refresh.max_seconds > refresh.after_seconds:
         after += f", and up to {duration(refresh.max_seconds)} while unchanged"
-    yield _row("Due", f"{refresh.due:,} for a refresh (each is due after {after}){overdue}")
+    yield _row("Due", f"{counted(refresh.due, 'record')} to check again (each is due after {after}){overdue}")
     if refresh.full_seconds is None:
         yield _row("Full refresh", "as fast as the source answers (--rate 0)")
     else:
-        yield _row("Full refresh", f"{duration(refresh.full_seconds)} at {refresh.rate:g} requests a second")
+        yield _row(
+            "Full refresh", f"takes {duration(refresh.full_seconds)} at {refresh.rate:g} requests a second"
+        )
 
 
 def _queue(status: "MirrorStatus") -> Iterator[str]:

@@ -67,7 +67,7 @@ def require_descriptor(store: Store, config: Config) -> Descriptor:
 def no_mirror_in(store: Store) -> UsageError:
     return UsageError(
         f"There is no mirror in {store.address}.",
-        "Check --to, and that its disk is mounted. To create a mirror, run `sync SEED`, `backfill` or `follow`.",
+        "Check --to, and that its disk is mounted. To create a mirror, run `sync` with a seed or a list, or `follow`.",
     )
 
 

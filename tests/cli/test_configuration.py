@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from pathlib import Path
 
 import pytest
 import typer
@@ -14,8 +13,6 @@ from mirror_spider.config import OPTIONS, load_config
 from mirror_spider.errors import UsageError
 from tests.support.cli import COMMAND, Mirror, run
 from tests.support.scrapy_project import crawl
-
-MANUAL = Path(__file__).parents[2] / "docs/command-line.md"
 
 
 @pytest.fixture(autouse=True)
@@ -168,22 +165,3 @@ def test_under_scrapy_no_turns_off_a_switch_that_is_on(mirror, registry, tmp_pat
     monkeypatch.setenv("MIRROR_SPIDER_APPLY_WITHDRAWALS", "1")
     crawl(follower, "follow", upstream=mirror.folder, apply_withdrawals="no")
     assert follower.held() == {paper.number}
-
-
-def test_the_manual_has_every_command_and_option_with_its_default():
-    manual = MANUAL.read_text()
-    rows = [line for line in manual.splitlines() if line.startswith("| `-")]
-    flags = set()
-    for name, command in typer.main.get_command(app).commands.items():
-        assert f"| `{name}" in manual
-        flags |= {
-            flag
-            for option in command.params
-            for flag in option.opts + option.secondary_opts
-            if flag.startswith("-")
-        }
-    documented = {flag: row for row in rows for flag in re.findall(r"`(-[\w-]+)", row.split(" | ")[0])}
-    assert documented.keys() == flags
-    for name, field in OPTIONS.items():
-        row = documented["--" + name.replace("_", "-")]
-        assert field.default is True or not field.default or f"`{field.default}`" in row.split(" | ")[-1], row

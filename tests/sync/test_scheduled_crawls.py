@@ -83,7 +83,7 @@ def test_repeated_runs_with_depth_do_not_creep(mirror, registry):
 def test_a_list_is_kept_current(mirror, origin, registry):
     lines = [paper.arxiv for paper in registry.papers[:3]] + ["2401.00099"]
     result = mirror.run("sync", "--list", write_list(mirror, lines), *BUNDLES, text=True)
-    assert "3 of 4 held" in result.out
+    assert "holds 3 of the 4 papers" in result.out
 
     registry.add("2401.00099")
     listed = write_list(mirror, [*lines, registry.papers[3].arxiv])
