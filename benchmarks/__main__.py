@@ -5,7 +5,7 @@ import tempfile
 from contextlib import nullcontext
 from pathlib import Path
 
-from benchmarks.cases import CASES, ROWS, USUAL, memory
+from benchmarks.cases import CASES, ROWS, memory
 from benchmarks.measure import print_cost_header
 from benchmarks.stage import RCLONE, set_up
 from tests.support.nginx import find_nginx
@@ -16,7 +16,7 @@ _TMPFS = "/dev/shm" if os.path.isdir("/dev/shm") else None
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; default: all")
     parser.add_argument("--bundles", type=int, default=20_000, help="`disk` takes a quarter of them")
     parser.add_argument("--large", type=int, default=50_000, help="the larger size of `memory`")
     parser.add_argument("--rounds", type=int, default=1, help="the main table gives the median of so many")
@@ -42,7 +42,7 @@ def main() -> None:
         AWS_DEFAULT_REGION="us-east-1",
         AWS_EC2_METADATA_DISABLED="true",
     )
-    cases = [case for name, case in CASES.items() if name in sizes.cases] or USUAL
+    cases = [case for name, case in CASES.items() if name in sizes.cases or not sizes.cases]
     bundles = max(sizes.bundles, sizes.large if memory in cases else 0)
     with (
         nullcontext(sizes.folder) if sizes.folder else tempfile.TemporaryDirectory(dir=_TMPFS) as folder,

@@ -1,10 +1,7 @@
 """What is measured. A case in `ROWS` prints rows of the main table, and any other prints a table of its own."""
 
-import sqlite3
 import tempfile
-import time
 from argparse import Namespace
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +19,6 @@ from mirror_spider.limits import LIMITS
 
 #: The distance alone sets rclone's rate from a far upstream, so a few bundles show it.
 _FEW_BUNDLES = 1000
-_LEDGER_RECORDS = 1_500_000
 
 
 def _to_verifying(stage: Stage, count: int, cost: Cost) -> str:
@@ -134,48 +130,5 @@ def _every_command(stage: Stage, count: int) -> dict[str, Cost]:
     return costs
 
 
-def ledger(stage: Stage, sizes: Namespace) -> None:
-    empty, full = stage.target(), stage.target()
-    for target in (empty, full):
-        timed(*stage.backfill(target, 1, EQUAL_WORK), "--limit", "0")
-        timed(*stage.command("sync", target, "--source", stage.origin, "--limit", "1"))
-    _fill_ledger(full)
-    source = ("--source", stage.origin)
-    # As in a mirror's second year: nine records in ten are past the shortest interval, but have backed off.
-    backing_off = (*source, "--refresh-after", "4d", "--refresh-max", "180d")
-    print_header("With nothing due", "seconds", "a ledger of 1 record", f"of {_LEDGER_RECORDS:,}")
-    for title, name, given in (
-        ("the first `sync`, which writes the look-up index", "sync", source),
-        ("`status`", "status", ()),
-        ("`list SEED`", "list", stage.numbers[:1]),
-        ("`sync`", "sync", source),
-        ("`sync --refresh-max`", "sync", backing_off),
-        ("`status` after that", "status", ()),
-    ):
-        costs = [timed(*stage.command(name, target, *given)) for target in (empty, full)]
-        print_cells(title, *(f"{cost.seconds:.2f}" for cost in costs))
-
-
-def _fill_ledger(target: Target) -> None:
-    """Rows like a real mirror's, checked over the last 20 days. The store stays empty: no command here reads it."""
-    with closing(sqlite3.connect(target.home / "state/ledger.sqlite")) as db, db:
-        db.execute("PRAGMA cache_size = -1000000")
-        db.execute(
-            """WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < :count)
-               INSERT INTO records (number, paper, paper_version, category, hints, added_at, checked_at)
-               SELECT printf('%026d', i), printf('%04d.%05d', 1501 + i / 20000, i % 20000), 1, 'cs.' || (i % 150),
-                      printf('%0130d', i), :now - i * 15, :now - (i % 1728000) FROM n""",
-            {"count": _LEDGER_RECORDS, "now": time.time()},
-        )
-        db.execute(
-            """INSERT OR IGNORE INTO documents (name, kind, digest, version, stamp, size, key_id, in_feed)
-               SELECT number, 'bundle', randomblob(32), hex(randomblob(16)), 0, 13000, 'key', 1 FROM records"""
-        )
-        for kind in ("bundle", "record", "citation_record"):
-            db.execute("REPLACE INTO backoff SELECT number, ?, 6, 0 FROM records", (kind,))
-
-
 ROWS = (verifying, backfill, follow, follow_far, follow_bucket, search, audit)
-#: These run when no case is named.
-USUAL = (*ROWS, disk, memory)
-CASES = {case.__name__.replace("_", "-"): case for case in (*USUAL, ledger)}
+CASES = {case.__name__.replace("_", "-"): case for case in (*ROWS, disk, memory)}

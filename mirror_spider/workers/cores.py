@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mirror_spider.limits import MIB
 
-#: Each process, the coordinator too, is allowed this much. That is enough for the largest packs.
+#: Each process, the coordinator too, is reckoned to need this much. That leaves room for the largest packs.
 _MEMORY_EACH = 384 * MIB
 
 
