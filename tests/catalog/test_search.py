@@ -98,6 +98,6 @@ def test_search_finds_titles_authors_and_abstracts_best_first(library, registry)
 def test_the_command_says_when_it_leaves_results_out(library, registry):
     library.load(*(registry.bundle(registry.add()) for _ in range(49)))
     result = library.run("search", "simulated", "author")
-    assert len(result.out.splitlines()) == 50 and "--limit gives more" in result.err
+    assert len(result.out.splitlines()) == 50 and "give --limit" in result.err
     assert len({row["arxiv"] for row in library.rows("search", "simulated", "--limit", "60")}) == 55
     assert "at most 2,000 characters" in library.run("search", "a " * 1001, code=2).err
