@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from mirror_spider.batching import batches
 from mirror_spider.crawl.loop import Crawl
 from mirror_spider.crawl.wanted_documents import fetch_documents, target_for
 from mirror_spider.ledger.wanted import Want
@@ -22,13 +23,11 @@ def repair(run: Run, faults: Collection[Fault]) -> list[Fault]:
         ref = document_of(fault.key)
         if ref and fault.reason != "unknown_object":
             by_document[ref].append(fault)
-    refs = list(by_document)
     unmended: list[DocRef] = []
     lost: list[Fault] = []
-    for start in range(0, len(refs), _AT_ONCE):
+    for batch in batches(by_document, _AT_ONCE):
         if run.stop.requested():
             return lost
-        batch = refs[start : start + _AT_ONCE]
         lost += _mend_history(run, [fault for ref in batch for fault in by_document[ref]])
         unmended += _mend_documents(run, batch)
         run.tick()

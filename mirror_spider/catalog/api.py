@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
+from mirror_spider.batching import batches
 from mirror_spider.catalog import changes, record_rows
 from mirror_spider.catalog.changes import Change
 from mirror_spider.catalog.descriptions import Claim, Notice, Paper, Work
@@ -17,7 +18,7 @@ from mirror_spider.catalog.freezing import open_frozen_catalog
 from mirror_spider.catalog.notices import NoticeRow, find_notices
 from mirror_spider.catalog.open_catalog import Catalog, open_catalog
 from mirror_spider.catalog.selection import Selection, named, seed_or_doi
-from mirror_spider.catalog.update import batches
+from mirror_spider.catalog.update import READ_AT_ONCE
 from mirror_spider.config import Config
 from mirror_spider.errors import UsageError
 from mirror_spider.limits import LIMITS
@@ -79,7 +80,7 @@ class Mirror:
             warnings.warn(f"{message} Check `trust`, and run audit.", RuntimeWarning, stacklevel=3)
 
     def _papers(self, found: Iterable[record_rows.RecordRow]) -> Iterator[Paper]:
-        for batch in batches(found):
+        for batch in batches(found, READ_AT_ONCE):
             yield from self._catalog.papers([row.number for row in batch if row.number])
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
+from mirror_spider.batching import batches
 from mirror_spider.catalog import record_rows
 from mirror_spider.catalog.bag import Bag
 from mirror_spider.catalog.descriptions import Paper, paper_of
@@ -18,7 +19,7 @@ from mirror_spider.catalog.open_catalog import Catalog
 from mirror_spider.catalog.record_rows import IN_STORE, RecordRow
 from mirror_spider.catalog.selection import Selection, named, select
 from mirror_spider.catalog.tables import Tables, require_pyarrow
-from mirror_spider.catalog.update import batches
+from mirror_spider.catalog.update import READ_AT_ONCE
 from mirror_spider.errors import Exit, MirrorError, UsageError
 from mirror_spider.ledger.database import scratch_database
 from mirror_spider.pith import Document, Kind, Rejected
@@ -138,7 +139,7 @@ class _Export:
         total = record_rows.count(catalog) if is_whole else None
         if not selection.names_records and (faulty := catalog.count_faulty()):
             raise ExportFailed(f"{faulty:,} of the stored documents do not verify.", _ADVICE)
-        for batch in batches(self._wanted(selection)):
+        for batch in batches(self._wanted(selection), READ_AT_ONCE):
             self._write(batch)
             catalog.progress("Exporting", self.exported.records, total, "records")
         if is_whole:
@@ -148,7 +149,8 @@ class _Export:
         query = """SELECT name FROM documents WHERE kind = ? AND held
                    AND NOT EXISTS (SELECT 1 FROM papers WHERE coalesce(paper, '') = +name)"""
         for kind in _SHARED_KINDS:
-            for names in batches(name for (name,) in self._catalog.db.execute(query, (kind,))):
+            held = (name for (name,) in self._catalog.db.execute(query, (kind,)))
+            for names in batches(held, READ_AT_ONCE):
                 for document in self._read(kind, names).values():
                     self._write_shared(document)
 

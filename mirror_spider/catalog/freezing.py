@@ -11,12 +11,13 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from mirror_spider.batching import batches
 from mirror_spider.catalog.database import Database
 from mirror_spider.catalog.indexer import Copy, Indexer
 from mirror_spider.catalog.open_catalog import Catalog
 from mirror_spider.catalog.record_rows import EVERYTHING, IN_STORE, RecordRow
 from mirror_spider.catalog.selection import Selection, named, select
-from mirror_spider.catalog.update import batches
+from mirror_spider.catalog.update import READ_AT_ONCE
 from mirror_spider.config import Config
 from mirror_spider.errors import Exit, MirrorError, UsageError
 from mirror_spider.feed.signing import FeedKey
@@ -235,7 +236,7 @@ def open_frozen_catalog(
         done = 0
         _, total = inventory.count()
         # Bundles sort first, so the catalog knows a record's paper by the time that its other documents come.
-        for batch in batches(inventory):
+        for batch in batches(inventory, READ_AT_ONCE):
             pairs = list(zip(batch, mirror.bodies(batch), strict=True))
             indexer.enter([Copy(*copy.ref, body) for copy, body in pairs if body])
             for copy, body in pairs:

@@ -16,9 +16,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
-from itertools import islice
-from typing import TypeVar
 
+from mirror_spider.batching import batches, batches_by_size
 from mirror_spider.catalog.database import Database
 from mirror_spider.catalog.indexer import Copy, Indexer, short_digest
 from mirror_spider.config import Config
@@ -33,35 +32,15 @@ from mirror_spider.store.layout import DOCUMENT_FOLDERS, DocRef, document_of, ke
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
+
 #: Hears of an activity, how much of it is done, the total if that is known, and the unit.
 OnProgress = Callable[[str, int, int | None, str], None]
 
-# Few enough that real citation records, parsed, stay small in memory.
-_BATCH = 64
+#: So many documents are read at once: few enough that real citation records, parsed, stay small in memory.
+READ_AT_ONCE = 64
 #: One transaction enters this many copies, or fewer once they have this many bytes.
 _ENTERED_AT_ONCE = 256
 _BYTES_AT_ONCE = 3 * MIB
-
-
-def batches(items: Iterable[T], size: int = _BATCH) -> Iterator[list[T]]:
-    items = iter(items)
-    while batch := list(islice(items, size)):
-        yield batch
-
-
-def _transactions(copies: Iterable[Copy]) -> Iterator[list[Copy]]:
-    batch: list[Copy] = []
-    size = 0
-    for copy in copies:
-        batch.append(copy)
-        size += len(copy.body or b"")
-        if len(batch) >= _ENTERED_AT_ONCE or size >= _BYTES_AT_ONCE:
-            yield batch
-            batch = []
-            size = 0
-    if batch:
-        yield batch
 
 
 class FeedMoved(Exception):
@@ -140,7 +119,7 @@ class Update:
     def _enter(self, copies: Iterable[Copy], total: int | None = None) -> None:
         in_ledger = _verified_in_own_ledger(self._mirror)
         indexer = Indexer(self._db, self._mirror, in_ledger)
-        supply = _transactions(copies)
+        supply = batches_by_size(copies, lambda copy: len(copy.body or b""), _BYTES_AT_ONCE, _ENTERED_AT_ONCE)
         with ExitStack() as stack:
             if total and total > LIMITS.catalog_quick_update and self._for_workers and in_ledger is None:
                 # This import is late, because most readings should not spend time on loading the workers.
@@ -254,7 +233,7 @@ class Update:
             return
         for kind in Kind:
             after = ""
-            while rows := ledger.holdings.unpublished(kind, after, _BATCH):
+            while rows := ledger.holdings.unpublished(kind, after, READ_AT_ONCE):
                 after = rows[-1].name
                 for row in rows:
                     if short_digest(row.digest) != self._held_digest(DocRef(kind, row.name)):
@@ -280,7 +259,7 @@ class Update:
 
     def _from_store(self, documents: Iterable[DocRef], at: float | None = None) -> Iterator[Copy]:
         """The copies that differ from the catalog's. It forgets the documents that the store lacks."""
-        for batch in batches(documents):
+        for batch in batches(documents, READ_AT_ONCE):
             absent = []
             for ref, found in zip(batch, self._store.get_many([ref.key for ref in batch]), strict=True):
                 held = self._held_digest(ref)

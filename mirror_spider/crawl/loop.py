@@ -5,11 +5,13 @@ then goes to `SourceHealth`, which may keep it for a while or have the job repea
 is concluded, reported, and entered in the queue by `ResultWriter`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
+from mirror_spider.batching import batches
 from mirror_spider.crawl.fetch_records import FetchRecords
 from mirror_spider.crawl.jobs import Conclusion, FetchFault, JobPlan, JobResult, Retry
 from mirror_spider.crawl.number_plans import Numbering
@@ -43,6 +45,12 @@ _BATCHES_AT_ONCE = 2
 DEFERRALS_BEFORE_HALT = 100
 #: The worker reports these where they arise, with the evidence.
 _ALREADY_REPORTED = (FetchReason.STALE, FetchReason.UNREADABLE_RESOLVER)
+
+
+def supply_of(jobs: Iterable[Job]) -> Supply:
+    """Gives the jobs in their order."""
+    rest = iter(jobs)
+    return lambda count: list(islice(rest, count))
 
 
 class Crawl:
@@ -157,8 +165,7 @@ class Crawl:
             return []
         resolvers = self._prober.working_resolvers
         answered = dict(self._prober.answered)
-        batches = (plans[start : start + batch] for start in range(0, len(plans), batch))
-        return [FetchRecords(each, self._ignored, resolvers, answered) for each in batches]
+        return [FetchRecords(each, self._ignored, resolvers, answered) for each in batches(plans, batch)]
 
     def _take(self, supply: Supply, count: int) -> list[tuple[Job, int]]:
         """Each job, with the number of times that this run has already made it."""

@@ -8,9 +8,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
 
-from mirror_spider.crawl.loop import Crawl, Supply
+from mirror_spider.crawl.loop import Crawl, supply_of
 from mirror_spider.ledger.rows import Job, JobReason, arxiv_target
 from mirror_spider.ledger.wanted import Want, WantedDocument
 from mirror_spider.mirror.ignored import Ignored
@@ -104,16 +103,11 @@ def fetch_documents(run: Run, crawl: Crawl, targets: dict[DocRef, str], listed: 
         jobs.append(Job(target, reasons.get(target, JobReason.LINK), kinds=only))
     queue = run.ledger.queue
     unqueued = [job.target for job in jobs if not queue.standing(job.target)]
-    crawl.drain(_in_order(jobs), conditional=False)
+    crawl.drain(supply_of(jobs), conditional=False)
     with run.ledger.transaction():
         # These are on the list of wanted documents, and a follower would never come to a job in the queue.
         for target in unqueued:
             queue.finish(target)
-
-
-def _in_order(jobs: Iterable[Job]) -> Supply:
-    rest = iter(jobs)
-    return lambda count: list(islice(rest, count))
 
 
 def _conclude_listed(

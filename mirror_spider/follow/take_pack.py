@@ -1,9 +1,10 @@
 """A follower's tasks: download one pack of the upstream, then verify and write the documents that are wanted."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from mirror_spider.batching import batches_by_size
 from mirror_spider.feed.format import Entry, FeedError, PackRef, read_pack
 from mirror_spider.items import DocumentItem, Expectation
 from mirror_spider.ledger.rows import Fingerprint
@@ -89,7 +90,7 @@ class TakePack(Task[PackResult]):
         wanted = [(entry, body) for entry, body in contents if self.wants(entry)]
         # Two chunks at a time: one is verified while the other is written.
         running: list[asyncio.Task[list[bool]]] = []
-        for chunk in _chunks(wanted):
+        for chunk in batches_by_size(wanted, lambda pair: pair[0].size, _CHUNK_BYTES):
             if worker.hosts.stopping:
                 break
             running.append(asyncio.create_task(self._take_chunk(worker, chunk, result)))
@@ -187,12 +188,3 @@ def _describe_editing(document: Document) -> str:
             f"its unsigned date, {document.stamp.isoformat(timespec='seconds')}, is in the future"
         )
     return "; ".join(described)
-
-
-def _chunks(contents: Sequence[tuple[Entry, bytes]]) -> Iterator[Sequence[tuple[Entry, bytes]]]:
-    start = size = 0
-    for end, (entry, _) in enumerate(contents, 1):
-        size += entry.size
-        if size >= _CHUNK_BYTES or end == len(contents):
-            yield contents[start:end]
-            start, size = end, 0

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby, islice
 
+from mirror_spider.batching import batches
 from mirror_spider.feed.compaction import OwnPack
 from mirror_spider.feed.format import FeedError, PackRef, read_pack
 from mirror_spider.ledger import meta
@@ -84,13 +85,10 @@ def _stretches(mirror: LockedMirror, part: str, position: ListingPosition) -> It
                 names = [name for name in listed | known if listed.get(name, "") != known.get(name)]
             differing.update(dict.fromkeys(DocRef(kind, name) for name in names))
         yield _Stretch(
-            objects, _batches(list(differing)), sorted(history.difference(item.key for item in objects))
+            objects,
+            batches(differing, _READ_AT_ONCE),
+            sorted(history.difference(item.key for item in objects)),
         )
-
-
-def _batches(refs: list[DocRef]) -> Iterator[list[DocRef]]:
-    for start in range(0, len(refs), _READ_AT_ONCE):
-        yield refs[start : start + _READ_AT_ONCE]
 
 
 class Recovery:

@@ -11,13 +11,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
 from mirror_spider.arxiv.sets import ArxivSet
 from mirror_spider.arxiv.snapshot import Spool, paper_in
 from mirror_spider.arxiv.source import metadata_source
+from mirror_spider.batching import batches
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.ledger.database import Ledger, scratch_database
 from mirror_spider.ledger.list_members import SavedList
@@ -196,8 +196,7 @@ class ListTable:
 
     def _add(self, part: ListPart, entries: Iterable[_Listed]) -> None:
         """A target of several lists gets the greatest of their depths."""
-        entries = iter(entries)
-        while chunk := list(islice(entries, _ADDED_AT_ONCE)):
+        for chunk in batches(entries, _ADDED_AT_ONCE):
             self._db.executemany(
                 """INSERT INTO listed VALUES (?, ?, ?, ?, ?) ON CONFLICT (target) DO UPDATE
                    SET depth = max(depth, excluded.depth), is_named = is_named OR excluded.is_named""",

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 from mirror_spider.arxiv.sets import ALL, ArxivSet
 from mirror_spider.arxiv.snapshot import DamagedSnapshot, check_snapshot, read_snapshot
 from mirror_spider.arxiv.source import metadata_source
+from mirror_spider.batching import batches
 from mirror_spider.clock import is_in_future
 from mirror_spider.crawl.number_plans import Numbering
 from mirror_spider.crawl.paper_news import note_papers
@@ -233,7 +233,7 @@ def is_done(ledger: Ledger, target: str, depth: int) -> bool:
 
 
 def queue_listed(ledger: Ledger, jobs: Iterator[Job]) -> None:
-    while chunk := list(islice(jobs, _AT_ONCE)):
+    for chunk in batches(jobs, _AT_ONCE):
         deep = [job for job in chunk if job.depth]
         with ledger.transaction():
             ledger.queue.add(chunk)

@@ -7,12 +7,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
-from itertools import islice
 
 from mirror_spider.arxiv.sets import sets_for, split_patterns
 from mirror_spider.clock import unless_in_future
 from mirror_spider.config import Config
-from mirror_spider.crawl.loop import Crawl
+from mirror_spider.crawl.loop import Crawl, supply_of
 from mirror_spider.crawl.wanted_documents import fetch_wanted
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger import meta
@@ -226,7 +225,7 @@ def _retry(run: Run, crawl: Crawl, waiting: Iterable[Job]) -> None:
     if not crawl.can_go_on:
         return
     jobs = filter(run.ledger.queue.take_waiting_job, waiting)
-    crawl.drain(lambda count: list(islice(jobs, count)))
+    crawl.drain(supply_of(jobs))
     crawl.drain_queue()
 
 
@@ -248,8 +247,7 @@ def _walk_months(run: Run, crawl: Crawl, plan: Plan, listing: Listing) -> None:
 def _refresh(crawl: Crawl, plan: Plan) -> None:
     plan.refresher.find_due()
     crawl.expected += plan.refresher.due
-    jobs = plan.refresher.jobs()
-    crawl.drain(lambda count: list(islice(jobs, count)))
+    crawl.drain(supply_of(plan.refresher.jobs()))
     crawl.drain_queue()  # later versions
 
 
