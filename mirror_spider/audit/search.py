@@ -1,7 +1,6 @@
 """The work of `audit`: finding what there is to check, and having it checked. It changes nothing in the store."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby, islice
 from typing import Any
@@ -12,10 +11,9 @@ from mirror_spider.feed import format as feed
 from mirror_spider.feed.compaction import OwnPack
 from mirror_spider.feed.format import Entry, FeedError, PackRef
 from mirror_spider.feed.reader import FeedReader
-from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import scratch_database
 from mirror_spider.ledger.rows import Fingerprint, arxiv_in
-from mirror_spider.mirror.last_writer import read_last_writer
+from mirror_spider.mirror.last_writer import has_seen_the_end, read_last_writer
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.opening import reading
 from mirror_spider.mirror.verified import VerifiedCopies
@@ -92,9 +90,7 @@ class _Audit:
         self._result = AuditResult()
         writer = read_last_writer(self._store)
         self._at_rest = writer.finished
-        self._ledger_is_current = ledger is not None and ledger.get(meta.LAST_RUN) == replace(
-            writer, finished=True
-        )
+        self._ledger_is_current = has_seen_the_end(ledger, writer)
         self._verified = VerifiedCopies(ledger, mirror.keys) if ledger and context.config.fixity else None
         self._of_withdrawn_papers = self._names_of_withdrawn_papers()
         self._feed_is_whole = True
@@ -231,9 +227,7 @@ class _Audit:
 
     def _read_feed(self) -> list[PackRef]:
         try:
-            reader = FeedReader.of_store(self._store)
-            if reader is None or reader.head.mirror_id != self._mirror.descriptor.mirror_id:
-                raise FeedError("this mirror has no feed of its own; the next run writes one")
+            reader = FeedReader.of_mirror(self._store, self._mirror.descriptor.mirror_id)
             packs = reader.packs()
             reader.withdrawals()
         except FeedError as error:

@@ -17,6 +17,7 @@ from mirror_spider.catalog.differences import summary, summary_of_first
 from mirror_spider.catalog.words import fold
 from mirror_spider.clock import is_in_future
 from mirror_spider.feed.format import Entry
+from mirror_spider.ledger.packs import mark_of
 from mirror_spider.ledger.rows import Fingerprint
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.verified import VerifiedCopies, verify_unless_known
@@ -40,13 +41,8 @@ class Copy:
     verified: Fingerprint | None = None
 
 
-def short_digest(sha256: bytes) -> bytes:
-    """Enough to tell the copies of one document apart."""
-    return sha256[:8]
-
-
 def _digest_of(body: bytes) -> bytes:
-    return short_digest(hashlib.sha256(body).digest())
+    return mark_of(hashlib.sha256(body).digest())
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +109,7 @@ class Indexer:
             self._published = max(self._published, entry.at)
         self._db.execute(
             "UPDATE documents SET listed = ? WHERE name = ? AND kind = ?",
-            (short_digest(bytes.fromhex(entry.sha256)), copy.name, copy.kind),
+            (mark_of(bytes.fromhex(entry.sha256)), copy.name, copy.kind),
         )
 
     def _enter_invalid(self, copy: Copy, fault: str) -> None:

@@ -14,11 +14,11 @@ from dataclasses import asdict, dataclass, replace
 from mirror_spider.catalog.database import Database, discard, open_database
 from mirror_spider.catalog.descriptions import Paper, Work, citing_papers, paper_of
 from mirror_spider.catalog.notice_index import NoticeIndex, enter_arxivs_dois
-from mirror_spider.catalog.update import FeedMoved, OnProgress, Update
+from mirror_spider.catalog.update import Update
 from mirror_spider.config import Config
-from mirror_spider.errors import MirrorError, StoreError
+from mirror_spider.errors import MirrorError
 from mirror_spider.feed.format import FeedError
-from mirror_spider.feed.reader import read_head
+from mirror_spider.feed.reader import read_head, repeat_if_moved
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import is_corruption
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
@@ -28,6 +28,7 @@ from mirror_spider.mirror.opening import reading
 from mirror_spider.mirror.withdrawals import Withdrawal
 from mirror_spider.pith import ArxivId, Document, Kind, Rejected
 from mirror_spider.seeds import Seed, ShortNumber, parse_seed
+from mirror_spider.snapshots.inventory import OnProgress
 from mirror_spider.store.layout import DocRef
 
 log = logging.getLogger(__name__)
@@ -67,14 +68,7 @@ class Catalog:
         self.is_current = False
         try:
             with self.db.updating(wait=wait):
-                for _ in range(LIMITS.races_lost):
-                    try:
-                        return self._update(wait)
-                    except FeedMoved:
-                        continue
-                raise StoreError(
-                    "The feed keeps changing while it is read.", "Try again when the run has ended."
-                )
+                repeat_if_moved(lambda: self._update(wait))
         except BlockingIOError:
             self.mirror.reload_withdrawals()
 

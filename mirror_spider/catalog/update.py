@@ -14,27 +14,26 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
 
 from mirror_spider.batching import batches, batches_by_size
 from mirror_spider.catalog.database import Database
-from mirror_spider.catalog.indexer import Copy, Indexer, short_digest
+from mirror_spider.catalog.indexer import Copy, Indexer
 from mirror_spider.config import Config
 from mirror_spider.feed.format import Entry, FeedError, PackRef
-from mirror_spider.feed.reader import Cursor, FeedReader, Rewind
+from mirror_spider.feed.reader import Cursor, FeedMoved, FeedReader, Rewind
+from mirror_spider.ledger.packs import mark_of
 from mirror_spider.limits import LIMITS, MIB
 from mirror_spider.mirror.last_writer import read_last_writer
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.verified import VerifiedCopies
 from mirror_spider.pith import Kind
+from mirror_spider.snapshots.inventory import OnProgress
 from mirror_spider.store.layout import DOCUMENT_FOLDERS, DocRef, document_of, key_for
 
 log = logging.getLogger(__name__)
 
-
-#: Hears of an activity, how much of it is done, the total if that is known, and the unit.
-OnProgress = Callable[[str, int, int | None, str], None]
 
 #: So many documents are read at once: few enough that real citation records, parsed, stay small in memory.
 READ_AT_ONCE = 64
@@ -43,17 +42,10 @@ _ENTERED_AT_ONCE = 256
 _BYTES_AT_ONCE = 3 * MIB
 
 
-class FeedMoved(Exception):
-    """A file of the feed went while it was being read, as in a withdrawal. The new head lists others."""
-
-
 def _feed_and_state(mirror: OpenMirror) -> tuple[FeedReader | None, str]:
     """The mirror's feed, if it has one, and a value that changes when the catalog has to."""
-    try:
-        feed = FeedReader.of_store(mirror.store)
-    except FeedError:
-        feed = None
-    if feed and feed.head.mirror_id == mirror.descriptor.mirror_id:
+    with suppress(FeedError):
+        feed = FeedReader.of_mirror(mirror.store, mirror.descriptor.mirror_id)
         return feed, feed.head.fingerprint
     # Every run writes a feed, so a store that has none changes only with its last writer.
     return None, repr(read_last_writer(mirror.store))
@@ -192,7 +184,7 @@ class Update:
         )
         for place, pack in enumerate(packs):
             entries = [
-                (entry.serial, entry.name, pack.kind, short_digest(bytes.fromhex(entry.sha256)), place)
+                (entry.serial, entry.name, pack.kind, mark_of(bytes.fromhex(entry.sha256)), place)
                 for entry in feed.index(pack)
             ]
             with self._db.transaction():
@@ -231,13 +223,10 @@ class Update:
         ledger = self._mirror.ledger
         if ledger is None:
             return
-        for kind in Kind:
-            after = ""
-            while rows := ledger.holdings.unpublished(kind, after, READ_AT_ONCE):
-                after = rows[-1].name
-                for row in rows:
-                    if short_digest(row.digest) != self._held_digest(DocRef(kind, row.name)):
-                        yield DocRef(kind, row.name)
+        for kind, row in ledger.holdings.all_unpublished():
+            ref = DocRef(kind, row.name)
+            if mark_of(row.digest) != self._held_digest(ref):
+                yield ref
 
     def _check_unpublished(self) -> None:
         """The feed cannot show that a restore from a backup has taken these away."""
@@ -266,7 +255,7 @@ class Update:
                 if found is None:
                     if held:
                         absent.append((ref.name, ref.kind))
-                elif short_digest(hashlib.sha256(found.body).digest()) != held:
+                elif mark_of(hashlib.sha256(found.body).digest()) != held:
                     yield Copy(ref.kind, ref.name, found.body, at=at)
             if absent:
                 with self._db.transaction():

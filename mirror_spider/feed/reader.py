@@ -5,14 +5,16 @@ from there, because a mirror that is restored from a backup uses them again. So 
 their fingerprints, and a reader that does not find its own among them reads the feed from the start.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from mirror_spider.errors import refuse_newer_format
+from mirror_spider.errors import StoreError, refuse_newer_format
 from mirror_spider.feed import format as feed
-from mirror_spider.feed.format import Entry, Head, PackRef, Page, ReadKey, WithdrawalList
+from mirror_spider.feed.format import Entry, FeedError, Head, PackRef, Page, ReadKey, WithdrawalList
+from mirror_spider.limits import LIMITS
 from mirror_spider.pith import Rejected
 from mirror_spider.pith.strict_json import parse_json
 from mirror_spider.store.base import Store
@@ -59,6 +61,18 @@ def read_head(store: Store) -> Head | None:
     return feed.decode(Head, body)
 
 
+class FeedMoved(Exception):
+    """A file of the feed went while it was being read, as in a withdrawal. The new head lists others."""
+
+
+def repeat_if_moved(read: Callable[[], None]) -> None:
+    """For a reader that takes no lock. `read` begins at the head, and may raise `FeedMoved`."""
+    for _ in range(LIMITS.races_lost):
+        with suppress(FeedMoved):
+            return read()
+    raise StoreError("The feed keeps changing while it is read.", "Try again when the run has ended.")
+
+
 class FeedReader:
     """The feed as one head lists it. A method raises `FeedError` if a file is missing or damaged.
 
@@ -75,6 +89,14 @@ class FeedReader:
     def of_store(cls, store: Store) -> "FeedReader | None":
         head = read_head(store)
         return cls(head, store.read) if head else None
+
+    @classmethod
+    def of_mirror(cls, store: Store, mirror_id: str) -> "FeedReader":
+        """A mirror's own feed. A head that another mirror has left in the store counts as none."""
+        reader = cls.of_store(store)
+        if reader is None or reader.head.mirror_id != mirror_id:
+            raise FeedError("this mirror has no feed of its own; the next run writes one")
+        return reader
 
     def cursor(self, serial: int | None = None) -> Cursor:
         """For a reader that has dealt with the entries up to a serial; by default, with all of them."""

@@ -86,7 +86,7 @@ def _preview(context: Context, address: str) -> None:
         )
 
 
-class _FeedMoved(Exception):
+class _NewerHead(Exception):
     """A file is gone because a newer head has replaced it."""
 
     def __init__(self, feed: FeedReader) -> None:
@@ -142,7 +142,7 @@ class _Follower:
                 self._move_bookmark(feed)
                 self._take_packs(feed)
                 break
-            except _FeedMoved as moved:
+            except _NewerHead as moved:
                 feed = moved.feed
         head = feed.head
         take_upstream_categories(self._run, self._upstream.base, head)
@@ -218,12 +218,12 @@ class _Follower:
         return list(filter(self._bookmark.needs, packs))
 
     def _look_for_a_newer_head(self, feed: FeedReader) -> None:
-        """For when a file of a head cannot be had. Raises `_FeedMoved` if there is one."""
+        """For when a file of a head cannot be had. Raises `_NewerHead` if there is one."""
         if not self._heads_left:
             return
         newer = self._upstream.feed(fresh=True)
         if newer.head.fingerprint != feed.head.fingerprint and not self._is_old(newer):
-            raise _FeedMoved(newer)
+            raise _NewerHead(newer)
 
     def _take_slow_packs_singly(self, feed: FeedReader, packs: Sequence[PackRef]) -> None:
         """Single documents are progress that lasts, where a pack takes longer than a run."""

@@ -8,6 +8,8 @@ from mirror_spider.ledger.meta import UPSTREAMS, decode
 from mirror_spider.ledger.rows import Fingerprint, HeldRecord, StoredDocument, Validators, arxiv_in
 from mirror_spider.pith import ArxivId, Kind
 
+_READ_AT_ONCE = 1000
+
 
 class Unpublished(NamedTuple):
     name: str
@@ -232,6 +234,14 @@ class Holdings:
     def everything(self) -> Iterator[tuple[str, str, bytes, float, str | None, int]]:
         """Each document's name, kind, digest, date and key id, and whether the feed has it."""
         return self._db.execute("SELECT name, kind, digest, stamp, key_id, in_feed FROM documents")
+
+    def all_unpublished(self) -> Iterator[tuple[Kind, Unpublished]]:
+        """They are read a page at a time, so that a slow reader does not hold up a run's checkpoint."""
+        for kind in Kind:
+            after = ""
+            while rows := self.unpublished(kind, after, _READ_AT_ONCE):
+                after = rows[-1].name
+                yield from ((kind, row) for row in rows)
 
     def unpublished(self, kind: Kind, after: str, count: int) -> list[Unpublished]:
         """The documents that are owed to the feed, by name."""

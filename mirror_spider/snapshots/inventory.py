@@ -16,12 +16,10 @@ from typing import NamedTuple
 
 from mirror_spider.errors import StoreError, UsageError
 from mirror_spider.feed.format import FeedError, PackRef
-from mirror_spider.feed.reader import FeedReader, read_head
-from mirror_spider.ledger import meta
+from mirror_spider.feed.reader import FeedMoved, FeedReader, read_head, repeat_if_moved
 from mirror_spider.ledger.database import scratch_database
 from mirror_spider.ledger.rows import arxiv_in
-from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.last_writer import read_last_writer
+from mirror_spider.mirror.last_writer import has_seen_the_end, read_last_writer
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.pith import ArxivId, Document, Kind, Rejected
@@ -41,7 +39,6 @@ _SCHEMA = f"""
     CREATE TABLE entries ({_COLUMNS}, serial, is_candidate);
     CREATE TABLE stored (key PRIMARY KEY, size) WITHOUT ROWID;
 """
-_PAGE = 1000
 
 
 class HeldCopy(NamedTuple):
@@ -188,7 +185,7 @@ class Inventory:
 
     def read_present(self, mirror: OpenMirror, progress: OnProgress) -> list[tuple[HeldCopy, str]]:
         """What a mirror holds now. Lost and damaged copies are left out, and returned with their faults."""
-        # A run moves documents from the ledger's debts into the feed, so the ledger is read first.
+        # A run moves documents from the ledger's unpublished ones into the feed, so the ledger is read first.
         self._db.execute("CREATE TABLE unpublished (key PRIMARY KEY) WITHOUT ROWID")
         self._db.executemany("INSERT OR IGNORE INTO unpublished VALUES (?)", _unpublished_keys(mirror))
         is_all_known = _knows_every_document(mirror)
@@ -236,31 +233,25 @@ class Inventory:
 
 
 def _with_own_feed(mirror: OpenMirror, read: Callable[[FeedReader], None]) -> None:
-    """A run may replace files of the feed while they are read. Then the reading starts again with the new head."""
-    for _ in range(LIMITS.races_lost):
-        feed = FeedReader.of_store(mirror.store)
-        if feed is None or feed.head.mirror_id != mirror.descriptor.mirror_id:
-            raise FeedError("it has no usable head")
+    def attempt() -> None:
+        feed = FeedReader.of_mirror(mirror.store, mirror.descriptor.mirror_id)
         try:
-            return read(feed)
+            read(feed)
         except FeedError:
             head = read_head(mirror.store)
-            if head is None or head.fingerprint == feed.head.fingerprint:
-                raise
-    raise StoreError("The feed keeps changing while it is read.", "Try again when the run has ended.")
+            if head and head.fingerprint != feed.head.fingerprint:
+                raise FeedMoved from None
+            raise
+
+    repeat_if_moved(attempt)
 
 
 def _knows_every_document(mirror: OpenMirror) -> bool:
     """Whether the feed and the ledger together name all that is stored. A killed run leaves more."""
     writer = read_last_writer(mirror.store)
-    return writer.finished and mirror.ledger is not None and mirror.ledger.get(meta.LAST_RUN) == writer
+    return writer.finished and has_seen_the_end(mirror.ledger, writer)
 
 
 def _unpublished_keys(mirror: OpenMirror) -> Iterator[tuple[str]]:
-    if mirror.ledger is None:
-        return
-    for kind in Kind:
-        after = ""
-        while rows := mirror.ledger.holdings.unpublished(kind, after, _PAGE):
-            after = rows[-1].name
-            yield from ((key_for(kind, row.name),) for row in rows)
+    if mirror.ledger:
+        yield from ((key_for(kind, row.name),) for kind, row in mirror.ledger.holdings.all_unpublished())
