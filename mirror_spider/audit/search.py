@@ -18,7 +18,6 @@ from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.opening import reading
 from mirror_spider.mirror.verified import VerifiedCopies
 from mirror_spider.pith import ArxivId, Kind
-from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.run.context import Context
 from mirror_spider.run.details import Fault
 from mirror_spider.store.layout import (
@@ -211,9 +210,7 @@ class _Audit:
             self._fault(key, "withdrawn", "the pack holds a document that is withdrawn")
 
     def _has_withdrawn(self, entries: Iterable[Entry]) -> bool:
-        return any(
-            self._mirror.withdrawals.cover(entry.name, arxiv_or_none(entry.arxiv)) for entry in entries
-        )
+        return any(self._mirror.withdrawals.cover(entry.name, entry.arxiv_id) for entry in entries)
 
     def _ledger_mentions(self) -> Iterator[_Mention]:
         if self._ledger is None:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
-from mirror_spider.arxiv.sets import matches
 from mirror_spider.catalog.notice_index import MAY_HAVE_NOTICES, NoticeCounts
 from mirror_spider.catalog.open_catalog import Catalog
 from mirror_spider.catalog.words import match_expression
@@ -18,6 +18,7 @@ from mirror_spider.feed.format import Announcement
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import JobState, arxiv_in, arxiv_target
 from mirror_spider.limits import LIMITS
+from mirror_spider.mirror.descriptor import Scope
 from mirror_spider.mirror.open_mirror import UnknownShortNumber
 from mirror_spider.pith import ArxivId, BadIdentifier
 from mirror_spider.seeds import Seed, ShortNumber, parse_seed
@@ -109,15 +110,19 @@ class Filter:
     since: str | None = None
     notices: bool = False
 
+    @cached_property
+    def scope(self) -> Scope:
+        return Scope(categories=self.categories, since=self.since)
+
     def admits(self, row: RecordRow) -> bool:
         is_wanted = row.status in self.statuses or (row.is_failing and Status.FAILING in self.statuses)
         return (is_wanted or not self.statuses) and self.admits_paper(row)
 
     def admits_paper(self, row: RecordRow) -> bool:
         """Whatever its status."""
-        if (self.notices and not any(row.notices)) or (self.since and _latest_submission(row) < self.since):
+        if self.notices and not any(row.notices):
             return False
-        return not self.categories or matches(self.categories, row.categories)
+        return not self.scope.is_partial or self.scope.covers(row.categories, _latest_submission(row))
 
 
 EVERYTHING = Filter()

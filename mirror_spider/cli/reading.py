@@ -238,11 +238,9 @@ def compare(
     """List the differences from another mirror or a snapshot. Nothing is changed."""
     from mirror_spider.cli.snapshot_views import comparison_lines, difference_row_lines
     from mirror_spider.follow.compare import COLUMNS, Comparison, open_other_side
-    from mirror_spider.mirror.descriptor import Scope
     from mirror_spider.mirror.opening import reading
 
-    keep = _filter(config, categories, submitted_since)
-    scope = Scope(categories=keep.categories, since=keep.since)
+    scope = _filter(config, categories, submitted_since).scope
     _refuse_two_forms(config)
     # A bar would be drawn over the rows.
     quietly = config.model_copy(update={"quiet": config.quiet or sys.stdout.isatty()})

@@ -22,7 +22,8 @@ from pydantic import (
 
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.limits import LIMITS
-from mirror_spider.pith import BadIdentifier, Kind, parse_arxiv, parse_number
+from mirror_spider.pith import ArxivId, BadIdentifier, Kind, parse_arxiv, parse_number
+from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.store.layout import BUNDLES
 
 FORMAT = 1
@@ -158,6 +159,11 @@ class Entry(_Model):
     replaced: bool | None = None
     #: For a kind with no signed date: how the hashes begin of the copies that the mirror gave up for this one.
     replaces: tuple[Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")], ...] | None = None
+
+    @property
+    def arxiv_id(self) -> ArxivId | None:
+        """The paper that the document is about. Some kinds are named by it, and then have no `arxiv`."""
+        return arxiv_or_none(self.arxiv or self.name)
 
 
 class Index(_Model):

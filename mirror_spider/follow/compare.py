@@ -26,7 +26,7 @@ from mirror_spider.ledger.database import scratch_database
 from mirror_spider.mirror.copies import verified_or_none
 from mirror_spider.mirror.descriptor import Scope
 from mirror_spider.mirror.open_mirror import OpenMirror
-from mirror_spider.mirror.withdrawals import Withdrawal, WithdrawalLog
+from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.pith import ArxivId, Document, Freshness, Kind, compare
 from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.run.context import Context
@@ -84,7 +84,7 @@ class OtherSide:
         self.inventory = inventory
         self.feed = feed
         announced = feed.withdrawals().withdrawals if feed else ()
-        self.withdrawals = WithdrawalLog(withdrawals=tuple(map(Withdrawal.from_feed, announced)))
+        self.withdrawals = WithdrawalLog.from_feed(announced)
         inventory.remove_withdrawn(self.withdrawals)
         self._pack: int | None = None
         self._bodies: dict[str, bytes] = {}

@@ -15,7 +15,6 @@ from mirror_spider.mirror.write import OLDER, WRITTEN, Written
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, Stopping
 from mirror_spider.net.findings import Problem
 from mirror_spider.pith import Document, Kind, Reason, Rejected
-from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.pith.verification import claims_of
 from mirror_spider.store.layout import key_for
 from mirror_spider.workers.task import FirstStep, Task
@@ -70,8 +69,7 @@ class TakePack(Task[PackResult]):
     packed: bytes | None = field(default=None, repr=False)
 
     def ignores(self, entry: Entry) -> bool:
-        # Some kinds are named by their paper.
-        return bool(self.ignored) and self.ignored.cover(entry.name, arxiv_or_none(entry.arxiv or entry.name))
+        return bool(self.ignored) and self.ignored.cover(entry.name, entry.arxiv_id)
 
     def wants(self, entry: Entry) -> bool:
         is_wanted = self.wanted is None or entry.name in self.wanted

@@ -143,7 +143,7 @@ def _is_held(run: Run, target: str) -> bool:
 
 def _stop_waiting_for(run: Run, listed: WithdrawalList) -> None:
     """The upstream will not serve what it has withdrawn, whether or not that is applied here."""
-    theirs = WithdrawalLog(withdrawals=tuple(map(Withdrawal.from_feed, listed.withdrawals)))
+    theirs = WithdrawalLog.from_feed(listed.withdrawals)
     for document in list(run.ledger.wanted.listed()):
         if theirs.cover(document.ref.name, arxiv_or_none(document.arxiv)):
             for kind in Kind:

@@ -1,10 +1,12 @@
-"""Making every place match the log of withdrawals. Nothing else deletes a document.
+"""Making every place match the log of withdrawals. Only this and `run/pruning.py` delete documents.
 
 `withdraw`, `restore` and `follow` only add to the log, and then call `apply_withdrawals`. Each run also calls it when
 it starts, so the decision of a run that was killed, or of another machine, is carried out by the next.
 
 The places are the documents with their copies and history, the ledger, the packs, the quarantine, and the old versions
 in a bucket. The ledger records which entries it has seen applied, so a run with nothing to do reads nothing.
+
+On a full disk, `withdraw/full_disk.py` deletes the same keys first, so that this has room to write.
 """
 
 import hashlib

@@ -68,6 +68,12 @@ class WithdrawalLog(BaseModel):
     def load(cls, store: Store, state: StateFolder, mirror_id: str) -> "WithdrawalLog":
         return read_copies(store, state, mirror_id).merged
 
+    @classmethod
+    def from_feed(
+        cls, withdrawals: Iterable[Announcement], lifted: tuple[Lifting, ...] = ()
+    ) -> "WithdrawalLog":
+        return cls(withdrawals=tuple(map(Withdrawal.from_feed, withdrawals)), lifted=lifted)
+
     @cached_property
     def targets(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(entry.target for entry in self.withdrawals))
@@ -237,6 +243,5 @@ def _announced(store: Store) -> WithdrawalLog | None:
         feed = FeedReader.of_store(store)
         if feed and feed.head.withdrawals:
             listed = feed.withdrawals()
-            withdrawals = tuple(map(Withdrawal.from_feed, listed.withdrawals))
-            return WithdrawalLog(withdrawals=withdrawals, lifted=listed.lifted)
+            return WithdrawalLog.from_feed(listed.withdrawals, listed.lifted)
     return None

@@ -23,7 +23,6 @@ from mirror_spider.mirror.descriptor import read_descriptor
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.mirror.withdrawals import WithdrawalLog, read_copies
 from mirror_spider.pith import ArxivId, Kind
-from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.store import layout
 from mirror_spider.store.base import Store
 from mirror_spider.store.folder import FolderStore
@@ -148,9 +147,6 @@ class Withheld:
         packed = self._store.read(key)
         if packed is None:
             return False
-        is_covered = any(
-            loaded.log.cover(entry.name, arxiv_or_none(entry.arxiv or entry.name))
-            for entry in entries_in(packed)
-        )
+        is_covered = any(loaded.log.cover(entry.name, entry.arxiv_id) for entry in entries_in(packed))
         loaded.results[key] = is_covered
         return is_covered

@@ -17,7 +17,7 @@ from mirror_spider.mirror.quarantine import Quarantine
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.mirror.takedown import keep_private_copies, stored_objects
 from mirror_spider.mirror.trust import load_keys
-from mirror_spider.mirror.withdrawals import Withdrawal, WithdrawalLog, mark_key
+from mirror_spider.mirror.withdrawals import WithdrawalLog, mark_key
 from mirror_spider.pith import Keyring
 from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.run.context import Context
@@ -72,9 +72,7 @@ def withdraw_on_a_full_disk(
         # Without the last writer's note, the next run compares everything, and finds the marks.
         store.delete_many([LAST_WRITER, *objects, *feed_keys, *pages, *index])
         deleted += [*objects, *feed_keys]
-        Quarantine(state.quarantine).purge(
-            WithdrawalLog(withdrawals=tuple(map(Withdrawal.from_feed, entries)))
-        )
+        Quarantine(state.quarantine).purge(WithdrawalLog.from_feed(entries))
         discard_catalogs(state.folder)  # they have its text, and there is no space to rewrite them
         is_marked = _mark(store, entries, config.reason) or is_marked or _mark(store, entries)
         try:
