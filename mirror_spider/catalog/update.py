@@ -30,7 +30,7 @@ from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.verified import VerifiedCopies
 from mirror_spider.pith import Kind
 from mirror_spider.snapshots.inventory import OnProgress
-from mirror_spider.store.layout import DOCUMENT_FOLDERS, DocRef, document_of, key_for
+from mirror_spider.store.layout import DOCUMENT_FOLDERS, DocRef, document_at, key_for
 
 log = logging.getLogger(__name__)
 
@@ -213,8 +213,8 @@ class Update:
             self._check_that_the_head_stands()
             log.warning("%s is damaged (%s). Run `audit --repair`.", pack.key, error)
         entries = feed.index(pack)
-        stored = self._store.get_many([key_for(pack.kind, entry.name) for entry in entries])
-        return [(entry, found.body if found else None) for entry, found in zip(entries, stored, strict=True)]
+        stored = self._store.read_many([key_for(pack.kind, entry.name) for entry in entries])
+        return list(zip(entries, stored, strict=True))
 
     # The store
 
@@ -242,8 +242,8 @@ class Update:
     def _everything(self) -> Iterator[DocRef]:
         for prefix in DOCUMENT_FOLDERS:
             for item in self._store.scan(prefix):
-                ref = document_of(item.key)
-                if ref and ref.key == item.key:
+                ref = document_at(item.key)
+                if ref:
                     yield ref
 
     def _from_store(self, documents: Iterable[DocRef], at: float | None = None) -> Iterator[Copy]:

@@ -197,15 +197,14 @@ class Comparison:
         pairs = {ref: (self._here.get(ref), self._there.get(ref)) for ref in refs}
         by_hashes = {ref: self._by_hashes(*pair) for ref, pair in pairs.items()}
         unread = [ref for ref in refs if by_hashes[ref] is None]
-        stored = dict(zip(unread, self.mirror.store.get_many([ref.key for ref in unread]), strict=True))
+        stored = dict(zip(unread, self.mirror.store.read_many([ref.key for ref in unread]), strict=True))
         for ref, (here, there) in pairs.items():
             if not self._is_admitted(ref):
                 continue
             difference = by_hashes[ref]
             if difference is None:
                 assert there
-                found = stored[ref]
-                difference = self._by_content(found.body if found else None, there)
+                difference = self._by_content(stored[ref], there)
             if difference:
                 arxiv = self._paper_of(here, there)
                 yield DifferenceRow(ref.kind, ref.name, arxiv.paper if arxiv else None, difference)

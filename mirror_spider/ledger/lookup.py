@@ -27,7 +27,7 @@ class LookupTable:
         `arxiv:PAPER` with its `VERSION:ID`s, the latest first."""
         history = self._db.execute(
             """SELECT r.number, substr(key, -69, 64) FROM records AS r
-               LEFT JOIN history ON history.name = r.number AND key NOT GLOB '*/record-*'
+               LEFT JOIN history ON history.name = r.number AND history.kind = 'bundle'
                WHERE r.number >= ? AND r.number < ? ORDER BY r.number, key""",
             (start, end),
         )

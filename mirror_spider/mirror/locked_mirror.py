@@ -181,10 +181,10 @@ class LockedMirror(OpenMirror):
         """Replaced copies are verified first, since a listing may have shown some that no run has seen."""
         history = self.ledger.history
         while not should_stop() and (rows := history.unexamined(_EXAMINED_AT_ONCE)):
-            found = self.store.get_many([key for _, key in rows])
+            found = self.store.read_many([key for _, key in rows])
             with self.ledger.transaction():
                 for (ref, key), stored in zip(rows, found, strict=True):
-                    copy = verified_or_none(stored.body if stored else None, self.keys, ref)
+                    copy = verified_or_none(stored, self.keys, ref)
                     is_sound = copy is not None and history_key_of(copy) == key
                     history.set_examined(ref, key, fingerprint_of(copy) if copy and is_sound else None)
         self.feed.publish(self.withdrawals.announced(), renew=renew, should_stop=should_stop)

@@ -78,7 +78,7 @@ class OpenMirror:
         return documents
 
     def _stored(self, refs: Sequence[DocRef]) -> list[bytes | None]:
-        return [found.body if found else None for found in self.store.get_many([ref.key for ref in refs])]
+        return self.store.read_many([ref.key for ref in refs])
 
     def history(self, ref: DocRef) -> list[Document]:
         """The valid copies that were replaced, oldest first."""

@@ -67,9 +67,9 @@ class OutsideScope:
     def _read(self, rows: Sequence[Classified]) -> Iterator[Classified]:
         """The ledger lacks the categories of a record without a bundle, and of one that an earlier release stored."""
         refs = [DocRef(Kind.BUNDLE if row.has_bundle else Kind.RECORD, row.number) for row in rows]
-        found = self._mirror.store.get_many([ref.key for ref in refs])
+        found = self._mirror.store.read_many([ref.key for ref in refs])
         for row, ref, stored in zip(rows, refs, found, strict=True):
-            document = verified_or_none(stored.body if stored else None, self._mirror.keys, ref)
+            document = verified_or_none(stored, self._mirror.keys, ref)
             if document is None:
                 self.unreadable += 1
                 continue

@@ -244,8 +244,8 @@ def _restore_document(mirror: LockedMirror, ref: DocRef, keys: list[str]) -> boo
     """`keys` are those of the document, its copies and its history. False if any does not verify."""
     private = mirror.state.private
     valid: dict[str, Document] = {}
-    for key, stored in zip(keys, private.get_many([PRIVATE_COPIES + key for key in keys]), strict=True):
-        document = verified_or_none(stored.body, mirror.keys, ref) if stored else None
+    for key, stored in zip(keys, private.read_many([PRIVATE_COPIES + key for key in keys]), strict=True):
+        document = verified_or_none(stored, mirror.keys, ref)
         if document:
             valid[key] = document
     if any(mirror.withdrawals.cover(ref.name, document.arxiv) for document in valid.values()):

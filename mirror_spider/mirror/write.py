@@ -222,9 +222,9 @@ class DocumentWriter:
 
     def _add_bundles(self, records: Sequence[Evidence]) -> None:
         refs = [DocRef(Kind.BUNDLE, evidence.ref.name) for evidence in records]
-        found = self._store.get_many([ref.key for ref in refs])
+        found = self._store.read_many([ref.key for ref in refs])
         for evidence, ref, stored in zip(records, refs, found, strict=True):
-            evidence.bundle = verified_or_none(stored.body if stored else None, self._keys, ref)
+            evidence.bundle = verified_or_none(stored, self._keys, ref)
 
     def _add_history(self, turn: _Turn) -> None:
         case, evidence = turn.case, turn.evidence

@@ -24,8 +24,8 @@ from mirror_spider.pith import Document, Kind
 from mirror_spider.run.context import Context
 from mirror_spider.store.base import Listed
 from mirror_spider.store.layout import (
-    BUNDLES,
     COPY_ROLES,
+    DOCUMENT_FOLDERS,
     HISTORY,
     DocRef,
     Role,
@@ -36,7 +36,7 @@ from mirror_spider.store.layout import (
 )
 
 #: The parts of the store that hold documents. Each has a position of its own, so that a run sees the loss of any.
-_PARTS = (BUNDLES, HISTORY, "paper/", "pith/")
+_PARTS = tuple(sorted([*DOCUMENT_FOLDERS, HISTORY]))
 #: Sorts after every name and every key.
 _END = "~"
 _READ_AT_ONCE = 200

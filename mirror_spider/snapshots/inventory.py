@@ -24,7 +24,7 @@ from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.pith import ArxivId, Document, Kind, Rejected
 from mirror_spider.pith.fields import arxiv_or_none
-from mirror_spider.store.layout import DOCUMENT_FOLDERS, DocRef, document_of, key_for
+from mirror_spider.store.layout import DOCUMENT_FOLDERS, DocRef, document_at, key_for
 from mirror_spider.text import timestamp
 
 log = logging.getLogger(__name__)
@@ -208,8 +208,8 @@ class Inventory:
         )
         faults = []
         for (key,) in unexplained:
-            ref = document_of(key)
-            if ref and ref.key == key:
+            ref = document_at(key)
+            if ref:
                 faults += self._read_from_store(mirror, ref)
         mirror.reload_withdrawals()
         self.remove_withdrawn(mirror.withdrawals)

@@ -24,7 +24,7 @@ from mirror_spider.limits import KIB, MIB
 from mirror_spider.pith import Key
 from mirror_spider.snapshots.inventory import HeldCopy, Inventory
 from mirror_spider.store import disk
-from mirror_spider.store.layout import document_of
+from mirror_spider.store.layout import document_at
 from mirror_spider.text import size, timestamp
 
 #: The name of the snapshot in an export.
@@ -167,8 +167,8 @@ def _copies(lines: Iterator[tuple[int, str]], comments: list[str]) -> Iterator[H
         if match is None:
             raise ValueError(f"line {number:,} is not a SHA-256, two spaces and a key")
         sha256, key = match.groups()
-        ref = document_of(key)
-        if ref is None or ref.key != key:
+        ref = document_at(key)
+        if ref is None:
             raise ValueError(f"line {number:,} has {key[:100]!r}, which is not the key of a document")
         if key <= last_key:
             raise ValueError(f"line {number:,} is repeated or out of order")

@@ -154,3 +154,6 @@ class Store(ABC):
     def read(self, key: str) -> bytes | None:
         stored = self.get(key)
         return stored.body if stored else None
+
+    def read_many(self, keys: Sequence[str]) -> list[bytes | None]:
+        return [stored.body if stored else None for stored in self.get_many(keys)]

@@ -160,6 +160,12 @@ def document_of(key: str) -> DocRef | None:
     return DocRef(pattern.kind, name) if pattern.kind else None
 
 
+def document_at(key: str) -> DocRef | None:
+    """The document whose own key this is. None for a second copy, and for the history."""
+    ref = document_of(key)
+    return ref if ref and ref.key == key else None
+
+
 def _match(key: str) -> tuple[_Pattern, str] | None:
     for pattern in _PATTERNS:
         if match := pattern.regex.fullmatch(key):

@@ -33,7 +33,7 @@ from mirror_spider.store.layout import (
     LAST_WRITER,
     LOOKUP_ROOT,
     LOOKUP_SHARDS,
-    document_of,
+    document_at,
 )
 from mirror_spider.web.rendering import is_ours
 
@@ -131,8 +131,8 @@ def _papers(store: Store, keys: Keyring, indexes: dict[PackRef, dict[str, str]])
     papers = {name: paper for index in indexes.values() for name, paper in index.items() if paper}
     for prefix in (BUNDLES, "pith/"):
         for item in store.scan(prefix):
-            ref = document_of(item.key)
-            if ref and ref.key == item.key and not ref.kind.is_named_by_paper and not papers.get(ref.name):
+            ref = document_at(item.key)
+            if ref and not ref.kind.is_named_by_paper and not papers.get(ref.name):
                 document = verified_or_none(store.read(item.key), keys, ref)
                 papers[ref.name] = document.arxiv.paper if document and document.arxiv else ""
     return papers
