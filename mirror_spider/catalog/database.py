@@ -21,7 +21,7 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from mirror_spider.feed.format import Announcement
-from mirror_spider.ledger.database import is_corruption
+from mirror_spider.ledger.database import delete_database, is_corruption
 from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.open_mirror import OpenMirror
@@ -258,13 +258,8 @@ def _open(path: Path) -> Database:
     except sqlite3.DatabaseError as error:
         if not is_corruption(error):
             raise
-    discard(path)
+    delete_database(path)
     return Database(path)
-
-
-def discard(path: Path) -> None:
-    for suffix in ("-wal", "-shm", ""):
-        Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
 def purge_catalogs(state_folder: Path, mirror: OpenMirror) -> None:
@@ -276,9 +271,9 @@ def purge_catalogs(state_folder: Path, mirror: OpenMirror) -> None:
                 with closing(Database(path)) as database:
                     database.purge(mirror)
             except sqlite3.DatabaseError:
-                discard(path)
+                delete_database(path)
 
 
 def discard_catalogs(state_folder: Path) -> None:
     for path in state_folder.glob("catalog-*.sqlite"):
-        discard(path)
+        delete_database(path)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 
-from mirror_spider.catalog.database import Database, discard, open_database
+from mirror_spider.catalog.database import Database, open_database
 from mirror_spider.catalog.descriptions import Paper, Work, citing_papers, paper_of
 from mirror_spider.catalog.notice_index import NoticeIndex, enter_arxivs_dois
 from mirror_spider.catalog.update import Update
@@ -20,7 +20,7 @@ from mirror_spider.errors import MirrorError
 from mirror_spider.feed.format import FeedError
 from mirror_spider.feed.reader import read_head, repeat_if_moved
 from mirror_spider.ledger import meta
-from mirror_spider.ledger.database import is_corruption
+from mirror_spider.ledger.database import delete_database, is_corruption
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.open_mirror import OpenMirror, UnknownShortNumber
@@ -274,7 +274,7 @@ def open_catalog(
             yield Catalog(mirror, db, progress, config if use_cores else None)
         except sqlite3.DatabaseError as error:
             if is_corruption(error) and db.is_damaged() and db.path:
-                discard(db.path)
+                delete_database(db.path)
                 cause = f"The catalog {db.path} was damaged ({error}), and has been deleted."
                 raise MirrorError(cause, "Run the command again, which rebuilds it from the store.") from None
             if is_corruption(error):

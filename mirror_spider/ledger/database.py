@@ -48,6 +48,12 @@ def scratch_database(schema: str) -> sqlite3.Connection:
     return db
 
 
+def delete_database(path: Path) -> None:
+    """The write-ahead log goes first. After a kill, it must not be left for a new file of the same name."""
+    for suffix in ("-wal", "-shm", ""):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
 class OldFormat(Exception):
     """The ledger has to go through `mirror_spider.migrations` first."""
 

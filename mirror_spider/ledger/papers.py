@@ -86,11 +86,3 @@ class Papers:
         """Whether a paper of a later month is known. Old-style ids begin with a letter, which sorts after `:`."""
         query = "SELECT 1 FROM papers WHERE paper > ? AND paper < ':'"
         return self._db.execute(query, (f"{month}/",)).fetchone() is not None
-
-    def last_checked_with(self, source: str) -> str | None:
-        """A held paper that a source has had."""
-        query = (
-            "SELECT paper FROM records WHERE source = ? AND paper NOTNULL ORDER BY checked_at DESC LIMIT 1"
-        )
-        row = self._db.execute(query, (source,)).fetchone()
-        return str(row[0]) if row else None

@@ -229,7 +229,7 @@ class Queue:
     def failure_reasons(self) -> dict[str, int]:
         return dict(
             self._db.execute(
-                "SELECT reason, count(*) FROM jobs WHERE state IN ('failed', 'pending') GROUP BY 1 ORDER BY 2 DESC"
+                "SELECT reason, count(*) FROM jobs WHERE state = 'failed' GROUP BY 1 ORDER BY 2 DESC"
             )
         )
 

@@ -23,7 +23,7 @@ from platformdirs import user_state_path
 from mirror_spider.config import Config
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.ledger import meta
-from mirror_spider.ledger.database import Ledger, OldFormat, is_corruption, read_identity
+from mirror_spider.ledger.database import Ledger, OldFormat, delete_database, is_corruption, read_identity
 from mirror_spider.migrations.ledger_1 import migrate_ledger
 from mirror_spider.migrations.withdrawals_1 import withdrawals_in_ledger
 from mirror_spider.mirror.descriptor import read_descriptor
@@ -142,7 +142,7 @@ class StateFolder:
     def open_ledger(self, store: Store) -> Ledger:
         """For the run that holds the lock."""
         migrated = self.folder / "ledger.migrated"
-        _remove_ledger(migrated)  # a run that was killed may have left it
+        delete_database(migrated)  # a run that was killed may have left it
         try:
             return Ledger(self.ledger_path)
         except OldFormat:
@@ -151,7 +151,7 @@ class StateFolder:
             # Unlike a rename, this is one transaction, which also replaces the old write-ahead log.
             with closing(Ledger(migrated)) as new, closing(sqlite3.connect(self.ledger_path)) as old:
                 new.copy_into(old)
-            _remove_ledger(migrated)
+            delete_database(migrated)
             return Ledger(self.ledger_path)
 
     def save_ledger(self, ledger: Ledger) -> None:
@@ -232,16 +232,11 @@ def _scratch_ledger(stack: ExitStack) -> Path:
 
 
 def _move_ledger(ledger: Path, to: Path) -> Path:
-    _remove_ledger(to)
+    delete_database(to)
     for suffix in ("", "-wal", "-shm"):
         with suppress(FileNotFoundError):
             os.replace(f"{ledger}{suffix}", f"{to}{suffix}")
     return to
-
-
-def _remove_ledger(ledger: Path) -> None:
-    for suffix in ("", "-wal", "-shm"):
-        Path(f"{ledger}{suffix}").unlink(missing_ok=True)
 
 
 def default_folder(store: str, remote_state: str | None, config: Config) -> Path:

@@ -12,7 +12,6 @@ shifted page. These rules keep that from losing a paper:
 - A saved day or time that lies in the future, by either clock, counts as unknown.
 """
 
-import sqlite3
 import time
 from collections import Counter
 from contextlib import closing
@@ -33,6 +32,7 @@ from mirror_spider.arxiv.sets import ALL, ArxivSet
 from mirror_spider.clock import is_in_future, latest_plausible
 from mirror_spider.crawl.oai_pages import ServiceDown, fetch_page
 from mirror_spider.crawl.paper_news import note_papers
+from mirror_spider.ledger.database import scratch_database
 from mirror_spider.ledger.meta import Key
 from mirror_spider.ledger.papers import Paper
 from mirror_spider.net.findings import Problem
@@ -196,8 +196,7 @@ class _PapersRead:
     """The ids that one run has read of a list. They are kept on disk, since arXiv has millions."""
 
     def __init__(self) -> None:
-        self._db = sqlite3.connect("")
-        self._db.execute("CREATE TABLE papers (id TEXT PRIMARY KEY) WITHOUT ROWID")
+        self._db = scratch_database("CREATE TABLE papers (id TEXT PRIMARY KEY) WITHOUT ROWID")
 
     def add(self, papers: list[Paper]) -> None:
         self._db.executemany("INSERT OR IGNORE INTO papers VALUES (?)", ((paper.id,) for paper in papers))
