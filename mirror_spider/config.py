@@ -18,6 +18,7 @@ from urllib.parse import urlsplit
 from platformdirs import user_config_path
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from mirror_spider.dates import with_first_day
 from mirror_spider.errors import UsageError
 from mirror_spider.limits import DAY, HOUR, MINUTE
 from mirror_spider.pith import Rejected
@@ -70,7 +71,7 @@ def _since(value: Any) -> str:
     if text == "all":
         return text
     try:
-        return date.fromisoformat(text + {4: "-01-01", 7: "-01"}.get(len(text), "")).isoformat()
+        return date.fromisoformat(with_first_day(text)).isoformat()
     except ValueError:
         raise ValueError("give a date such as 2024, 2024-06 or 2024-06-30, or `all`") from None
 

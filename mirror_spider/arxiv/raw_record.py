@@ -1,10 +1,9 @@
 """One paper's record, from OAI-PMH or from the snapshot, reduced to what the ledger keeps."""
 
 import re
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any
 
+from mirror_spider.dates import parse_http_date
 from mirror_spider.ledger.papers import Paper
 from mirror_spider.limits import LIMITS
 from mirror_spider.pith import parse_arxiv
@@ -29,9 +28,14 @@ def read_record(record: dict[str, Any]) -> Paper:
         if (latest := max(dates)) > LIMITS.paper_versions:
             raise ValueError("too many versions")
         metadata = Metadata(
-            paper, record["title"], record["abstract"], categories, record.get("license"), _time(dates[1])
+            paper,
+            record["title"],
+            record["abstract"],
+            categories,
+            record.get("license"),
+            parse_http_date(dates[1]),
         )
-        numbers, new_at = computed_numbers(metadata, latest), _time(dates[latest]).timestamp()
+        numbers, new_at = computed_numbers(metadata, latest), parse_http_date(dates[latest]).timestamp()
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
         numbers, new_at = (), 0
     return Paper(paper, categories, numbers, changed_on, int(new_at), _dois(record.get("doi")))
@@ -50,8 +54,3 @@ def _dois(value: object) -> tuple[str, ...]:
 
 def _words(value: object) -> list[str]:
     return value.split() if isinstance(value, str) else []
-
-
-def _time(text: str) -> datetime:
-    time = parsedate_to_datetime(text)
-    return time.replace(tzinfo=time.tzinfo or UTC)

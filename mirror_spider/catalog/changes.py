@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 from mirror_spider.catalog.open_catalog import Catalog
 from mirror_spider.clock import is_in_future
 from mirror_spider.config import Age
+from mirror_spider.dates import with_first_day
 from mirror_spider.errors import UsageError
 from mirror_spider.feed.format import Announcement
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
@@ -96,7 +97,7 @@ def parse_after(after: str) -> float | re.Match[str]:
     text = after.strip()
     if cursor := _CURSOR.fullmatch(text):
         return cursor
-    if moment := parse_time(text + {4: "-01-01", 7: "-01"}.get(len(text), "")):
+    if moment := parse_time(with_first_day(text)):
         return moment.timestamp()
     try:
         return time.time() - float(TypeAdapter(Age).validate_python(text))

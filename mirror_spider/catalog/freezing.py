@@ -19,6 +19,7 @@ from mirror_spider.catalog.record_rows import EVERYTHING, IN_STORE, RecordRow
 from mirror_spider.catalog.selection import Selection, named, select
 from mirror_spider.catalog.update import READ_AT_ONCE
 from mirror_spider.config import Config
+from mirror_spider.dates import with_first_day
 from mirror_spider.errors import Exit, MirrorError, UsageError
 from mirror_spider.feed.signing import FeedKey
 from mirror_spider.ledger.rows import arxiv_target
@@ -66,7 +67,7 @@ class SnapshotResult:
 def parse_at(text: str) -> float:
     """In whole seconds, as the snapshot states it."""
     text = text.strip()
-    moment = parse_time(text + {4: "-01-01", 7: "-01"}.get(len(text), ""))
+    moment = parse_time(with_first_day(text))
     if moment is None or moment.timestamp() < 0:
         raise UsageError(f"{text[:80]!r} is not a date.", "Give --at 2026-06-30 or --at 2026-06-30T12:00Z.")
     at = moment.timestamp() // 1

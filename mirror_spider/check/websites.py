@@ -3,10 +3,10 @@
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 
 from mirror_spider.arxiv.oai import NO_SUCH_ID, BadReply, OaiError, read_page, record_url
 from mirror_spider.check.check_result import CheckResult
+from mirror_spider.dates import parse_http_date
 from mirror_spider.errors import Exit
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.descriptor import Descriptor
@@ -71,7 +71,7 @@ class SiteChecks:
             yield CheckResult(name, f"It answers, but does not have {number}.", fix)
         else:
             with suppress(ValueError):
-                server_time = parsedate_to_datetime(reply.header("Date"))
+                server_time = parse_http_date(reply.header("Date"))
                 self.clock_offsets[source] = time.time() - server_time.timestamp()
             yield self._check_bundle(name, reply.body, number)
         if arxiv:

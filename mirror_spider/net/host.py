@@ -15,11 +15,10 @@ import asyncio
 import heapq
 import itertools
 import time
-from datetime import UTC
-from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from mirror_spider.dates import parse_http_date
 from mirror_spider.ledger.rows import HostHealth
 from mirror_spider.limits import LIMITS
 from mirror_spider.net.fetch import (
@@ -44,8 +43,7 @@ def retry_after_seconds(value: str, now: float) -> float:
         if value.isascii() and value.isdigit():
             seconds = float(value)
         else:
-            date = parsedate_to_datetime(value)
-            seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - now
+            seconds = parse_http_date(value).timestamp() - now
     except (ValueError, OverflowError):
         return 0.0
     return min(max(seconds, 0.0), LIMITS.longest_retry_after)

@@ -13,7 +13,6 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
-from email.utils import parsedate_to_datetime
 from functools import partial
 from itertools import compress
 from pathlib import Path
@@ -21,6 +20,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from botocore.exceptions import ClientError
 
+from mirror_spider.dates import parse_http_date
 from mirror_spider.errors import MirrorError, StoreError
 from mirror_spider.limits import LIMITS, MIB, Limits
 from mirror_spider.pith import Kind
@@ -244,7 +244,7 @@ class S3Store(Store):
             return reply["ResponseMetadata"]["HTTPHeaders"].get("date")
 
         try:
-            return parsedate_to_datetime(self._call("reach", "", attempt) or "").timestamp()
+            return parse_http_date(self._call("reach", "", attempt) or "").timestamp()
         except ValueError:
             return None
 
