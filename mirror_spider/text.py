@@ -1,6 +1,7 @@
 """Making text safe and readable for terminals, logs and reports."""
 
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from mirror_spider.limits import DAY, HOUR, MINUTE
@@ -51,3 +52,14 @@ def size(count: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def first_few(names: Sequence[str], most: int = 5) -> str:
+    """As in "a, b, c and 7 more"."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+
+
+def counted_and_named(names: Sequence[str], noun: str) -> str:
+    """As in "2 records (a, b)"."""
+    return f"{counted(len(names), noun)} ({first_few(names)})"

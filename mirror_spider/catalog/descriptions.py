@@ -10,7 +10,7 @@ from typing import Any
 
 from mirror_spider.pith import Document, Kind, Level
 from mirror_spider.pith.agreement import disagreements
-from mirror_spider.pith.documents import description_of, values_of
+from mirror_spider.pith.documents import description_of, graph_snapshot_of, values_of
 from mirror_spider.pith.fields import arxiv_or_none, dig, list_at, text_at
 from mirror_spider.pith.integrity import findings_of
 
@@ -153,7 +153,7 @@ def paper_of(
     elif record and disagreements(record, main):
         record = None
     submitted = main.submitted
-    snapshot = _graph_snapshot(main)
+    snapshot = graph_snapshot_of(main)
     return Paper(
         pith_number=tree["pith_number"],
         number=main.name,
@@ -186,14 +186,6 @@ def doi_of(document: Document) -> str | None:
         if text_at(alias, "alias_kind") == "doi" and (doi := text_at(alias, "alias_value")):
             return doi
     return f"10.48550/arXiv.{document.arxiv.paper}" if document.arxiv else None
-
-
-def _graph_snapshot(main: Document) -> Any:
-    tree = values_of(main)
-    if main.kind != Kind.BUNDLE:
-        return dig(tree, "graph_snapshot")
-    snapshots = list_at(tree, "state", "current", "graph_snapshots")
-    return dig(snapshots[-1], "payload", "graph_snapshot") if snapshots else None
 
 
 def _claims(snapshot: Any) -> tuple[Claim, ...]:

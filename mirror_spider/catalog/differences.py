@@ -10,7 +10,7 @@ from mirror_spider.pith import Document, Kind, canonical_json
 from mirror_spider.pith.documents import content_of, values_of
 from mirror_spider.pith.fields import text_at
 from mirror_spider.pith.integrity import findings_of
-from mirror_spider.text import counted
+from mirror_spider.text import counted, first_few
 
 _NAMED_AT_MOST = 4
 # These follow from other fields, and change whenever those do.
@@ -90,8 +90,7 @@ def summary(old: Document, new: Document) -> str:
         words += _counts(_event_types(old), _event_types(new), "event")
     if not words:
         names = list(dict.fromkeys(_last_steps(item.field) for item in differences(old, new)))
-        more = f" and {len(names) - _NAMED_AT_MOST} more" if len(names) > _NAMED_AT_MOST else ""
-        words = [f"{', '.join(names[:_NAMED_AT_MOST]) or 'hashes'}{more} changed"]
+        words = [f"{first_few(names, _NAMED_AT_MOST) or 'hashes'} changed"]
     return "; ".join(words)
 
 

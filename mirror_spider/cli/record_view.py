@@ -7,7 +7,7 @@ from mirror_spider.catalog.descriptions import Notice, NoticeKind, Work, notice_
 from mirror_spider.catalog.export import ExportResult
 from mirror_spider.catalog.open_catalog import Citation
 from mirror_spider.catalog.show import PaperDetails, Shown, ShownDocument, ShownPaper
-from mirror_spider.text import counted
+from mirror_spider.text import counted, first_few
 
 _VALUE_WIDTH = 700
 _DOCUMENTS_NAMED = 3
@@ -90,8 +90,7 @@ def _notice_lines(notices: Sequence[Notice]) -> Iterator[str]:
 def notice_details(kind: NoticeKind, content: object, found_in: Sequence[str]) -> Iterator[str]:
     if content is not None:
         yield f"  {notice_text(kind, content)}"
-    more = len(found_in) - _DOCUMENTS_NAMED
-    yield f"  found in {', '.join(found_in[:_DOCUMENTS_NAMED])}" + (f" and {more:,} more" if more > 0 else "")
+    yield f"  found in {first_few(found_in, _DOCUMENTS_NAMED)}"
 
 
 def _citation_lines(label: str, citations: Sequence[Citation], total: int | None) -> Iterator[str]:

@@ -17,7 +17,7 @@ from mirror_spider.cli.printing import is_for_people, open_csv, print_rows, say
 from mirror_spider.cli.record_view import notice_details
 from mirror_spider.config import Config
 from mirror_spider.pith import Kind
-from mirror_spider.text import counted, printable
+from mirror_spider.text import counted, first_few, printable
 
 if TYPE_CHECKING:
     from mirror_spider.lists import lists
@@ -227,6 +227,4 @@ def _knowledge_lines(found: notices.Notices) -> Iterator[str]:
     parts = ", ".join(f"{found.works[knowledge]:,} {words}" for knowledge, words in _KNOWLEDGE.items())
     yield f"{counted(found.works.total(), 'work')}: {parts}."
     if found.without_evidence:
-        more = len(found.without_evidence) - _WORKS_NAMED
-        names = ", ".join(found.without_evidence[:_WORKS_NAMED])
-        yield f"No evidence: {names}" + (f" and {more:,} more." if more > 0 else ".")
+        yield f"No evidence: {first_few(found.without_evidence, _WORKS_NAMED)}."

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from mirror_spider.catalog.freezing import SnapshotResult
 from mirror_spider.follow.compare import Comparison, DifferenceKind, DifferenceRow
 from mirror_spider.text import counted
+from mirror_spider.urls import is_http
 
 _CLOSED_HERE = (DifferenceKind.ONLY_THERE, DifferenceKind.NEWER_THERE, DifferenceKind.WITHDRAWN_THERE)
 _CLOSED_THERE = (DifferenceKind.ONLY_HERE, DifferenceKind.NEWER_HERE, DifferenceKind.WITHDRAWN_HERE)
@@ -44,7 +45,7 @@ def _advice_for_mirror(comparison: Comparison) -> Iterator[str]:
         if scope.is_partial or scope.only == "bundles":
             yield "That takes only what this mirror's --category, --since and --only admit."
     if any(counts[name] for name in _CLOSED_THERE):
-        if comparison.other.address.startswith(("http:", "https:")):
+        if is_http(comparison.other.address):
             yield "To bring the other up to date, its operator runs `mirror-spider follow` with this mirror's address."
         else:
             yield f"To bring the other up to date: mirror-spider follow {here} --to {there}"

@@ -21,7 +21,6 @@ from mirror_spider.crawl.results import NO_RESOLVER_ADVICE, ResultWriter
 from mirror_spider.crawl.source_health import SourceHealth
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
 from mirror_spider.mirror.ignored import Ignored
-from mirror_spider.mirror.overview import state_of
 from mirror_spider.net.fetch import FetchReason
 from mirror_spider.net.findings import Alarm, Findings
 from mirror_spider.pith import Kind
@@ -131,7 +130,7 @@ class Crawl:
         for origin, health in self._run.ledger.hosts().items():
             if origin not in asked or not health.refusals:
                 continue
-            if state_of(health) == "refusing" or not report.figures[origin]["answers"]:
+            if health.is_refusing or not report.figures[origin]["answers"]:
                 message = (
                     f"{origin} refuses us ({health.last_fault}). Ask its operator; a lower --rate and a --contact"
                     " may help. The work stays queued, and each run sends one request to see if that has ended."

@@ -76,7 +76,7 @@ class Prober:
         #: The routes for bundles that answered 404 to everything when they were last probed.
         self._empty: set[tuple[str, Route]] = set()
         # A host that refused the last run gets only one job's request.
-        self._left_alone = {origin for origin, health in ledger.hosts().items() if _is_refusing(health)}
+        self._left_alone = {origin for origin, health in ledger.hosts().items() if health.is_refusing}
 
     # What is known without a probe
 
@@ -111,7 +111,7 @@ class Prober:
         return self._ledger.hosts().get(origin_of(source)) or HostHealth()
 
     def is_refusing(self, source: str) -> bool:
-        return _is_refusing(self.health_of(source))
+        return self.health_of(source).is_refusing
 
     def save(self) -> None:
         """A host that answers 404 to everything looks sound to a worker. Tell `status` that it is not."""
@@ -331,7 +331,3 @@ def _bundle_urls(source: str, samples: Iterable[Sample]) -> list[str]:
 
 def _is_absent(problem: Problem) -> bool:
     return problem.reason in (FetchReason.NOT_FOUND, FetchReason.HTTP_403)
-
-
-def _is_refusing(health: HostHealth) -> bool:
-    return health.refusals >= LIMITS.refusals_before_stop

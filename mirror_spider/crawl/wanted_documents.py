@@ -20,9 +20,8 @@ from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.writing import Run
 from mirror_spider.store.layout import DocRef
-from mirror_spider.text import counted
+from mirror_spider.text import counted_and_named
 
-_NAMED = 3
 _AT_ONCE = 2000
 
 
@@ -133,15 +132,11 @@ def _conclude_listed(
 def _report(run: Run, failing: Sequence[str], gone: Sequence[str]) -> None:
     if failing:
         run.report.failures.append(
-            f"{_named(failing)} could not be fetched again, or only in an older copy. The next run tries again."
+            f"{counted_and_named(sorted(failing), 'document')} could not be fetched again, or only in an older copy."
+            " The next run tries again."
         )
     if gone:
         run.report.failures.append(
-            f"{_named(gone)} had gone from the store, and no source has them. Give copies from a backup to"
-            " `sync --offline`; `status` counts them as lost."
+            f"{counted_and_named(sorted(gone), 'document')} had gone from the store, and no source has them."
+            " Give copies from a backup to `sync --offline`; `status` counts them as lost."
         )
-
-
-def _named(keys: Sequence[str]) -> str:
-    more = ", …" if len(keys) > _NAMED else ""
-    return f"{counted(len(keys), 'document')} ({', '.join(sorted(keys)[:_NAMED])}{more})"

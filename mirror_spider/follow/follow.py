@@ -28,7 +28,7 @@ from mirror_spider.run.context import Context
 from mirror_spider.run.details import FollowEstimate, UpstreamPosition
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.writing import Run, write_to_mirror
-from mirror_spider.text import counted, duration
+from mirror_spider.text import counted, duration, first_few
 from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.spec import worker_spec
 
@@ -38,7 +38,6 @@ _HEADS_IN_A_RUN = 3
 _FEW_LOSSES = 100
 #: After a pack has outlasted a run, the documents of this many are fetched singly.
 _PACKS_TAKEN_SINGLY = 3
-_NAMED_IN_A_NOTE = 5
 
 
 def follow(context: Context, argument: str) -> None:
@@ -267,7 +266,7 @@ class _Follower:
         if edited:
             self._run.report.warn(
                 f"The unsigned parts of {counted(len(edited), 'document')} from the upstream look edited"
-                f" ({', '.join(edited[:_NAMED_IN_A_NOTE])}). Copies are in the quarantine. Ask its operator."
+                f" ({first_few(edited)}). Copies are in the quarantine. Ask its operator."
             )
 
     def _fail_if_nothing_was_taken(self) -> None:

@@ -25,9 +25,8 @@ from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.run.details import UpstreamWithdrawal
 from mirror_spider.run.writing import Run
 from mirror_spider.store.layout import DocRef
-from mirror_spider.text import counted, printable
+from mirror_spider.text import counted, counted_and_named, printable
 
-_NAMED_IN_A_NOTE = 5
 #: An upstream's list as it was last read, so that an unchanged one costs no request.
 _LAST_LIST = meta.Key[str]("upstream_withdrawals", str, '""')
 
@@ -179,6 +178,4 @@ def _warn_of_a_restored_upstream(run: Run, head: Head, listed: WithdrawalList, t
 
 
 def _named(entries: Sequence[Announcement], noun: str) -> str:
-    named = ", ".join(entry.target for entry in entries[:_NAMED_IN_A_NOTE])
-    more = ", …" if len(entries) > _NAMED_IN_A_NOTE else ""
-    return f"{counted(len(entries), noun)} ({named}{more})"
+    return counted_and_named([entry.target for entry in entries], noun)

@@ -6,6 +6,7 @@ They also travel to and from workers. So they have no slots, which make a frozen
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from mirror_spider.limits import LIMITS
 from mirror_spider.pith import ArxivId, Kind, parse_arxiv
 
 ARXIV_PREFIX = "arxiv:"
@@ -123,6 +124,10 @@ class HostHealth:
     asked_to_wait: bool = False
     #: Whether its address was a public one, so that the front page may name it.
     public: bool = False
+
+    @property
+    def is_refusing(self) -> bool:
+        return self.refusals >= LIMITS.refusals_before_stop
 
     @property
     def asked_to_wait_until(self) -> float:

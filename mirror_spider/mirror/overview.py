@@ -14,7 +14,6 @@ from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.meta import Pace
 from mirror_spider.ledger.refresh import Schedule
 from mirror_spider.ledger.rows import HostHealth, JobState
-from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.descriptor import Descriptor, Scope
 from mirror_spider.mirror.pace import IGNORED, usual_pace
 from mirror_spider.net.host import UNUSABLE
@@ -90,7 +89,7 @@ def schedule_of(pace: Pace, scope: Scope, ignored: Collection[str]) -> Schedule:
 
 
 def state_of(health: HostHealth) -> str:
-    if health.refusals >= LIMITS.refusals_before_stop:
+    if health.is_refusing:
         return "refusing"
     if health.paused_until > time.time():
         return "paused"

@@ -74,15 +74,11 @@ class Host:
         self._last_sent = float("-inf")
         self._active = 0
         #: A host that refused the last run gets one request, and the rest wait for its answer.
-        self.has_one_request = self.is_refusing
+        self.has_one_request = self.health.is_refusing
         self._waiting: list[_Waiter] = []
         self._arrivals = itertools.count()
         self._timer: asyncio.TimerHandle | None = None
         self._stopping = False
-
-    @property
-    def is_refusing(self) -> bool:
-        return self.health.refusals >= LIMITS.refusals_before_stop
 
     @property
     def _interval(self) -> float:
@@ -203,7 +199,7 @@ class Host:
             if error:
                 heapq.heappop(self._waiting).turn.set_exception(error)
                 continue
-            connections = 1 if self.is_refusing else self._connections
+            connections = 1 if self.health.is_refusing else self._connections
             if self._active >= connections:
                 return
             delay = self._delay(fetch)
@@ -220,7 +216,7 @@ class Host:
         health = self.health
         if self._stopping:
             return Stopping()
-        if self.is_refusing and not self._may_ask_despite_refusals(fetch):
+        if self.health.is_refusing and not self._may_ask_despite_refusals(fetch):
             detail = f"{self.origin} keeps answering {health.last_fault}"
             return FetchError(FetchReason.REFUSED, detail, host_wide=True)
         worth_waiting = min(fetch.patience, LIMITS.longest_wait) if health.asked_to_wait else 0

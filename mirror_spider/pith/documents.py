@@ -183,13 +183,19 @@ def values_of(document: Document) -> Json:
     return document._tree
 
 
+def graph_snapshot_of(document: Document) -> Any:
+    """A bundle's last one, or the one in a record. None if there is none."""
+    if document.kind != Kind.BUNDLE:
+        return dig(document._tree, "graph_snapshot")
+    snapshots = list_at(document._tree, "state", "current", "graph_snapshots")
+    return dig(snapshots[-1], "payload", "graph_snapshot") if snapshots else None
+
+
 def description_of(document: Document) -> Json:
     """The object that gives the paper's title, authors and so on. A bundle has it in its last graph snapshot."""
     holder = document._tree
     if document.kind == Kind.BUNDLE:
-        snapshots = list_at(holder, "state", "current", "graph_snapshots")
-        if snapshots:
-            holder = dig(snapshots[-1], "payload", "graph_snapshot")
+        holder = graph_snapshot_of(document) or holder
     description = dig(holder, "paper")
     return description if isinstance(description, dict) else {}
 

@@ -20,7 +20,6 @@ from mirror_spider.ledger.rows import Job, JobState
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.opening import peek_descriptor, previewing, reading, require_descriptor
-from mirror_spider.mirror.overview import state_of
 from mirror_spider.mirror.saved_lists import name_of, refuse_wrong_category
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.net.fetch import HOST_REFUSALS
@@ -252,7 +251,7 @@ def _refresh(crawl: Crawl, plan: Plan) -> None:
 
 
 def _refusing_hosts(run: Run) -> set[str]:
-    return {origin for origin, health in run.ledger.hosts().items() if state_of(health) == "refusing"}
+    return {origin for origin, health in run.ledger.hosts().items() if health.is_refusing}
 
 
 def _retry_what_was_refused(run: Run, crawl: Crawl, refusing_before: set[str]) -> None:
