@@ -40,10 +40,8 @@ UNUSABLE = "no good copies: "
 def retry_after_seconds(value: str, now: float) -> float:
     """`Retry-After` as seconds or as a date; 0 if it is neither."""
     try:
-        if value.isascii() and value.isdigit():
-            seconds = float(value)
-        else:
-            seconds = parse_http_date(value).timestamp() - now
+        is_number = value.isascii() and value.isdigit()
+        seconds = float(value) if is_number else parse_http_date(value).timestamp() - now
     except (ValueError, OverflowError):
         return 0.0
     return min(max(seconds, 0.0), LIMITS.longest_retry_after)
