@@ -106,3 +106,10 @@ def test_every_dependency_is_locked():
     lines = [line for line in (ROOT / "constraints.txt").read_text().splitlines() if line[0] != "#"]
     assert [line for line in lines if not re.fullmatch(r"[\w.-]+==[\w.]+", line)] == []
     assert {name(wanted) for group in groups for wanted in group} - set(map(name, lines)) == {"mirror-spider"}
+
+
+def test_the_wheel_has_every_package():
+    """pyproject.toml lists them by hand, because settings/ lies outside the package's folder."""
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = {".".join(path.parent.relative_to(ROOT).parts) for path in ROOT.glob("mirror_spider/**/*.py")}
+    assert set(listed) == found | {"mirror_spider.settings"}
