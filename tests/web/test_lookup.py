@@ -12,7 +12,7 @@ from mirror_spider.ledger.rows import Fingerprint, StoredDocument
 from mirror_spider.pith import ArxivId, Kind
 from mirror_spider.pith.ids import number_from_digest
 from mirror_spider.store.folder import FolderStore
-from mirror_spider.store.layout import LOOKUP_ROOT, LOOKUP_SHARDS, history_key
+from mirror_spider.store.layout import LOOKUP_ROOT, LOOKUP_SHARDS, DocRef, history_key
 from mirror_spider.web.lookup_index import publish_lookup
 
 
@@ -75,8 +75,8 @@ def test_it_follows_additions_removals_kills_and_damage(store):
                 del held[number]
             else:
                 held[number][1].append(rng.randbytes(32).hex())
-                ledger.holdings.note_history(number, history_key(number, held[number][1][-1]))
-                ledger.holdings.note_history(number, history_key(number, "0" * 64, Kind.RECORD))
+                ledger.history.note(DocRef(Kind.BUNDLE, number), history_key(number, held[number][1][-1]))
+                ledger.history.note(DocRef(Kind.RECORD, number), history_key(number, "0" * 64, Kind.RECORD))
         if rng.random() < 0.3:
             store.steps = rng.randrange(3)
             with suppress(StoreError):
