@@ -8,7 +8,7 @@ import atheris
 from harness import run
 
 with atheris.instrument_imports(include=["mirror_spider", "urllib"]):
-    from mirror_spider.lists.entries import Wanted
+    from mirror_spider.lists.entries import NamedPaper
     from mirror_spider.lists.export_lines import export_line
     from mirror_spider.lists.lists import read_rows
     from mirror_spider.pith.ids import BadIdentifier
@@ -65,7 +65,7 @@ def read_back(line: str) -> list[Seed | ShortNumber]:
     body = io.BytesIO(f"{ID}\n{line}\n".encode())
     rows = read_rows("http://lists.invalid/list", column=None, download=lambda *_: nullcontext(body))
     entries = (entry for row in rows for entry in row.entries)
-    return [entry.seed for entry in entries if isinstance(entry, Wanted)]
+    return [entry.seed for entry in entries if isinstance(entry, NamedPaper)]
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from harness import run
 
 with atheris.instrument_imports(include=["mirror_spider"]):
     from mirror_spider.errors import UsageError
-    from mirror_spider.lists.entries import Category, Month, Unreadable, Wanted
+    from mirror_spider.lists.entries import Category, Month, NamedPaper, Unreadable
     from mirror_spider.lists.lists import read_rows
 
 COLUMNS = (None, None, "id", "2")
@@ -51,7 +51,7 @@ def check(data: bytes) -> None:
         for entry in islice(entries, 300):
             if not isinstance(entry, Month | Category):
                 assert entry.where.isprintable()
-                assert isinstance(entry, Wanted) or entry.text.isprintable()
+                assert isinstance(entry, NamedPaper) or entry.text.isprintable()
                 assert not isinstance(entry, Unreadable) or entry.message.isprintable()
 
 

@@ -16,7 +16,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml.ElementTree import iterparse
 
 from mirror_spider.arxiv.raw_record import read_record
-from mirror_spider.ledger.papers import Paper
+from mirror_spider.ledger.papers import ArxivPaper
 from mirror_spider.limits import LIMITS
 from mirror_spider.pith import BadIdentifier
 
@@ -62,7 +62,7 @@ class OaiPage:
     expires: datetime
     #: Leads to the next page. Empty on the last of several pages; None in a list of one page.
     token: str | None = None
-    papers: list[Paper] = field(default_factory=list)
+    papers: list[ArxivPaper] = field(default_factory=list)
     #: What is wrong with each record that names no paper.
     unreadable: list[str] = field(default_factory=list)
     #: The identifier of every record, including those that are deleted or unreadable.

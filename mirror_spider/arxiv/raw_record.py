@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from mirror_spider.dates import parse_http_date
-from mirror_spider.ledger.papers import Paper
+from mirror_spider.ledger.papers import ArxivPaper
 from mirror_spider.limits import LIMITS
 from mirror_spider.pith import parse_arxiv
 from mirror_spider.pith.numbering import Metadata, computed_numbers
@@ -15,7 +15,7 @@ _CATEGORY = re.compile(r"[A-Za-z.-]{2,40}")
 _BETWEEN_DOIS = re.compile(r"[;,](?=10\.\d{4,9}/)")
 
 
-def read_record(record: dict[str, Any]) -> Paper:
+def read_record(record: dict[str, Any]) -> ArxivPaper:
     """`record` has the snapshot's keys. Raises `BadIdentifier` if it names no paper.
 
     A record that lacks something else gives a paper with no numbers, which is left to the resolver.
@@ -38,7 +38,7 @@ def read_record(record: dict[str, Any]) -> Paper:
         numbers, new_at = computed_numbers(metadata, latest), parse_http_date(dates[latest]).timestamp()
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
         numbers, new_at = (), 0
-    return Paper(paper, categories, numbers, changed_on, int(new_at), _dois(record.get("doi")))
+    return ArxivPaper(paper, categories, numbers, changed_on, int(new_at), _dois(record.get("doi")))
 
 
 def _day_of(stamp: str) -> str:

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from mirror_spider.arxiv.raw_record import read_record
 from mirror_spider.errors import MirrorError, UsageError
-from mirror_spider.ledger.papers import Paper
+from mirror_spider.ledger.papers import ArxivPaper
 from mirror_spider.lists.entries import Row, Unreadable
 from mirror_spider.lists.lists import read_rows
 from mirror_spider.pith import BadIdentifier
@@ -20,7 +20,7 @@ class DamagedSnapshot(MirrorError):
     """Some of its papers were lost, so it cannot stand for all of arXiv."""
 
 
-def paper_in(row: Row) -> Paper | None:
+def paper_in(row: Row) -> ArxivPaper | None:
     """None for a row of any other list."""
     if row.record is None or not row.record.keys() >= _KEYS:
         return None
@@ -39,7 +39,7 @@ def check_snapshot(path: Path) -> None:
         )
 
 
-def read_snapshot(path: Path) -> Iterator[Paper]:
+def read_snapshot(path: Path) -> Iterator[ArxivPaper]:
     """Raises `DamagedSnapshot` at the end, once all that can be read has been given."""
     damage = None
     for row in _rows(path):
@@ -66,10 +66,10 @@ class Spool:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._count = 0
 
-    def add(self, paper: Paper) -> None:
+    def add(self, paper: ArxivPaper) -> None:
         pickle.dump(paper, self._file)
         self._count += 1
 
-    def __iter__(self) -> Iterator[Paper]:
+    def __iter__(self) -> Iterator[ArxivPaper]:
         self._file.seek(0)
         return (pickle.load(self._file) for _ in range(self._count))

@@ -23,7 +23,7 @@ from mirror_spider.dates import with_first_day
 from mirror_spider.errors import Exit, MirrorError, UsageError
 from mirror_spider.feed.signing import FeedKey
 from mirror_spider.ledger.rows import arxiv_target
-from mirror_spider.lists.entries import Wanted
+from mirror_spider.lists.entries import NamedPaper
 from mirror_spider.lists.lists import Row
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.open_mirror import OpenMirror
@@ -157,7 +157,7 @@ def _held_number(catalog: Catalog, held: Inventory, row: RecordRow, listed: Row 
     numbers = [row.number]
     if listed and row.arxiv:
         paper = arxiv_target(row.arxiv)
-        seeds = (entry.seed for entry in listed.entries if isinstance(entry, Wanted))
+        seeds = (entry.seed for entry in listed.entries if isinstance(entry, NamedPaper))
         if any(isinstance(seed, Seed) and seed.target == paper for seed in seeds):
             numbers += catalog.numbers(paper)
     for number in numbers:

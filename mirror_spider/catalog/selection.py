@@ -13,7 +13,7 @@ from mirror_spider.errors import UsageError
 from mirror_spider.ledger.rows import arxiv_target
 from mirror_spider.lists import lists
 from mirror_spider.lists.cells import doi_of_row
-from mirror_spider.lists.entries import Category, Entry, Month, OutOfScope, Unreadable, Wanted
+from mirror_spider.lists.entries import Category, Entry, Month, NamedPaper, OutOfScope, Unreadable
 from mirror_spider.seeds import NotCovered, Seed, ShortNumber, parse_seed
 
 
@@ -56,7 +56,7 @@ def select(catalog: Catalog, selection: Selection) -> Iterator[tuple[RecordRow, 
 def named(catalog: Catalog, selection: Selection) -> Iterator[tuple[RecordRow, lists.Row | None]]:
     """The rows of the seeds and lists, before the filter."""
     for seed in selection.seeds:
-        for row in _rows_of(catalog, seed if isinstance(seed, OutOfScope) else Wanted(seed, "")):
+        for row in _rows_of(catalog, seed if isinstance(seed, OutOfScope) else NamedPaper(seed, "")):
             yield row, None
     knows_dois = catalog.ledger is not None and catalog.ledger.papers.has_dois()
     dois_count = knows_dois or selection.keep.notices
@@ -78,7 +78,7 @@ def _refuse_download(url: str, _: str | None) -> NoReturn:
 
 def _rows_of(catalog: Catalog, entry: Entry) -> Iterator[RecordRow]:
     match entry:
-        case Wanted():
+        case NamedPaper():
             yield record_rows.row_of(catalog, entry.seed)
         case Unreadable():
             yield RecordRow(Status.UNREADABLE, reason=entry.message)

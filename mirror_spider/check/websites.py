@@ -13,7 +13,7 @@ from mirror_spider.mirror.descriptor import Descriptor
 from mirror_spider.mirror.verdict import judge
 from mirror_spider.net.fetch import FetchError, HttpReply
 from mirror_spider.net.findings import REFUSALS
-from mirror_spider.net.order import Site
+from mirror_spider.net.order import BundleSite
 from mirror_spider.net.resolver import read_reply, resolver_url
 from mirror_spider.pith import ArxivId, Keyring, Reason
 from mirror_spider.pith.links import SUFFIX
@@ -41,7 +41,7 @@ class SiteChecks:
         If no path gives a valid bundle, the first reply is returned or the first fault is raised.
         """
         failures: list[HttpReply | FetchError] = []
-        for pattern in Site.source(source).patterns:
+        for pattern in BundleSite.source(source).patterns:
             try:
                 reply = self._fetch(pattern.replace(SUFFIX, number))
             except FetchError as error:

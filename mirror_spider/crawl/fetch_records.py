@@ -37,7 +37,7 @@ from mirror_spider.mirror.decide import Action
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.write import OLDER, Written
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, HttpReply, Stopping
-from mirror_spider.net.order import Search, Site, hints_in, sites_of
+from mirror_spider.net.order import BundleSite, Search, hints_in, sites_of
 from mirror_spider.net.resolver import RESOLVER_REDIRECT, read_reply, resolver_url
 from mirror_spider.pith import ArxivId, Document, Kind, Reason, Rejected, parse_json
 from mirror_spider.pith.documents import values_of
@@ -84,7 +84,7 @@ class _IsIgnored(Exception):
     """The record has turned out to be one of `--ignore`, under another of its names."""
 
 
-class _Copy(NamedTuple):
+class _Fetched(NamedTuple):
     action: Action
     #: None after a 304.
     document: Document | None = None
@@ -223,7 +223,7 @@ class _RecordFetch:
         search.add_hints(await self._sites.listed_mirrors(self._sources))
         search.add_last_resorts(self._sites.last_resorts)
 
-    def _sites_hinted_by(self, bundle: Document, *, is_new: bool) -> list[Site]:
+    def _sites_hinted_by(self, bundle: Document, *, is_new: bool) -> list[BundleSite]:
         sites, unusable = hints_in(bundle)
         self._sites.learn(sites)
         if is_new:
@@ -233,7 +233,7 @@ class _RecordFetch:
                 )
         return sites
 
-    async def _ask_for_bundle(self, site: Site, number: str, *, is_optional: bool) -> _Copy | None:
+    async def _ask_for_bundle(self, site: BundleSite, number: str, *, is_optional: bool) -> _Fetched | None:
         """Ask at each of the site's paths. `is_optional` if a good copy is already in hand."""
         patterns = self._sites.patterns(site)
         errors: list[tuple[str, FetchError | Rejected]] = []
@@ -268,7 +268,7 @@ class _RecordFetch:
 
     # The resolver
 
-    async def _find_through_resolver(self, source: Site, way: Way) -> None:
+    async def _find_through_resolver(self, source: BundleSite, way: Way) -> None:
         wanted = self._plan.wanted
         assert wanted
         url = resolver_url(source.base, wanted)
@@ -316,7 +316,7 @@ class _RecordFetch:
                 return number
         return None
 
-    async def _resolve(self, source: Site, arxiv: ArxivId, goal: Goal, way: Way) -> str | None:
+    async def _resolve(self, source: BundleSite, arxiv: ArxivId, goal: Goal, way: Way) -> str | None:
         """The number that a source proposes for a paper, or None if it knows none. Raises `FetchError`."""
         self._sites.check_not_dropped(source)
         if not is_http(source.base):
@@ -342,7 +342,7 @@ class _RecordFetch:
         return number
 
     async def _ask_resolver(
-        self, url: str, source: Site, goal: Goal, *, may_have_none: bool
+        self, url: str, source: BundleSite, goal: Goal, *, may_have_none: bool
     ) -> HttpReply | None:
         options = self._options(source)
         options.limit = LIMITS.reply_bytes
@@ -416,7 +416,9 @@ class _RecordFetch:
 
     # One copy
 
-    async def _ask(self, url: str, site: Site, kind: Kind, name: str, options: FetchOptions) -> _Copy | None:
+    async def _ask(
+        self, url: str, site: BundleSite, kind: Kind, name: str, options: FetchOptions
+    ) -> _Fetched | None:
         """Fetch, verify and store one copy. None if the address has none. Raises `FetchError` or `Rejected`."""
         self._sites.check_not_dropped(site)
         result = self._result
@@ -441,7 +443,7 @@ class _RecordFetch:
                 result.actions[kind].add(Action.SAME)
                 if not kind.is_named_by_paper:
                     self._announced |= announced_kinds(parse_json(stored))
-                return _Copy(Action.SAME)
+                return _Fetched(Action.SAME)
             options.start_over()
             reply = await self._fetch(url, site, options)
         if reply is None:
@@ -464,10 +466,10 @@ class _RecordFetch:
         written.report(self._worker.hosts.findings, site.base, url, reply.body)
         assert item.document
         self._note_copy(item.document, written, reply, slot)
-        return _Copy(written.action, item.document)
+        return _Fetched(written.action, item.document)
 
     async def _fetch(
-        self, url: str, site: Site, options: FetchOptions, headers: dict[str, str] | None = None
+        self, url: str, site: BundleSite, options: FetchOptions, headers: dict[str, str] | None = None
     ) -> HttpReply | None:
         reply = await self._worker.fetch(url, options, headers)
         if not site.named:
@@ -507,7 +509,7 @@ class _RecordFetch:
         if any(validators) and all(map(_SENDABLE_VALIDATOR.fullmatch, validators)):
             self._result.validators[slot] = validators
 
-    def _options(self, site: Site, is_optional: bool = False) -> FetchOptions:
+    def _options(self, site: BundleSite, is_optional: bool = False) -> FetchOptions:
         options = FetchOptions(self._worker.spec.http.timeout, order=self._order)
         # A row of records that keep failing must not pause a sound host for ever.
         options.blames_host = not self._job.attempts and not self._plan.repeats
@@ -518,7 +520,7 @@ class _RecordFetch:
         return options
 
     def _note_fault(
-        self, site: Site, goal: Goal, route: Route, url: str, error: FetchError | Rejected
+        self, site: BundleSite, goal: Goal, route: Route, url: str, error: FetchError | Rejected
     ) -> None:
         evidence = error.evidence if isinstance(error, RejectedCopy) else None
         fault = FetchFault.of(site.base, url, error, evidence)

@@ -15,7 +15,7 @@ from mirror_spider.crawl.jobs import Attempt, JobPlan, JobResult, Way, then_held
 from mirror_spider.crawl.oai_pages import fetch_page
 from mirror_spider.crawl.paper_news import note_papers
 from mirror_spider.crawl.probes import Prober
-from mirror_spider.ledger.papers import Paper
+from mirror_spider.ledger.papers import ArxivPaper
 from mirror_spider.ledger.rows import HeldRecord, Job, JobReason
 from mirror_spider.pith import ArxivId
 from mirror_spider.run.details import NumberCounts
@@ -51,7 +51,9 @@ class Numbering:
         else:
             self._plan_first_try(plan, plan.wanted, paper, prober)
 
-    def _plan_first_try(self, plan: JobPlan, wanted: ArxivId, paper: Paper | None, prober: Prober) -> None:
+    def _plan_first_try(
+        self, plan: JobPlan, wanted: ArxivId, paper: ArxivPaper | None, prober: Prober
+    ) -> None:
         job = plan.job
         numbers = _candidates(job, wanted, paper)
         if numbers and self._is_worth_guessing(job, wanted, paper):
@@ -65,7 +67,7 @@ class Numbering:
             plan.attempts = (_ASK_RESOLVER,)
             plan.has_second_chance = True
 
-    def _is_worth_guessing(self, job: Job, wanted: ArxivId, paper: Paper | None) -> bool:
+    def _is_worth_guessing(self, job: Job, wanted: ArxivId, paper: ArxivPaper | None) -> bool:
         """A held paper and a seed are asked for in their latest version, which the metadata may not know of."""
         if wanted.version:
             return True
@@ -74,7 +76,7 @@ class Numbering:
         return job.reason != JobReason.SEED or self._is_current(paper)
 
     def _second_attempts(
-        self, job: Job, wanted: ArxivId, paper: Paper | None, prober: Prober
+        self, job: Job, wanted: ArxivId, paper: ArxivPaper | None, prober: Prober
     ) -> list[Attempt]:
         resolvers = {prober.has_resolver(source) for source in self._workers.spec.sources}
         if job.source:
@@ -129,7 +131,7 @@ class Numbering:
             Way.NO_METADATA, f"no resolver gave a number, and {self._service} gave no metadata: {error}"
         )
 
-    def _is_current(self, paper: Paper | None) -> bool:
+    def _is_current(self, paper: ArxivPaper | None) -> bool:
         return paper is not None and any(each.holds(paper.categories) for each in self._current)
 
     def _may_look_up(self, job: Job) -> bool:
@@ -138,7 +140,7 @@ class Numbering:
         # A seed with a site of its own replaces the default source, and with it the default of asking arXiv.
         return job.source is None or self._run.config.arxiv_metadata is not None
 
-    def _look_up(self, paper: str) -> Paper | None:
+    def _look_up(self, paper: str) -> ArxivPaper | None:
         assert self._service
         try:
             page = fetch_page(self._workers, record_url(self._service, paper))
@@ -168,7 +170,7 @@ class Numbering:
                 self.counts.differed_for_same_version += 1
 
 
-def _candidates(job: Job, wanted: ArxivId, paper: Paper | None) -> tuple[str, ...]:
+def _candidates(job: Job, wanted: ArxivId, paper: ArxivPaper | None) -> tuple[str, ...]:
     """Latest version first, and none earlier than the one that is held."""
     if paper is None:
         return ()

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from mirror_spider.clock import is_in_future, latest_plausible
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.ledger.papers import Paper
+from mirror_spider.ledger.papers import ArxivPaper
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
 from mirror_spider.limits import DAY
 from mirror_spider.pith import ArxivId
@@ -16,7 +16,7 @@ from mirror_spider.pith import ArxivId
 NEW_PAPER_AGE = 30 * DAY
 
 
-def note_papers(ledger: Ledger, papers: Iterable[Paper], *, are_news: bool = False) -> None:
+def note_papers(ledger: Ledger, papers: Iterable[ArxivPaper], *, are_news: bool = False) -> None:
     """`are_news` if the papers come as the changes since an earlier listing. An unchanged paper queues nothing."""
     today = datetime.fromtimestamp(latest_plausible(), UTC).date().isoformat()
     with ledger.transaction():
@@ -33,7 +33,7 @@ def note_papers(ledger: Ledger, papers: Iterable[Paper], *, are_news: bool = Fal
             _queue_work(ledger, paper, has_changed=known is not None)
 
 
-def _supersedes(paper: Paper, known: Paper, today: str) -> bool:
+def _supersedes(paper: ArxivPaper, known: ArxivPaper, today: str) -> bool:
     """A harvest repeats some days of the one before, and a snapshot may be older than what is known."""
     if (paper.version, paper.changed_on) == (known.version, known.changed_on):
         return paper.numbers != known.numbers
@@ -44,7 +44,7 @@ def _supersedes(paper: Paper, known: Paper, today: str) -> bool:
     return paper.changed_on > known.changed_on
 
 
-def _queue_work(ledger: Ledger, paper: Paper, *, has_changed: bool) -> None:
+def _queue_work(ledger: Ledger, paper: ArxivPaper, *, has_changed: bool) -> None:
     held = ledger.holdings.record(arxiv_target(paper.id))
     if held is None:
         states = [JobState.QUEUED, JobState.MISSING]

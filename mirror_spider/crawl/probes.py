@@ -20,7 +20,7 @@ from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.net.fetch import HOST_REFUSALS, FetchError, FetchOptions, FetchReason, Stopping
 from mirror_spider.net.findings import Problem
 from mirror_spider.net.host import UNUSABLE
-from mirror_spider.net.order import Site
+from mirror_spider.net.order import BundleSite
 from mirror_spider.net.resolver import RESOLVER_PATH, RESOLVER_REDIRECT, read_reply, resolver_url
 from mirror_spider.pith import ArxivId, Kind
 from mirror_spider.pith.links import SUFFIX
@@ -325,7 +325,7 @@ class _PauseSource(Task[None]):
 
 
 def _bundle_urls(source: str, samples: Iterable[Sample]) -> list[str]:
-    patterns = Site.source(source).patterns
+    patterns = BundleSite.source(source).patterns
     return [pattern.replace(SUFFIX, number) for number, _ in samples if number for pattern in patterns]
 
 

@@ -14,7 +14,7 @@ from mirror_spider.ledger.rows import Job
 from mirror_spider.limits import LIMITS
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason
 from mirror_spider.net.findings import Alarm, untrusted_key_alarm
-from mirror_spider.net.order import Site, patterns_of, sites_of, sort_urls
+from mirror_spider.net.order import BundleSite, patterns_of, sites_of, sort_urls
 from mirror_spider.pith import Reason, Rejected, parse_json
 from mirror_spider.pith.links import manifest_urls
 from mirror_spider.store.layout import MANIFEST
@@ -46,9 +46,9 @@ class SiteCache:
         self.unreadable_resolvers: set[str] = set()
         self._worker = worker
         self._hosts = worker.hosts
-        self._sources = [Site.source(base) for base in worker.spec.sources]
+        self._sources = [BundleSite.source(base) for base in worker.spec.sources]
         self._answered_probes: dict[str, int] = {}
-        self._manifests: dict[str, asyncio.Task[list[Site]]] = {}
+        self._manifests: dict[str, asyncio.Task[list[BundleSite]]] = {}
         self._working_pattern: dict[str, str] = {}
         self._miss_runs: dict[str, MissRun] = {}
         self._unreadable_in_a_row: Counter[str] = Counter()
@@ -62,35 +62,35 @@ class SiteCache:
                 self._answered_probes[source] = count
                 self._hosts.host(origin_of(source)).resume()
 
-    def sources_for(self, job: Job) -> list[Site]:
+    def sources_for(self, job: Job) -> list[BundleSite]:
         if job.source is None:
             return self._sources
         self._hosts.name([job.source])
         others = self._sources if self._worker.spec.sources_given else []
-        return [Site.source(job.source), *(site for site in others if site.base != job.source)]
+        return [BundleSite.source(job.source), *(site for site in others if site.base != job.source)]
 
-    def patterns(self, site: Site) -> list[str]:
+    def patterns(self, site: BundleSite) -> list[str]:
         """A mirror may have only one of its paths. The one that last worked is tried first."""
         return sorted(site.patterns, key=lambda pattern: pattern != self._working_pattern.get(site.base))
 
-    def at_working_path(self, site: Site) -> Site:
+    def at_working_path(self, site: BundleSite) -> BundleSite:
         pattern = self._working_pattern.get(site.base)
         return replace(site, patterns=(pattern,)) if pattern else site
 
-    def worked(self, site: Site, pattern: str) -> None:
+    def worked(self, site: BundleSite, pattern: str) -> None:
         self._working_pattern[site.base] = pattern
         self._unreadable_in_a_row.pop(site.base, None)
         self._bad_in_a_row.pop(site.base, None)
         self._hosts.mark_usable(site.base)
 
-    def note_miss(self, source: Site) -> MissRun | None:
+    def note_miss(self, source: BundleSite) -> MissRun | None:
         """Gives the run that the miss is part of. None if the source has not given anything yet."""
         run = self._miss_runs.get(source.base)
         if run:
             run.length += 1
         return run
 
-    def note_hit(self, source: Site) -> None:
+    def note_hit(self, source: BundleSite) -> None:
         run = self._miss_runs.get(source.base)
         if run is None:
             self._miss_runs[source.base] = MissRun(_FIRST_USUAL_LENGTH)
@@ -100,17 +100,17 @@ class SiteCache:
 
     # Sites that need a person
 
-    def check_not_dropped(self, site: Site) -> None:
+    def check_not_dropped(self, site: BundleSite) -> None:
         rejection = self._dropped.get(site.base)
         if rejection:
             detail = f"{site.base} is not asked again in this run: {rejection.detail}"
             raise FetchError(rejection.reason, detail, host_wide=True)
 
-    def note_disallowed(self, source: Site, url: str) -> None:
+    def note_disallowed(self, source: BundleSite, url: str) -> None:
         advice = "Ask its operator, or name another --source."
         self._alarm(source, "robots", f"The robots.txt of {source.base} does not allow {url}. {advice}")
 
-    def note_bad_copy(self, site: Site, error: Rejected, *, is_for_bundle: bool, is_new: bool) -> None:
+    def note_bad_copy(self, site: BundleSite, error: Rejected, *, is_for_bundle: bool, is_new: bool) -> None:
         """`is_new` is False for a record that has failed before, whose fault says little about the site."""
         self._hosts.findings.count(site.base, "bad_copies")
         if site.named and error.reason == Reason.UNTRUSTED_KEY:
@@ -125,7 +125,7 @@ class SiteCache:
             if self._unreadable_in_a_row[site.base] >= LIMITS.unreadable_before_stop:
                 self._drop(site, error)
 
-    def _drop(self, site: Site, rejection: Rejected) -> None:
+    def _drop(self, site: BundleSite, rejection: Rejected) -> None:
         """Stop asking a site whose every copy would be rejected, instead of rejecting a million."""
         self._dropped[site.base] = rejection
         if site.named and rejection.reason != Reason.UNTRUSTED_KEY:
@@ -133,7 +133,7 @@ class SiteCache:
             message = f"{site.base} keeps answering in a form we cannot read ({rejection.detail}). {advice}"
             self._alarm(site, "unreadable_source", message)
 
-    def note_unreadable_resolver(self, source: Site, url: str, reply: bytes) -> bool:
+    def note_unreadable_resolver(self, source: BundleSite, url: str, reply: bytes) -> bool:
         """Whether this is the source's first such reply. Only that one is reported and saved."""
         if source.base in self.unreadable_resolvers:
             return False
@@ -143,7 +143,7 @@ class SiteCache:
         )
         return True
 
-    def do_without_resolver(self, source: Site, *, is_needed: bool, is_first: bool) -> None:
+    def do_without_resolver(self, source: BundleSite, *, is_needed: bool, is_first: bool) -> None:
         """The source's resolver cannot be read. For a job that needs it, raise the alarm and a `FetchError`."""
         if not is_needed:
             return
@@ -155,24 +155,24 @@ class SiteCache:
         detail = "the resolver is not asked again in this run"
         raise FetchError(FetchReason.UNREADABLE_RESOLVER, detail, host_wide=True)
 
-    def _alarm(self, site: Site, reason: str, message: str) -> None:
+    def _alarm(self, site: BundleSite, reason: str, message: str) -> None:
         self._hosts.findings.alarms.append(Alarm(site.base, reason, message))
 
     # Mirrors
 
-    def learn(self, sites: list[Site]) -> None:
+    def learn(self, sites: list[BundleSite]) -> None:
         for site in sites:
             if len(self.last_resorts) < LIMITS.known_mirrors and site not in self.last_resorts:
                 self.last_resorts.append(site)
 
-    async def listed_mirrors(self, sources: list[Site]) -> list[Site]:
+    async def listed_mirrors(self, sources: list[BundleSite]) -> list[BundleSite]:
         """The mirrors in the sources' manifests, which are read once in a run."""
         for source in sources:
             if source.base not in self._manifests:
                 self._manifests[source.base] = asyncio.create_task(self._read_manifest(source))
         return [site for source in sources for site in await self._manifests[source.base]]
 
-    async def _read_manifest(self, source: Site) -> list[Site]:
+    async def _read_manifest(self, source: BundleSite) -> list[BundleSite]:
         url = f"{source.base}/{MANIFEST}"
         options = FetchOptions(self._worker.spec.http.timeout, LIMITS.reply_bytes, blames_host=False)
         try:

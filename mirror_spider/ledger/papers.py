@@ -9,7 +9,7 @@ from mirror_spider.ledger.meta import decode
 
 
 @dataclass(frozen=True, slots=True)
-class Paper:
+class ArxivPaper:
     id: str
     categories: tuple[str, ...]
     #: Computed for each version, from the first. Empty if the metadata is not enough.
@@ -26,26 +26,26 @@ class Paper:
         return len(self.numbers)
 
 
-def _paper(row: Any) -> Paper:
+def _paper(row: Any) -> ArxivPaper:
     paper, categories, numbers, changed_on, new_at = row
-    return Paper(paper, tuple(categories.split()), tuple(numbers.split()), changed_on, new_at)
+    return ArxivPaper(paper, tuple(categories.split()), tuple(numbers.split()), changed_on, new_at)
 
 
 class Papers:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def get(self, paper: str) -> Paper | None:
+    def get(self, paper: str) -> ArxivPaper | None:
         row = self._db.execute("SELECT * FROM papers WHERE paper = ?", (paper,)).fetchone()
         return _paper(row) if row else None
 
-    def put(self, paper: Paper) -> None:
+    def put(self, paper: ArxivPaper) -> None:
         self._db.execute(
             "REPLACE INTO papers VALUES (?, ?, ?, ?, ?)",
             (paper.id, " ".join(paper.categories), " ".join(paper.numbers), paper.changed_on, paper.new_at),
         )
 
-    def add_dois(self, paper: Paper) -> None:
+    def add_dois(self, paper: ArxivPaper) -> None:
         self._db.executemany(
             "INSERT OR IGNORE INTO dois VALUES (?, ?)", ((doi, paper.id) for doi in paper.dois)
         )

@@ -8,7 +8,7 @@ import re
 from enum import Enum, auto
 
 from mirror_spider.limits import LIMITS
-from mirror_spider.lists.entries import Category, Entry, Month, OutOfScope, Range, Row, Unreadable, Wanted
+from mirror_spider.lists.entries import Category, Entry, Month, NamedPaper, OutOfScope, Range, Row, Unreadable
 from mirror_spider.pith.ids import ARCHIVES, BadIdentifier, parse_arxiv, serial_width
 from mirror_spider.seeds import NotCovered, Seed, ShortNumber, parse_seed, shown, tidy
 
@@ -96,7 +96,7 @@ def shape_of(cell: str, trust: Trust = Trust.SIDE) -> Shape:
 def parse_cell(cell: str, where: str, trust: Trust) -> list[Entry]:
     """The paper, range, month or category that the whole cell names, or raise `BadIdentifier`."""
     if _CANONICAL.fullmatch(cell):
-        return [Wanted(Seed(f"arxiv:{cell}"), where)]
+        return [NamedPaper(Seed(f"arxiv:{cell}"), where)]
     text = bare(cell)
     if _DECIMAL.fullmatch(text):
         text = text.replace(",", ".")
@@ -116,7 +116,7 @@ def parse_cell(cell: str, where: str, trust: Trust) -> list[Entry]:
             raise BadIdentifier(
                 f"{text!r} is not an id. If it is a short Pith Number, write pith:{seed.prefix}."
             )
-    return [Wanted(seed, where)]
+    return [NamedPaper(seed, where)]
 
 
 def read_cell(cell: str, where: str, trust: Trust) -> list[Entry]:
@@ -157,7 +157,7 @@ def read_mentions(text: str, where: str) -> list[Entry]:
     foreign: list[Entry] = []
     for match in _MENTION.finditer(tidy(text)):
         try:
-            entry = Wanted(parse_seed(match[1] or match[0]), where)
+            entry = NamedPaper(parse_seed(match[1] or match[0]), where)
             found.setdefault(paper_of(entry), entry)
         except NotCovered as error:
             foreign += [OutOfScope(shown(match[0]), where, error.doi)] if error.doi else []
@@ -169,7 +169,7 @@ def read_mentions(text: str, where: str) -> list[Entry]:
 
 def doi_of_row(row: Row) -> str | None:
     """The publisher's DOI, in lower case, that a row gives beside the id of its one paper."""
-    if len(row.entries) != 1 or not isinstance(row.entries[0], Wanted):
+    if len(row.entries) != 1 or not isinstance(row.entries[0], NamedPaper):
         return None
     fields = row.record.items() if row.record else zip(row.header, row.cells, strict=False)
     texts = [row.doi, *(value for name, value in fields if name.strip().lower() == "doi"), row.raw]
@@ -187,12 +187,12 @@ def doi_of_row(row: Row) -> str | None:
 
 
 def mentions_paper(text: str) -> bool:
-    return any(isinstance(entry, Wanted) for entry in read_mentions(text, ""))
+    return any(isinstance(entry, NamedPaper) for entry in read_mentions(text, ""))
 
 
 def paper_of(entry: Entry) -> str:
     """What is the same for every version of a paper."""
-    if isinstance(entry, Wanted) and isinstance(entry.seed, Seed):
+    if isinstance(entry, NamedPaper) and isinstance(entry.seed, Seed):
         return re.sub(r"v\d+$", "", entry.seed.target)
     return repr(entry)
 

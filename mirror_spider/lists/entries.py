@@ -8,21 +8,23 @@ from mirror_spider.seeds import Seed, ShortNumber, shown
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class NamedPaper:
     seed: Seed | ShortNumber
     where: str
 
 
 @dataclass(frozen=True, slots=True)
-class Range(Wanted):
+class Range(NamedPaper):
     """Papers with consecutive serial numbers, of which `seed` is the first. `read_rows` gives each instead."""
 
     prefix: str  # such as `arxiv:2412.`
     serials: range
     width: int
 
-    def papers(self) -> list[Wanted]:
-        return [Wanted(Seed(f"{self.prefix}{serial:0{self.width}}"), self.where) for serial in self.serials]
+    def papers(self) -> list[NamedPaper]:
+        return [
+            NamedPaper(Seed(f"{self.prefix}{serial:0{self.width}}"), self.where) for serial in self.serials
+        ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +57,8 @@ class Unreadable:
     is_gap: bool = False
 
 
-Entry = Wanted | Month | Category | OutOfScope | Unreadable
-_PAPERS = {Wanted, Range, Month, Category}
+Entry = NamedPaper | Month | Category | OutOfScope | Unreadable
+_PAPERS = {NamedPaper, Range, Month, Category}
 
 
 class Item(NamedTuple):

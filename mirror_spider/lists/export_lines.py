@@ -3,7 +3,7 @@
 import re
 
 from mirror_spider.lists.cells import IDENTIFIERS, Trust, read_cell, shape_of
-from mirror_spider.lists.entries import Wanted
+from mirror_spider.lists.entries import NamedPaper
 from mirror_spider.seeds import Seed, shown
 
 #: Begins the comment for an unreadable row that its list could afford. A list of only those is not an error.
@@ -19,7 +19,7 @@ def export_line(text: str, comment: str) -> str:
     """`TARGET  # comment`, with no line ending. Text that is nothing like an id joins the comment."""
     target, shape = shown(text), shape_of(text, Trust.MAIN)
     entry = read_cell(text, "", Trust.MAIN)[0]
-    if shape in IDENTIFIERS and isinstance(entry, Wanted) and ".." not in text:
+    if shape in IDENTIFIERS and isinstance(entry, NamedPaper) and ".." not in text:
         target = entry.seed.target if isinstance(entry.seed, Seed) else f"pith:{entry.seed.prefix}"
     elif shape not in IDENTIFIERS or not _ONE_CELL.fullmatch(target):
         return "  ".join(f"# {part}" for part in map(_harmless, (text, comment)) if part) or "#"

@@ -10,7 +10,7 @@ from mirror_spider.errors import UsageError
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.cells import paper_of
 from mirror_spider.lists.columns import IdColumn, Rank, rank_of, row_of
-from mirror_spider.lists.entries import Item, Row, Wanted
+from mirror_spider.lists.entries import Item, NamedPaper, Row
 from mirror_spider.lists.unpacking import FORMATS, ListFile
 from mirror_spider.seeds import Seed, shown
 
@@ -66,7 +66,7 @@ class XmlList:
         # A feed's entry is about the paper, at whichever version.
         paper = paper_of(row.entries[0])
         if paper.startswith("arxiv:"):
-            row.entries[0] = Wanted(Seed(paper), row.where)
+            row.entries[0] = NamedPaper(Seed(paper), row.where)
         return row
 
     def _events(self) -> Iterator[tuple[str, Any]]:

@@ -27,7 +27,7 @@ from mirror_spider.lists.cells import (
     shape_of,
 )
 from mirror_spider.lists.columns import Rank, has_id_name, rank_of
-from mirror_spider.lists.entries import Entry, OutOfScope, Range, Row, Unreadable, Wanted, asks_for_papers
+from mirror_spider.lists.entries import Entry, NamedPaper, OutOfScope, Range, Row, Unreadable, asks_for_papers
 from mirror_spider.lists.table_rows import RULE, is_comment
 from mirror_spider.lists.unpacking import Line, ListFile
 from mirror_spider.seeds import shown, tidy
@@ -146,7 +146,7 @@ def _read_sentence(text: str, where: str) -> list[Entry]:
         return entries
     numbers = (in_brackets or at_end for in_brackets, at_end in _BARE_ID.findall(text))
     bare_ids = [read_cell(number, where, Trust.SIDE)[0] for number in numbers]
-    return _merged([entry for entry in bare_ids if isinstance(entry, Wanted)], entries)
+    return _merged([entry for entry in bare_ids if isinstance(entry, NamedPaper)], entries)
 
 
 def _read_cells(cells: list[str], ranks: list[Rank], where: str, *, has_links: bool) -> list[Entry]:

@@ -12,7 +12,7 @@ from mirror_spider.urls import check_url, origin_of
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
+class BundleSite:
     base: str
     #: Addresses of a bundle, with `{suffix}` for the ID. The later ones are fallbacks.
     patterns: tuple[str, ...]
@@ -20,7 +20,7 @@ class Site:
     named: bool
 
     @classmethod
-    def source(cls, base: str) -> "Site":
+    def source(cls, base: str) -> "BundleSite":
         return cls(base, tuple(base + path for path in BUNDLE_PATHS), named=True)
 
     @property
@@ -28,7 +28,7 @@ class Site:
         return self.base.replace("://www.", "://", 1)
 
 
-def sort_urls(urls: Iterable[str], limit: int) -> tuple[list[Site], list[tuple[str, str]]]:
+def sort_urls(urls: Iterable[str], limit: int) -> tuple[list[BundleSite], list[tuple[str, str]]]:
     """Group address patterns into at most `limit` sites. Also gives those that cannot be used, and why."""
     grouped: dict[str, list[str]] = {}
     unusable = []
@@ -42,10 +42,12 @@ def sort_urls(urls: Iterable[str], limit: int) -> tuple[list[Site], list[tuple[s
             patterns = grouped.setdefault(base, [])
             if url not in patterns and len(patterns) < LIMITS.paths_per_site:
                 patterns.append(url)
-    return [Site(base, tuple(patterns), named=False) for base, patterns in grouped.items()], unusable[:limit]
+    return [BundleSite(base, tuple(patterns), named=False) for base, patterns in grouped.items()], unusable[
+        :limit
+    ]
 
 
-def hints_in(bundle: Document) -> tuple[list[Site], list[tuple[str, str]]]:
+def hints_in(bundle: Document) -> tuple[list[BundleSite], list[tuple[str, str]]]:
     return sort_urls(_hinted_patterns(bundle), LIMITS.hints_per_bundle)
 
 
@@ -63,11 +65,11 @@ def _usable(patterns: tuple[str, ...]) -> tuple[str, ...]:
     return patterns_of(sort_urls(patterns, LIMITS.hints_per_bundle)[0])
 
 
-def patterns_of(sites: Iterable[Site]) -> tuple[str, ...]:
+def patterns_of(sites: Iterable[BundleSite]) -> tuple[str, ...]:
     return tuple(pattern for site in sites for pattern in site.patterns)
 
 
-def sites_of(patterns: Iterable[str]) -> list[Site]:
+def sites_of(patterns: Iterable[str]) -> list[BundleSite]:
     return sort_urls(patterns, LIMITS.known_mirrors)[0]
 
 
@@ -85,11 +87,11 @@ def _base_of(url: str) -> str:
 class Search:
     """The order in which sites are asked for one bundle: each once, named sources first."""
 
-    def __init__(self, sources: Iterable[Site], mode: str) -> None:
+    def __init__(self, sources: Iterable[BundleSite], mode: str) -> None:
         self._mode = mode
         self._sources = list(sources)
-        self._hints: list[Site] = []
-        self._last_resorts: list[Site] = []
+        self._hints: list[BundleSite] = []
+        self._last_resorts: list[BundleSite] = []
         self._asked: set[str] = set()
         #: A valid copy that is no older than what is held has been seen.
         self.satisfied = False
@@ -101,14 +103,14 @@ class Search:
             self._mode == "all" or (self._mode == "failover" and not self.satisfied)
         )
 
-    def add_hints(self, sites: Iterable[Site]) -> None:
+    def add_hints(self, sites: Iterable[BundleSite]) -> None:
         self._hints += sites
 
-    def add_last_resorts(self, sites: Iterable[Site]) -> None:
+    def add_last_resorts(self, sites: Iterable[BundleSite]) -> None:
         """Mirrors that only other bundles have named. They are asked only while no good copy is found."""
         self._last_resorts += sites
 
-    def next_site(self) -> Site | None:
+    def next_site(self) -> BundleSite | None:
         while candidates := self._candidates():
             site = candidates.pop(0)
             if site.identity not in self._asked:
@@ -116,7 +118,7 @@ class Search:
                 return site
         return None
 
-    def _candidates(self) -> list[Site]:
+    def _candidates(self) -> list[BundleSite]:
         if self.satisfied and self._mode != "all":
             return []
         if self._sources or self._mode == "none":

@@ -34,7 +34,7 @@ from mirror_spider.crawl.oai_pages import ServiceDown, fetch_page
 from mirror_spider.crawl.paper_news import note_papers
 from mirror_spider.ledger.database import scratch_database
 from mirror_spider.ledger.meta import Key
-from mirror_spider.ledger.papers import Paper
+from mirror_spider.ledger.papers import ArxivPaper
 from mirror_spider.net.findings import Problem
 from mirror_spider.outage import Down, OutagePolicy
 from mirror_spider.run.outcomes import Outcome
@@ -198,10 +198,10 @@ class _PapersRead:
     def __init__(self) -> None:
         self._db = scratch_database("CREATE TABLE papers (id TEXT PRIMARY KEY) WITHOUT ROWID")
 
-    def add(self, papers: list[Paper]) -> None:
+    def add(self, papers: list[ArxivPaper]) -> None:
         self._db.executemany("INSERT OR IGNORE INTO papers VALUES (?)", ((paper.id,) for paper in papers))
 
-    def __contains__(self, paper: Paper) -> bool:
+    def __contains__(self, paper: ArxivPaper) -> bool:
         return self._db.execute("SELECT 1 FROM papers WHERE id = ?", (paper.id,)).fetchone() is not None
 
     def close(self) -> None:
@@ -398,13 +398,13 @@ class Harvest:
             self._save()
         read.add(papers)
 
-    def _with_category(self, paper: Paper) -> Paper:
+    def _with_category(self, paper: ArxivPaper) -> ArxivPaper:
         """A record that does not say where it belongs is at least in the set that listed it."""
         if paper.categories or self._wanted.name == ALL:
             return paper
         return replace(paper, categories=(self._wanted.listed_under.name,))
 
-    def _note_shifts(self, papers: list[Paper], read: _PapersRead) -> None:
+    def _note_shifts(self, papers: list[ArxivPaper], read: _PapersRead) -> None:
         position = self._position
         if not position.began:
             return

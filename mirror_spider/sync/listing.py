@@ -16,7 +16,7 @@ from mirror_spider.crawl.paper_news import note_papers
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.meta import Key
-from mirror_spider.ledger.papers import Paper, Papers
+from mirror_spider.ledger.papers import ArxivPaper, Papers
 from mirror_spider.ledger.rows import Job, JobReason, arxiv_target
 from mirror_spider.limits import DAY
 from mirror_spider.run.context import Context
@@ -151,7 +151,7 @@ class Listing:
         ledger.set(_SNAPSHOT, fingerprint)
         return True
 
-    def _enter(self, run: Run | DryRun, papers: Iterable[Paper]) -> None:
+    def _enter(self, run: Run | DryRun, papers: Iterable[ArxivPaper]) -> None:
         """Raises `Stopped`."""
         ledger = run.ledger
         chunk = []

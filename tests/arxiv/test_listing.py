@@ -11,7 +11,7 @@ import pytest
 
 from mirror_spider.arxiv.oai import OaiPage
 from mirror_spider.arxiv.sets import ArxivSet
-from mirror_spider.ledger.papers import Paper
+from mirror_spider.ledger.papers import ArxivPaper
 from mirror_spider.limits import DAY, HOUR, LIMITS
 from mirror_spider.outage import OutagePolicy
 from mirror_spider.run.writing import write_to_mirror
@@ -179,7 +179,7 @@ def test_an_expired_token_costs_only_a_day_of_the_list_if_it_came_in_order(days,
     position = HarvestPosition("", "")
     now = datetime(2025, 1, 1, tzinfo=UTC)
     for day in days:
-        papers = [Paper("2001.00001", (), (), f"2020-01-0{day}", 0)] * ORDERED_RECORDS
+        papers = [ArxivPaper("2001.00001", (), (), f"2020-01-0{day}", 0)] * ORDERED_RECORDS
         position.advance(OaiPage(now, now + ONE_DAY, "next", papers))
     position.resume_by_date()
     assert (position.list_from, position.began, position.was_whole) == (since, "2025-01-01", False)

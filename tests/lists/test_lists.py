@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mirror_spider.errors import MirrorError, UsageError
-from mirror_spider.lists.entries import Month, Wanted
+from mirror_spider.lists.entries import Month, NamedPaper
 from mirror_spider.seeds import Seed
 from tests.lists.reading import BAD, ID, OUT, URL, A, B, Site, brief, entries, read_list
 
@@ -25,13 +25,13 @@ def offline(location):
 def test_a_file_goes_before_an_identifier(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / A).write_text(f"\n{B}\n")
-    assert offline(A) == [Wanted(Seed(f"arxiv:{B}"), f"{A}:2")]
+    assert offline(A) == [NamedPaper(Seed(f"arxiv:{B}"), f"{A}:2")]
 
 
 def test_standard_input_stays_open(monkeypatch):
     stdin = io.TextIOWrapper(io.BytesIO(gzip.compress(A.encode())))
     monkeypatch.setattr("sys.stdin", stdin)
-    assert offline("-") == [Wanted(Seed(f"arxiv:{A}"), "stdin:1")]
+    assert offline("-") == [NamedPaper(Seed(f"arxiv:{A}"), "stdin:1")]
     assert not stdin.closed
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from mirror_spider.errors import UsageError
 from mirror_spider.limits import LIMITS, Limits
-from mirror_spider.lists.entries import Wanted
+from mirror_spider.lists.entries import NamedPaper
 from mirror_spider.seeds import Seed
 from tests.lists.reading import BAD, ID, OUT, URL, A, B, Site, brief, entries, read, read_list
 
@@ -31,7 +31,7 @@ def crawl(site, location=URL, **limits):
 
 def test_pages_keep_their_source_and_line():
     found = entries("\n" + sitemap(f"{HOST}/a/pith/{ID}", f"{HOST}/about", paper("2401.0001")))
-    assert found[0] == Wanted(Seed(ID, f"{HOST}/a"), f"{URL}:4")
+    assert found[0] == NamedPaper(Seed(ID, f"{HOST}/a"), f"{URL}:4")
     assert brief(found) == [ID, OUT, BAD]
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from mirror_spider.errors import UsageError
 from mirror_spider.limits import LIMITS
-from mirror_spider.lists.entries import Month, OutOfScope, Wanted
+from mirror_spider.lists.entries import Month, NamedPaper, OutOfScope
 from mirror_spider.seeds import Seed, ShortNumber
 from tests.lists.reading import BAD, ID, OUT, URL, A, B, C, entries, read
 
@@ -107,7 +107,7 @@ def test_each_line_has_its_outcome_and_number():
     ]
     found = entries("\n".join(lines))
     assert read("\n".join(lines)) == [ID, BAD, OUT, OUT, OUT, BAD, C, C]
-    assert found[0] == Wanted(Seed(ID, "http://mirror/a", "record"), f"{URL}:1")
+    assert found[0] == NamedPaper(Seed(ID, "http://mirror/a", "record"), f"{URL}:1")
     assert (found[1].text, found[1].where) == ("2401.0001", f"{URL}:3")
     assert "spreadsheet" in found[1].message
 
@@ -193,7 +193,7 @@ def test_a_long_line_costs_only_itself():
     found = entries(f"{A}\n{'x' * (LIMITS.row_chars + 1)}\n{B}\n")
     assert "longer than" in found[2].message
     assert found[2].where == f"{URL}:2"
-    assert found[1] == Wanted(Seed(f"arxiv:{B}"), f"{URL}:3")
+    assert found[1] == NamedPaper(Seed(f"arxiv:{B}"), f"{URL}:3")
 
 
 def test_thousands_of_authors_fit_in_a_cell():

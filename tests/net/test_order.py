@@ -1,6 +1,6 @@
 import pytest
 
-from mirror_spider.net.order import Search, Site, patterns_of, sites_of, sort_urls
+from mirror_spider.net.order import BundleSite, Search, patterns_of, sites_of, sort_urls
 from mirror_spider.net.resolver import read_reply
 
 NUMBER = "DSN7CWMLJYUVK2HBKYVACSSFO5"
@@ -11,7 +11,7 @@ def hinted(*hosts):
 
 
 def asked(mode, good):
-    search = Search([Site.source("https://first"), Site.source("https://second")], mode)
+    search = Search([BundleSite.source("https://first"), BundleSite.source("https://second")], mode)
     search.add_hints(hinted("www.first", "hint", "other", "hint"))
     search.add_last_resorts(hinted("hint", "last"))
     order = []
@@ -45,8 +45,8 @@ def test_a_sites_paths_are_grouped_and_survive_being_remembered():
     ]
     sites, unusable = sort_urls(urls, 8)
     assert sites == [
-        Site("https://host/a", (urls[0], urls[2]), named=False),
-        Site("https://host/b", (urls[1],), named=False),
+        BundleSite("https://host/a", (urls[0], urls[2]), named=False),
+        BundleSite("https://host/b", (urls[1],), named=False),
     ]
     assert not unusable and sites_of(patterns_of(sites)) == sites
 
