@@ -7,6 +7,7 @@ from mirror_spider.catalog.descriptions import Notice, NoticeKind, Work, notice_
 from mirror_spider.catalog.export import ExportResult
 from mirror_spider.catalog.open_catalog import Citation
 from mirror_spider.catalog.show import PaperDetails, Shown, ShownDocument, ShownPaper
+from mirror_spider.cli.views import labelled
 from mirror_spider.text import counted, first_few
 
 _VALUE_WIDTH = 700
@@ -24,10 +25,6 @@ def export_lines(done: ExportResult) -> Iterator[str]:
     yield f"Digest: {done.digest}"
 
 
-def _row(label: str, value: object) -> str:
-    return f"{label:<15}{value}"
-
-
 def record_lines(shown: Shown) -> Iterator[str]:
     details = shown.details
     if not shown.held:
@@ -36,7 +33,7 @@ def record_lines(shown: Shown) -> Iterator[str]:
     if shown.paper and details:
         yield from _paper_lines(shown.paper, details.gone_since)
     if shown.queue:
-        yield _row("Queue", f"{shown.queue.state} {shown.queue.detail}")
+        yield labelled("Queue", f"{shown.queue.state} {shown.queue.detail}")
     yield from _notice_lines(shown.notices)
     if details:
         yield from _citation_lines("Cites", details.cites, details.cites_total)
@@ -52,20 +49,22 @@ def record_lines(shown: Shown) -> Iterator[str]:
 
 def _paper_lines(paper: ShownPaper, gone_since: str | None) -> Iterator[str]:
     yield paper.title or "(no title)"
-    yield _row("Authors", f"{paper.authors} (sorted by first name, not in the paper's order)")
-    yield _row("Pith Number", paper.pith_number)
-    yield _row("arXiv", f"{paper.arxiv} ({', '.join(paper.categories)}), submitted {paper.submitted}")
-    yield _row("DOI", paper.doi or "none")
-    yield _row("Licence", paper.license or "not stated")
-    yield _row("Abstract", " ".join(paper.abstract.split()) or "none")
+    yield labelled("Authors", f"{paper.authors} (sorted by first name, not in the paper's order)")
+    yield labelled("Pith Number", paper.pith_number)
+    yield labelled("arXiv", f"{paper.arxiv} ({', '.join(paper.categories)}), submitted {paper.submitted}")
+    yield labelled("DOI", paper.doi or "none")
+    yield labelled("Licence", paper.license or "not stated")
+    yield labelled("Abstract", " ".join(paper.abstract.split()) or "none")
     if paper.summary:
-        yield _row("Summary", f"(a machine's reading) {' '.join(paper.summary.split())}")
+        yield labelled("Summary", f"(a machine's reading) {' '.join(paper.summary.split())}")
     if paper.claims:
-        yield _row("Claims", "(a machine's reading, not the authors' words)")
+        yield labelled("Claims", "(a machine's reading, not the authors' words)")
     for claim in paper.claims:
         yield f"  {(claim.kind or 'claim').replace('_', ' ')}: {' '.join(claim.text.split())}"
     if gone_since:
-        yield _row("Gone", f"since {gone_since}: the sources no longer have it. This mirror keeps its copy.")
+        yield labelled(
+            "Gone", f"since {gone_since}: the sources no longer have it. This mirror keeps its copy."
+        )
 
 
 def _work(work: Work) -> str:
@@ -83,7 +82,7 @@ def _notice_lines(notices: Sequence[Notice]) -> Iterator[str]:
             subject = f"about this paper, {signed}"
         if notice.rescinded:
             subject = f"RESCINDED by Pith; it was {subject}"
-        yield _row(_NOTICE_LABELS[notice.kind], subject)
+        yield labelled(_NOTICE_LABELS[notice.kind], subject)
         yield from notice_details(notice.kind, notice.content, notice.found_in)
 
 
@@ -96,11 +95,11 @@ def notice_details(kind: NoticeKind, content: object, found_in: Sequence[str]) -
 def _citation_lines(label: str, citations: Sequence[Citation], total: int | None) -> Iterator[str]:
     yield ""
     if not citations and not total:
-        yield _row(label, "none known")
+        yield labelled(label, "none known")
         return
     noun = "work" if max(len(citations), total or 0) == 1 else "works"
     held = sum(citation.number is not None for citation in citations)
-    yield _row(label, f"{shown_of(len(citations), total)} {noun}, {held:,} held (unsigned)")
+    yield labelled(label, f"{shown_of(len(citations), total)} {noun}, {held:,} held (unsigned)")
     for citation in citations:
         standing = "held" if citation.number else ""
         yield f"  {'withdrawn' if citation.withdrawn else standing:<10}{_work(citation.work)}"
@@ -121,16 +120,18 @@ def _document_lines(document: ShownDocument) -> Iterator[str]:
 
 def _provenance_lines(details: PaperDetails) -> Iterator[str]:
     yield ""
-    yield _row("First stored", details.first_stored or "unknown")
+    yield labelled("First stored", details.first_stored or "unknown")
     answered = details.sources.answered
-    yield _row("Last checked", f"{details.last_checked} with {answered}" if answered else "not known")
-    yield _row("Hinted sites", ", ".join(details.sources.hinted) or "none")
+    yield labelled("Last checked", f"{details.last_checked} with {answered}" if answered else "not known")
+    yield labelled("Hinted sites", ", ".join(details.sources.hinted) or "none")
     if details.other_versions:
-        yield _row("Versions", ", ".join(f"{item.version or '?'} {item.number}" for item in details.versions))
+        yield labelled(
+            "Versions", ", ".join(f"{item.version or '?'} {item.number}" for item in details.versions)
+        )
     totals = [
         counted(len(copies), f"replaced {kind.label}") for kind, copies in details.histories.items() if copies
     ]
-    yield _row("History", ", ".join(totals) or "0 replaced bundles")
+    yield labelled("History", ", ".join(totals) or "0 replaced bundles")
     for copies in details.histories.values():
         for copy in copies:
             date = copy.date if copy.valid else f"INVALID: {copy.reason}"

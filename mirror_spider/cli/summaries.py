@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from mirror_spider.cli.views import export_line
+from mirror_spider.cli.views import export_line, sample_remark
 from mirror_spider.net.fetch import FetchReason
 from mirror_spider.pith import Kind
 from mirror_spider.run.details import (
@@ -16,7 +16,7 @@ from mirror_spider.run.details import (
     Withdrawn,
 )
 from mirror_spider.run.outcomes import Outcome
-from mirror_spider.run.report import COUNTED, Report
+from mirror_spider.run.report import COUNTED, CRAWLS, Report
 from mirror_spider.text import counted, duration, size
 
 _PROBLEMS_SHOWN = 10
@@ -48,7 +48,7 @@ def report_lines(report: Report, *, dry_run: bool) -> Iterator[str]:
             yield f"Dry run: a real run would download {packs}, with up to {counted(plan.documents, 'document')}."
         case CrawlEstimate() as plan:
             yield from _estimate(report, plan)
-        case None if not dry_run and report.command in ("sync", "backfill", "follow"):
+        case None if not dry_run and report.command in CRAWLS:
             yield from _crawl(report)
     yield from _problems(report)
     if report.stopped_by:
@@ -156,7 +156,7 @@ def _out_of_scope(report: Report) -> int:
 
 
 def _audit(audited: Audited) -> Iterator[str]:
-    sample = "" if audited.sample_percent == 100 else f" (a sample of {audited.sample_percent:g}%)"
+    sample = sample_remark(audited.sample_percent)
     repaired = f", {audited.repaired_count:,} repaired" if audited.repaired_count else ""
     verb = "Checked the fixity of" if audited.fixity else "Verified"
     yield f"{verb} {counted(audited.objects, 'object')}{sample}: {counted(audited.fault_count, 'fault')}{repaired}."

@@ -50,13 +50,13 @@ def export_line(exported: "Exported") -> str:
 
 def status_lines(status: "MirrorStatus") -> Iterator[str]:
     overview = status.overview
-    yield _row("Mirror", f"{status.store} (layout {overview.layout})")
-    yield _row("State folder", status.state or "none")
+    yield labelled("Mirror", f"{status.store} (layout {overview.layout})")
+    yield labelled("State folder", status.state or "none")
     if status.about:
-        yield _row("About", status.about)
-    yield _row("Scope", _scope(overview.scope))
+        yield labelled("About", status.about)
+    yield labelled("Scope", _scope(overview.scope))
     about = "about " if status.size.is_estimate else ""
-    yield _row("Store", f"{about}{size(status.size.bytes)} in {counted(status.size.objects, 'object')}")
+    yield labelled("Store", f"{about}{size(status.size.bytes)} in {counted(status.size.objects, 'object')}")
     yield from _lists(status)
     if not status.has_ledger:
         yield (
@@ -67,11 +67,11 @@ def status_lines(status: "MirrorStatus") -> Iterator[str]:
     if overview.rebuilding:
         yield "The ledger is being compared with the store, so these figures may be too low."
     yield from _holdings(status)
-    yield _row("Last audit", _audit(status.last_audit))
+    yield labelled("Last audit", _audit(status.last_audit))
     yield from _refresh(overview.refresh)
     yield from _queue(status)
     if not overview.conditional_writes:
-        yield _row("Lock", "best effort: the provider refuses or ignores conditional writes")
+        yield labelled("Lock", "best effort: the provider refuses or ignores conditional writes")
     if overview.sources:
         yield "Sources"
     for origin, source in overview.sources.items():
@@ -83,8 +83,12 @@ def status_lines(status: "MirrorStatus") -> Iterator[str]:
         yield export_line(status.export)
 
 
-def _row(label: str, value: str) -> str:
+def labelled(label: str, value: object) -> str:
     return f"{label:<15}{value}"
+
+
+def sample_remark(percent: float) -> str:
+    return "" if percent == 100 else f" (a sample of {percent:g}%)"
 
 
 def _scope(scope: "Scope") -> str:
@@ -100,12 +104,14 @@ def _lists(status: "MirrorStatus") -> Iterator[str]:
     is_follower = status.overview.refresh is None
     if is_follower and status.lists:
         names = ", ".join(each.name for each in status.lists)
-        yield _row("Lists", f"{names}. The upstream keeps these current. To take its place, run `sync` here")
+        yield labelled(
+            "Lists", f"{names}. The upstream keeps these current. To take its place, run `sync` here"
+        )
     elif status.lists:
         yield "Lists"
         yield from map(_list, status.lists)
     elif not (is_follower or status.lost_lists):
-        yield _row("Lists", "none is saved, so a plain `sync` looks for no new papers")
+        yield labelled("Lists", "none is saved, so a plain `sync` looks for no new papers")
 
 
 def _list(listed: "ListStatus") -> str:
@@ -125,7 +131,7 @@ def _list(listed: "ListStatus") -> str:
 def _audit(audit: "LastAudit | None") -> str:
     if audit is None:
         return "none"
-    sample = "" if audit.sample_percent == 100 else f" (a sample of {audit.sample_percent:g}%)"
+    sample = sample_remark(audit.sample_percent)
     how = ", with --fixity" if audit.fixity else ""
     end = "" if audit.finished else "; it was stopped before its end"
     return f"{audit.at}: {counted(audit.faults, 'fault')} in {counted(audit.objects, 'object')}{sample}{how}{end}"
@@ -133,58 +139,62 @@ def _audit(audit: "LastAudit | None") -> str:
 
 def _holdings(status: "MirrorStatus") -> Iterator[str]:
     overview = status.overview
-    yield _row("Held", f"{counted(overview.held, 'record')}, {size(overview.bytes)} of documents")
+    yield labelled("Held", f"{counted(overview.held, 'record')}, {size(overview.bytes)} of documents")
     if overview.outside_scope:
-        yield _row("Outside scope", f"{overview.outside_scope:,} of them, wholly or in part; see `prune`")
+        yield labelled("Outside scope", f"{overview.outside_scope:,} of them, wholly or in part; see `prune`")
     if overview.gone:
-        yield _row("Gone", f"{overview.gone:,} of them, which the sources no longer have")
+        yield labelled("Gone", f"{overview.gone:,} of them, which the sources no longer have")
     for gone in status.gone_records:
         yield f"  {gone.number}: since {gone.since}"
     age = overview.last_good_run_age
-    yield _row("Last good run", f"{overview.last_good_run}, {duration(age)} ago" if age else "none")
+    yield labelled("Last good run", f"{overview.last_good_run}, {duration(age)} ago" if age else "none")
     if overview.current_as_of != overview.last_good_run:
         age = overview.current_as_of_age
-        yield _row("Current as of", f"{overview.current_as_of}, {duration(age)} ago" if age else "unknown")
+        yield labelled(
+            "Current as of", f"{overview.current_as_of}, {duration(age)} ago" if age else "unknown"
+        )
 
 
 def _refresh(refresh: "RefreshStatus | None") -> Iterator[str]:
     if refresh is None:
-        yield _row("Due", "nothing: this mirror follows another")
+        yield labelled("Due", "nothing: this mirror follows another")
         return
     oldest = refresh.oldest_overdue
     overdue = f"; {oldest.number} has waited longest, for {duration(oldest.seconds)}" if oldest else ""
     after = duration(refresh.after_seconds)
     if refresh.max_seconds > refresh.after_seconds:
         after += f", and up to {duration(refresh.max_seconds)} while unchanged"
-    yield _row("Due", f"{counted(refresh.due, 'record')} to check again (each is due after {after}){overdue}")
+    yield labelled(
+        "Due", f"{counted(refresh.due, 'record')} to check again (each is due after {after}){overdue}"
+    )
     if refresh.full_seconds is None:
-        yield _row("Full refresh", "as fast as the source answers (--rate 0)")
+        yield labelled("Full refresh", "as fast as the source answers (--rate 0)")
     else:
-        yield _row(
+        yield labelled(
             "Full refresh", f"takes {duration(refresh.full_seconds)} at {refresh.rate:g} requests a second"
         )
 
 
 def _queue(status: "MirrorStatus") -> Iterator[str]:
     overview = status.overview
-    yield _row("To fetch", counted(overview.queued, "paper") if overview.queued else "nothing")
+    yield labelled("To fetch", counted(overview.queued, "paper") if overview.queued else "nothing")
     if overview.missing:
-        yield _row(
+        yield labelled(
             "Missing", f"{counted(overview.missing, 'paper')} that no source has; later runs ask again"
         )
     if overview.out_of_scope:
-        yield _row(
+        yield labelled(
             "Out of scope", f"{counted(overview.out_of_scope, 'paper')} that were asked for, and not kept"
         )
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in status.failure_reasons.items())
-    yield _row("Failing", f"{overview.failing:,}" + (f" ({reasons})" if reasons else ""))
+    yield labelled("Failing", f"{overview.failing:,}" + (f" ({reasons})" if reasons else ""))
     for record in status.failing_records:
         yield f"  {record.target}: {record.detail}; tried {counted(record.attempts, 'time')}"
     if overview.lost:
         lost = counted(overview.lost, "document")
-        yield _row("Lost", f"{lost} that the store no longer has; crawls ask for them")
+        yield labelled("Lost", f"{lost} that the store no longer has; crawls ask for them")
     if status.withdrawn:
-        yield _row("Withdrawn", f"{len(status.withdrawn):,}")
+        yield labelled("Withdrawn", f"{len(status.withdrawn):,}")
 
 
 def _source(origin: str, source: "SourceStatus") -> str:

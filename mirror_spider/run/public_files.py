@@ -18,6 +18,7 @@ from mirror_spider.net.addresses import is_public
 from mirror_spider.pith import Kind
 from mirror_spider.pith.links import SUFFIX
 from mirror_spider.pith.merge import MERGE_VERSION
+from mirror_spider.run.report import CRAWLS
 from mirror_spider.store.base import Write
 from mirror_spider.store.layout import CHANGES, FRONT_PAGE, MANIFEST, RECORD_PAGE, Role, key_for
 from mirror_spider.text import timestamp
@@ -38,7 +39,6 @@ log = logging.getLogger(__name__)
 
 _SOURCES_SHOWN = 12
 _RUNS_SHOWN = 59
-_CRAWLS = ("sync", "backfill", "follow")
 _PRIVATE_DOMAINS = (
     ".localhost",
     ".local",
@@ -113,7 +113,7 @@ def _facts(mirror: LockedMirror, config: Config, this_run: dict[str, Any] | None
     ]
     runs = [*reversed(ledger.recent_runs(_RUNS_SHOWN)), *([this_run] if this_run else [])]
     # A run that was told to stop says nothing about the mirror's health.
-    runs = [run for run in runs if run["command"] in _CRAWLS and run["stopped_by"] != "signal"]
+    runs = [run for run in runs if run["command"] in CRAWLS and run["stopped_by"] != "signal"]
     return PageFacts(
         mirror_id=descriptor.mirror_id,
         generated_at=time.time(),

@@ -28,6 +28,8 @@ _never_quiet = log.getChild("warnings")
 _never_quiet.setLevel(logging.WARNING)
 
 COUNTED = (Outcome.STORED, Outcome.UPDATED, Outcome.UNCHANGED, Outcome.NOT_FOUND, Outcome.FAILED)
+#: The commands that bring documents. Only they create a mirror, and only they count as its last good run.
+CRAWLS = ("sync", "backfill", "follow")
 FIGURES = ("requests", "bytes", "good_copies", "stale_copies", "bad_copies", "errors", "refusals")
 
 _RANK = {outcome: rank for rank, outcome in enumerate(Outcome)}

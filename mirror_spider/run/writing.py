@@ -31,15 +31,13 @@ from mirror_spider.run.locking import locked
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.pruning import count_outside_scope
 from mirror_spider.run.public_files import publish_site
+from mirror_spider.run.report import CRAWLS
 from mirror_spider.run.startup import catch_up, open_locked
 from mirror_spider.store.connect import open_store
 from mirror_spider.store.layout import CHANGES, FRONT_PAGE, LOOKUP_ROOT, LOOKUP_SHARDS
 from mirror_spider.store.lock import Lock
 from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.spec import worker_spec
-
-#: The commands that bring documents. Only they create a mirror, and only they count as its last good run.
-CRAWLS = ("sync", "backfill", "follow")
 
 
 class Run(Context):
