@@ -15,7 +15,7 @@ from functools import cached_property
 from pathlib import Path
 
 from benchmarks.measure import Cost, timed
-from mirror_spider.catalog.database import discard_catalogs
+from mirror_spider.catalog.catalog_file import discard_catalogs
 from mirror_spider.pith import Kind
 from mirror_spider.store.base import Store
 from mirror_spider.store.folder import FolderStore

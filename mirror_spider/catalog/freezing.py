@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mirror_spider.batching import batches
-from mirror_spider.catalog.database import Database
+from mirror_spider.catalog.catalog_file import Database
 from mirror_spider.catalog.indexer import Copy, Indexer
 from mirror_spider.catalog.open_catalog import Catalog
 from mirror_spider.catalog.record_rows import EVERYTHING, IN_STORE, RecordRow

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mirror_spider.catalog import notice_index
-from mirror_spider.catalog.database import Database
+from mirror_spider.catalog.catalog_file import Database
 from mirror_spider.catalog.descriptions import paper_of
 from mirror_spider.catalog.differences import summary, summary_of_first
 from mirror_spider.catalog.words import fold

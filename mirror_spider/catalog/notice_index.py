@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from mirror_spider.catalog.database import Database
+from mirror_spider.catalog.catalog_file import Database
 from mirror_spider.catalog.descriptions import (
     IsWithdrawn,
     Notice,

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 
-from mirror_spider.catalog.database import Database, open_database
+from mirror_spider.catalog.catalog_file import Database, open_database
 from mirror_spider.catalog.descriptions import Paper, Work, citing_papers, paper_of
 from mirror_spider.catalog.notice_index import NoticeIndex, enter_arxivs_dois
 from mirror_spider.catalog.update import Update

@@ -18,7 +18,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
 
 from mirror_spider.batching import batches, batches_by_size
-from mirror_spider.catalog.database import Database
+from mirror_spider.catalog.catalog_file import Database
 from mirror_spider.catalog.indexer import Copy, Indexer
 from mirror_spider.config import Config
 from mirror_spider.feed.format import Entry, FeedError, PackRef

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from mirror_spider.catalog.database import purge_catalogs
+from mirror_spider.catalog.catalog_file import purge_catalogs
 from mirror_spider.clock import unless_in_future
 from mirror_spider.errors import Exit, LockedError, MirrorError, StoreError
 from mirror_spider.feed.signing import load_feed_key

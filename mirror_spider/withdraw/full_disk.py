@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from mirror_spider.catalog.database import discard_catalogs
+from mirror_spider.catalog.catalog_file import discard_catalogs
 from mirror_spider.errors import MirrorError, StoreError
 from mirror_spider.feed.format import Announcement, PackRef
 from mirror_spider.feed.reader import FeedReader

@@ -9,7 +9,7 @@ from urllib.parse import quote, urljoin
 
 import pytest
 
-from mirror_spider.catalog.database import open_database
+from mirror_spider.catalog.catalog_file import open_database
 from mirror_spider.mirror.opening import reading
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import Registry, Site
