@@ -25,6 +25,7 @@ from mirror_spider.ledger.database import delete_database, is_corruption
 from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.open_mirror import OpenMirror
+from mirror_spider.mirror.state import is_own_folder
 from mirror_spider.pith import Kind
 from mirror_spider.store.layout import key_for
 
@@ -238,7 +239,7 @@ def open_database(state_folder: Path, mirror: OpenMirror) -> Database:
     name = f"{_PREFIX}{_digest(*keys)}.sqlite"
     with suppress(OSError, sqlite3.OperationalError):
         # A file of another user's would be one that `withdraw` cannot clean.
-        if state_folder.stat().st_uid == os.geteuid():
+        if is_own_folder(state_folder):
             return _open(state_folder / name)
     with suppress(OSError, sqlite3.OperationalError):
         cache = _cache_folder(mirror)

@@ -11,7 +11,6 @@
 import hashlib
 import heapq
 import logging
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -27,6 +26,7 @@ from mirror_spider.ledger.packs import mark_of
 from mirror_spider.limits import LIMITS, MIB
 from mirror_spider.mirror.last_writer import read_last_writer
 from mirror_spider.mirror.open_mirror import OpenMirror
+from mirror_spider.mirror.state import is_own_folder
 from mirror_spider.mirror.verified import VerifiedCopies
 from mirror_spider.pith import Kind
 from mirror_spider.snapshots.inventory import OnProgress
@@ -52,7 +52,7 @@ def _feed_and_state(mirror: OpenMirror) -> tuple[FeedReader | None, str]:
 
 
 def _verified_in_own_ledger(mirror: OpenMirror) -> VerifiedCopies | None:
-    if mirror.ledger is None or mirror.state is None or mirror.state.folder.stat().st_uid != os.geteuid():
+    if mirror.ledger is None or mirror.state is None or not is_own_folder(mirror.state.folder):
         return None
     verified = VerifiedCopies(mirror.ledger, mirror.keys)
     return verified if verified.knows_a_key else None

@@ -227,6 +227,14 @@ class StateFolder:
         return path
 
 
+def is_own_folder(folder: Path) -> bool:
+    """False if it belongs to another user, or does not exist, as on a machine that only reads a state in a bucket."""
+    try:
+        return folder.stat().st_uid == os.geteuid()
+    except OSError:
+        return False
+
+
 def _scratch_ledger(stack: ExitStack) -> Path:
     return Path(stack.enter_context(tempfile.TemporaryDirectory())) / _LEDGER
 

@@ -83,3 +83,13 @@ def test_a_withdrawal_says_when_old_versions_remain(remote, registry, s3_proxy):
     s3_proxy.heal()
     assert "old versions" not in remote.run("withdraw", paper.number).err
     assert not [key for key, _ in bucket.versions() if paper.number in key]
+
+
+def test_another_machine_reads_a_mirror_whose_state_is_in_a_bucket(tmp_path, registry, origin, minio_bucket):
+    mirror, paper = Mirror(tmp_path, registry, origin, minio_bucket), registry.papers[0]
+    mirror.state = f"s3://{minio_bucket.name}/state"
+    mirror.run("sync", paper.number)
+
+    elsewhere = {"XDG_STATE_HOME": tmp_path / "elsewhere", "XDG_CACHE_HOME": tmp_path / "cache"}
+    assert mirror.run("list", env=elsewhere).json["pith_number"] == paper.pith_number
+    assert mirror.run("show", paper.arxiv, env=elsewhere).json["held"]
