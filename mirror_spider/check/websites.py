@@ -131,7 +131,7 @@ class SiteChecks:
                 return CheckResult(name, f"It answers, and says that it does not have {arxiv}.")
             cause = str(error)
         else:
-            return CheckResult(name, f"It gives the record of {arxiv}.")
+            return CheckResult(name, f"It gives the metadata of {arxiv}.")
         fix = "Check --arxiv-metadata, the network and any proxy. To do without it, give `none`."
         return CheckResult(
             name, f"It cannot be used: {cause}.", fix, Exit.FAILURES if is_needed else Exit.GOOD

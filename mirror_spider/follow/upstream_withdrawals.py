@@ -119,7 +119,7 @@ def _withdrawals_to_apply(
         )
         if is_applied:
             copies = f" Private copies are in {run.state.private.address}." if held else ""
-            report.note(f"{summary} They are withdrawn here too.{copies}")
+            report.note(f"{summary} This mirror has done the same.{copies}")
         elif config.apply_withdrawals:
             advice = (
                 "That is more than --max-withdrawals, so none was applied."
