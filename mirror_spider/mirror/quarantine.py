@@ -11,19 +11,27 @@ from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.copies import claimed_name
 from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.net.findings import Problem
+from mirror_spider.store.layout import document_of
 from mirror_spider.text import timestamp
 
-_NAME_IN_URL = re.compile(r"pith/([A-Z2-7]{26})\b|paper/(.+)/[^/]+\.json$")
+#: A hinted mirror may have any path after the number.
+_NUMBER_IN_URL = re.compile(r"pith/([A-Z2-7]{26})\b")
 
 
 def is_of_withdrawn(url: str, body: bytes, withdrawals: WithdrawalLog) -> bool:
     """Rejected bytes have no verified name. So this goes by their address, and by what they say of themselves."""
     if not withdrawals.withdrawals:
         return False
-    in_url = _NAME_IN_URL.search(url)
-    if in_url and withdrawals.cover(in_url[1] or in_url[2], None):
+    if any(withdrawals.cover(name, None) for name in _names_in(url)):
         return True
     return withdrawals.cover(*claimed_name(body))
+
+
+def _names_in(url: str) -> list[str]:
+    """A site may have a prefix, so a document's key can begin after any slash."""
+    parts = url.split("/")
+    documents = (document_of("/".join(parts[start:])) for start in range(len(parts)))
+    return [*_NUMBER_IN_URL.findall(url), *(document.name for document in documents if document)]
 
 
 class Quarantine:

@@ -2,8 +2,13 @@ import json
 import os
 import shutil
 
+import pytest
+
 from mirror_spider.mirror.quarantine import Quarantine
+from mirror_spider.mirror.withdrawals import Withdrawal, WithdrawalLog
 from mirror_spider.net.findings import Problem
+from mirror_spider.pith import Kind
+from mirror_spider.store.layout import key_for
 
 
 def problem(name, size=1000):
@@ -48,3 +53,14 @@ def test_the_operator_may_delete_it_during_a_run(tmp_path):
     shutil.rmtree(keeper.folder)
     keeper.keep(problem("b"))
     assert kept(keeper.folder) == ["b"]
+
+
+@pytest.mark.parametrize("kind", Kind)
+def test_a_withdrawal_takes_a_cut_copy_of_any_kind(tmp_path, kind):
+    paper, number = "hep-th/9802116", "A" * 26
+    withdrawal = Withdrawal(target=f"arxiv:{paper}", at="", by="", numbers=(number,), paper=paper)
+    keeper = Quarantine(tmp_path)
+    keeper.keep(problem("other"))
+    keeper.keep(problem("pith/" + key_for(kind, paper if kind.is_named_by_paper else number)))
+    keeper.purge(WithdrawalLog(withdrawals=(withdrawal,)))
+    assert kept(tmp_path) == ["other"]
