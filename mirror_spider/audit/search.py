@@ -35,7 +35,7 @@ from mirror_spider.workers.task import TaskResult
 
 _BATCH = 250
 # Everything that mentions a document, from the store's listing, the ledger and the feed, to be read in order.
-_SCHEMA = "CREATE TABLE mentions (name TEXT, kind TEXT, witness TEXT, value, rank REAL, key_id TEXT)"
+_SCHEMA = "CREATE TABLE mentions (name TEXT, kind TEXT, origin TEXT, value, rank REAL, key_id TEXT)"
 _Mention = tuple[str, str, str, object, float, str | None]
 #: Checking a hash takes about this share of the time of verifying.
 _COST_OF_FIXITY = 0.1
@@ -252,7 +252,7 @@ class _Audit:
 
     def _batches(self) -> Iterator[AuditGroups]:
         rows = self._db.execute(
-            "SELECT name, kind, witness, value, rank, key_id FROM mentions ORDER BY name, kind, rank"
+            "SELECT name, kind, origin, value, rank, key_id FROM mentions ORDER BY name, kind, rank"
         )
         subjects = (
             self._subject(Kind(kind), name, group)
@@ -272,14 +272,14 @@ class _Audit:
         known = None
         in_feed = None
         is_published = True
-        for _, _, witness, value, rank, key_id in rows:
-            if witness == Role.HISTORY:
+        for _, _, origin, value, rank, key_id in rows:
+            if origin == Role.HISTORY:
                 history.add(value)
-            elif witness == "feed":
+            elif origin == "feed":
                 in_feed = value  # The last row has the highest serial.
-            elif witness != "store":
+            elif origin != "store":
                 known = Fingerprint(value, rank, key_id)
-                is_published = witness == "ledger"
+                is_published = origin == "ledger"
 
         subject = Subject(DocRef(kind, name), sorted(history))
         if self._ledger_is_current:

@@ -301,9 +301,8 @@ def _named(status: Status, target: str, reason: str) -> RecordRow:
 
 
 def _withdrawn(catalog: Catalog, target: str, entry: Announcement) -> RecordRow:
-    row = _named(
-        Status.WITHDRAWN, target, "withdrawn from this mirror" + f": {entry.reason}" * bool(entry.reason)
-    )
+    reason = f": {entry.reason}" if entry.reason else ""
+    row = _named(Status.WITHDRAWN, target, f"withdrawn from this mirror{reason}")
     if row.number is None:
         return row
     pith_number, paper, version = catalog.db.forgotten(row.number, entry.paper)

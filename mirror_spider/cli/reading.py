@@ -301,7 +301,7 @@ def _selection(
             with suppress(BadIdentifier):  # `read_seed` explains it
                 named.append(seed_or_doi(seed))
                 continue
-        named.append(read_seed(seed, " For a file, use --list." * os.path.isfile(seed)))
+        named.append(read_seed(seed, " For a file, use --list." if os.path.isfile(seed) else ""))
     return Selection(named, lists or (), column, keep)
 
 

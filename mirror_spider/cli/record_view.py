@@ -152,4 +152,6 @@ def difference_lines(shown: Shown) -> Iterator[str]:
             for sign, value in (("-", difference.before), ("+", difference.after)):
                 if value is not None:
                     text = json.dumps(value, ensure_ascii=False)
-                    yield f"    {sign} {text[:_VALUE_WIDTH]}{'…' * (len(text) > _VALUE_WIDTH)}"
+                    if len(text) > _VALUE_WIDTH:
+                        text = text[:_VALUE_WIDTH] + "…"
+                    yield f"    {sign} {text}"

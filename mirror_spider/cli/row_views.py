@@ -16,7 +16,7 @@ from mirror_spider.catalog.notice_index import NoticeCounts
 from mirror_spider.cli.printing import is_for_people, open_csv, print_rows, say
 from mirror_spider.cli.record_view import notice_details
 from mirror_spider.config import Config
-from mirror_spider.pith import Kind
+from mirror_spider.pith import ArxivId, Kind
 from mirror_spider.text import counted, first_few, printable
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def print_records(
 
 
 def _line(row: record_rows.RecordRow, listed: "lists.Row | None") -> str:
-    arxiv = (row.arxiv or "") + f"v{row.version}" * bool(row.version)
+    arxiv = str(ArxivId(row.arxiv, row.version)) if row.arxiv else ""
     about = row.title or ""
     if not (row.number or row.arxiv):
         about = listed.text if listed else row.doi or ""

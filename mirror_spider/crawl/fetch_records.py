@@ -532,9 +532,8 @@ class _RecordFetch:
             if is_for_bundle:
                 self._sites.note_disallowed(site, url)
             else:
-                fails_record = (
-                    False  # a source may keep its other documents from crawlers, and still be mirrored
-                )
+                # A source may keep its other documents from crawlers, and still be mirrored.
+                fails_record = False
         if fails_record:
             self._result.answers.append(Answer(site.base, goal, route, url, fault=fault))
         else:

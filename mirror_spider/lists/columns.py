@@ -66,7 +66,9 @@ _NUMERIC = re.compile(r"[\d.,' ]+(?:[eE][-+]?\d+)?")
 
 class NoSuchColumn(UsageError):
     def __init__(self, problem: str, names: Sequence[str]) -> None:
-        listed = ", ".join(shown(name) for name in names[:100] if name) + ", ..." * (len(names) > 100)
+        listed = ", ".join(shown(name) for name in names[:100] if name)
+        if len(names) > 100:
+            listed += ", ..."
         unnamed = f"It has no header; --column also takes a position, here from 1 to {max(len(names), 1)}."
         named = f"Its columns are: {listed}. Name one with --column."
         super().__init__(problem, named if listed else unnamed)

@@ -43,9 +43,8 @@ def _migrate(values: _Values, db: sqlite3.Connection, store: Store) -> None:
         values.set("scan", {"rebuilding": scan.get("rebuilding", False)})  # it starts again
     head = values.get("feed")
     if head:
-        values.set(
-            "feed", head | (values.get("feed_written") or {}) | {"digest": ""}
-        )  # the indexes are read again
+        # With no digest, the indexes are read again.
+        values.set("feed", head | (values.get("feed_written") or {}) | {"digest": ""})
     upstreams = values.get("upstreams") or {}
     values.set("upstreams", list(upstreams))
     for address, position in upstreams.items():

@@ -38,7 +38,8 @@ def describe_file(request: web.Request, reply: web.StreamResponse, key: str, siz
     may_compress = not key.endswith(".zst")
     compress = may_compress and size >= _SMALLEST_TO_COMPRESS and _accepts_gzip(request)
     # Compressed, it is the same content but not the same bytes.
-    reply.headers.update({"Cache-Control": cache_control(key), "ETag": f'{"W/" * compress}"{tag}"'})
+    etag = f'W/"{tag}"' if compress else f'"{tag}"'
+    reply.headers.update({"Cache-Control": cache_control(key), "ETag": etag})
     if may_compress:
         reply.headers["Vary"] = "Accept-Encoding"
     if any(known.value in (tag, "*") for known in request.if_none_match or ()):

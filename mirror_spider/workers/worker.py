@@ -105,9 +105,8 @@ class Worker:
 
     @cached_property
     def _direct_submissions(self) -> "DirectSubmissions":
-        from mirror_spider.pipelines import (
-            DirectSubmissions,  # This is late for the same reason as in `open`.
-        )
+        # This import is late for the same reason as that in `open`.
+        from mirror_spider.pipelines import DirectSubmissions
 
         return DirectSubmissions(self.mirror, is_first_hand=self.spec.upstream is None)
 
