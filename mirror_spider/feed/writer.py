@@ -223,8 +223,9 @@ class FeedWriter:
         self._delete_retired(self._clock() - self._limits.feed_grace)
 
     def _compact(self, should_stop: Callable[[], bool]) -> None:
+        all_packs = self.packs()
         for kind in Kind:
-            packs = [pack for pack in self.packs() if pack.reference.kind == kind]
+            packs = [pack for pack in all_packs if pack.reference.kind == kind]
             for group in plan_compaction(packs, self._limits):
                 self._rewrite(group)
                 if should_stop():  # only now, or runs that always end by --max-time would never compact

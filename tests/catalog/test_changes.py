@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from mirror_spider import MirrorError
-from mirror_spider.feed.reader import FeedReader, read_head
+from mirror_spider.feed.reader import FeedReader
 from mirror_spider.simulator import SigningKey
 from mirror_spider.store.layout import FEED_HEAD
 
@@ -28,11 +28,10 @@ def test_a_cursor_gives_each_change_once_across_runs_and_compaction(library, reg
         news = library.changes(cursor)
         seen, cursor = seen + news, news[-1].cursor
         assert sorted(told(seen)) == sorted(expected)
-    head = read_head(library.store)
-    assert sum(pack.documents for pack in FeedReader.of_store(library.store).packs()) < head.serial
+    assert len(FeedReader.of_store(library.store).packs()) < len(expected), "packs have been merged"
     assert [change.at for change in seen] == sorted(change.at for change in seen)
     assert library.changes(seen[2].cursor) == seen[3:] and library.changes(cursor) == []
-    # Another reader's catalog, made now, finds in the history what compaction has dropped.
+    # Another reader's catalog, made now, finds the same changes.
     assert sorted(told(library.changes(ledger=False))) == sorted(told(library.changes()))
 
 

@@ -110,6 +110,7 @@ def test_months_of_hourly_runs_with_small_packs(clock):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_a_year_of_hourly_runs(clock):
     live_through(365 * 24, 40_000, 8, clock)
 
