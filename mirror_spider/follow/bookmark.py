@@ -1,5 +1,6 @@
 """How far a follower has read one upstream's feed. Only `load` and `save` do any I/O."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from mirror_spider.clock import is_in_future
@@ -8,6 +9,9 @@ from mirror_spider.feed.reader import Cursor, FeedReader, Rewind
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.pith import Kind
+
+#: Pith has had few keys, but an upstream can make up any number of ids.
+_KEYS_REMEMBERED = 50
 
 
 @dataclass
@@ -28,6 +32,8 @@ class Bookmark:
     packs_to_take_singly: int = 0
     #: The kinds of document that the cursor has passed, because the release of the time did not know them.
     skipped_kinds: list[str] = field(default_factory=list)
+    #: The ids of the unknown keys whose replaced copies were left out.
+    skipped_keys: list[str] = field(default_factory=list)
 
     @classmethod
     def load(cls, ledger: Ledger, upstream: str) -> "Bookmark":
@@ -54,7 +60,7 @@ class Bookmark:
             return feed.rewind_from(self.cursor) == Rewind.RESTORED
         return head.serial < self.head_serial
 
-    def meet(self, feed: FeedReader, scope: str) -> str | None:
+    def meet(self, feed: FeedReader, scope: str, trusted_keys: Collection[str] = ()) -> str | None:
         """Move under a head. If the feed must be read again from the start, this gives the reason."""
         rewind = feed.rewind_from(self.cursor)
         reason = None
@@ -65,6 +71,8 @@ class Bookmark:
             reason = "This mirror's scope has changed"
         elif set(self.skipped_kinds).intersection(Kind):
             reason = "This release knows a kind of document that was skipped"
+        elif set(self.skipped_keys).intersection(trusted_keys):
+            reason = "This mirror now trusts a key whose replaced copies were skipped"
         self.cursor = feed.cursor(0 if rewind else self.cursor.serial)
         if reason:
             self.start_again()
@@ -80,6 +88,10 @@ class Bookmark:
         self.packs = {}
         self.probably_read = 0
         self.skipped_kinds = []
+        self.skipped_keys = []
+
+    def skip_keys(self, key_ids: Collection[str]) -> None:
+        self.skipped_keys = list(dict.fromkeys([*self.skipped_keys, *key_ids]))[:_KEYS_REMEMBERED]
 
     def place_in(self, pack: PackRef) -> int:
         """The serial up to which a pack needs no reading."""

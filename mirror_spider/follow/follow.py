@@ -163,7 +163,8 @@ class _Follower:
 
     def _move_bookmark(self, feed: FeedReader) -> None:
         ledger, bookmark = self._run.ledger, self._bookmark
-        reason = bookmark.meet(feed, _scope_as_text(self._scope, ledger))
+        trusted = [key.key_id for key in self._run.mirror.keys if not key.revoked]
+        reason = bookmark.meet(feed, _scope_as_text(self._scope, ledger), trusted)
         documents = sum(ledger.tally("documents").values())
         has_lost_much = ledger.wanted.count_losses_asked_for() > max(_FEW_LOSSES, documents // 100)
         has_lost_much |= self._run.mirror.has_lost_history  # only the packs have that
@@ -197,8 +198,10 @@ class _Follower:
         self._packs.skip_what_is_held(feed, packs)
         # Bundles go first, since they decide which other documents are kept.
         bundles = [pack for pack in packs if pack.kind == Kind.BUNDLE]
-        others = [pack for pack in packs if pack.kind != Kind.BUNDLE]
-        for stage in (bundles, others):
+        others = [pack for pack in packs if pack.kind != Kind.BUNDLE and not pack.kind.is_optional]
+        # Only the feed's order tells a report from the same one under Pith's next key. There are few such packs.
+        one_by_one = [[pack] for pack in packs if pack.kind.is_optional]
+        for stage in (bundles, others, *one_by_one):
             self._take_slow_packs_singly(feed, self._needed(stage))
             damaged = self._packs.take(feed, self._needed(stage))
             if damaged:

@@ -1,7 +1,7 @@
 """Taking an upstream's packs into this mirror. A feed offers a document only once, so what does not come is wanted."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -45,10 +45,12 @@ class PackReader:
         self._has_losses = run.ledger.wanted.count_losses_asked_for() > 0
         self._first_copy = not (run.ledger.tally("documents") or self._has_losses)
         self._documents_read = 0
-        # The highest serial of each document that this run has taken, and whether that copy was stale.
+        # The highest serial of each document that this run has seen, and whether that copy was stale.
         self._latest = scratch_database(
             "CREATE TABLE latest (kind, name, serial, is_stale, PRIMARY KEY (kind, name)) WITHOUT ROWID"
         )
+        self._indexes_seen: set[PackRef] = set()
+        self._untrusted_history = 0
         self._untrusted_detail: str | None = None
 
     def skip_what_is_held(self, feed: FeedReader, packs: Sequence[PackRef]) -> None:
@@ -95,6 +97,10 @@ class PackReader:
         ):
             for done in results:
                 result = done.result
+                self._leave_out_untrusted_history(feed, result)
+                for _, problem in result.rejected:
+                    done.findings.problems.append(problem)
+                    done.findings.count(self._upstream.base, "bad_copies")
                 with run.ledger.transaction():
                     run.add_findings(done.findings)
                     if result.fault:
@@ -148,19 +154,40 @@ class PackReader:
                 return [entry for entry, _ in feed.contents(pack)]
         return entries
 
+    def _leave_out_untrusted_history(self, feed: FeedReader, result: PackResult) -> None:
+        """A feed keeps the copies that Pith's earlier keys signed. One that has been replaced is nobody's fault."""
+        untrusted = [pair for pair in result.rejected if pair[1].reason == Reason.UNTRUSTED_KEY]
+        if untrusted:
+            self._look_ahead(feed, result.pack)
+        for entry, problem in untrusted:
+            if self._is_superseded(result.pack.kind, entry):
+                result.rejected.remove((entry, problem))
+                self._bookmark.skip_keys(result.unknown_keys.pop(entry.serial, ()))
+                self._untrusted_history += 1
+
+    def _look_ahead(self, feed: FeedReader, first: PackRef) -> None:
+        """Learn from the indexes which entries of a pack are followed by later ones."""
+        with suppress(Unavailable, FeedError):
+            for pack in feed.packs(first.first_serial):
+                if pack.kind == first.kind and pack not in self._indexes_seen:
+                    self._note_latest(pack.kind, ((entry, False) for entry in feed.index(pack)))
+                    self._indexes_seen.add(pack)
+
+    def _note_latest(self, kind: Kind, entries: Iterable[tuple[Entry, bool]]) -> None:
+        """Each entry comes with whether it was found to be stale."""
+        self._latest.executemany(
+            """INSERT INTO latest VALUES (?, ?, ?, ?) ON CONFLICT (kind, name)
+               DO UPDATE SET serial = excluded.serial, is_stale = excluded.is_stale
+               WHERE (excluded.serial, excluded.is_stale) > (serial, is_stale)""",
+            ((kind, entry.name, entry.serial, is_stale) for entry, is_stale in entries),
+        )
+
     def _settle(self, pack: PackRef, result: PackResult) -> None:
         run = self._run
         may_be_wanted = not run.ledger.wanted.is_empty()
         for entry, written in result.taken:
             self._record(pack.kind, entry, written, may_be_wanted)
-        self._latest.executemany(
-            """INSERT INTO latest VALUES (?, ?, ?, ?) ON CONFLICT (kind, name)
-               DO UPDATE SET serial = excluded.serial, is_stale = excluded.is_stale WHERE excluded.serial > serial""",
-            (
-                (pack.kind, entry.name, entry.serial, written.action == Action.STALE)
-                for entry, written in result.taken
-            ),
-        )
+        self._note_latest(pack.kind, ((entry, taken.action == Action.STALE) for entry, taken in result.taken))
         learn_papers(run.mirror, result.withdrawn_papers)
         self._documents_read += pack.documents
         self.edited += result.edited
@@ -168,7 +195,7 @@ class PackReader:
         if untrusted:
             self._untrusted_detail = self._untrusted_detail or untrusted[0].detail
         # A revoked key is never trusted again, and the copies that replace its own come later in the feed.
-        if result.unknown_keys >= LIMITS.unreadable_before_stop:
+        if len(result.unknown_keys) >= LIMITS.unreadable_before_stop:
             self.untrusted = True  # the pack is read again once the key is trusted
             run.report.counts[Outcome.FAILED] += len(result.rejected)
             return
@@ -191,6 +218,11 @@ class PackReader:
         for kind, name in self._latest.execute("SELECT kind, name FROM latest WHERE is_stale"):
             Written(Action.STALE).report(findings, base, f"{base}/{DocRef(Kind(kind), name).key}", b"")
         run.add_findings(findings)
+        if self._untrusted_history:
+            run.report.note(
+                f"The run left out {counted(self._untrusted_history, 'replaced document')} of the upstream's history,"
+                " because this mirror does not trust the key that signed them."
+            )
         is_still_untrusted = self.untrusted or Reason.UNTRUSTED_KEY in run.ledger.wanted.count_listed()
         if self._untrusted_detail and is_still_untrusted:
             run.report.alarm(untrusted_key_alarm(base, self._untrusted_detail))

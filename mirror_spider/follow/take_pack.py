@@ -37,6 +37,7 @@ _WILL_NOT_ARRIVE = (
 class PackResult:
     pack: PackRef
     taken: list[tuple[Entry, Written]] = field(default_factory=list)
+    #: The coordinator reports these, since only it knows whether a later entry follows.
     rejected: list[tuple[Entry, Problem]] = field(default_factory=list)
     #: Why the pack could not be used at all.
     fault: Problem | None = None
@@ -44,8 +45,8 @@ class PackResult:
     damaged: bool = False
     #: The serial up to which its entries have been dealt with. None if none has.
     read_up_to: int | None = None
-    #: How many of the rejected are signed with a key that no trust file names.
-    unknown_keys: int = 0
+    #: By the serial of a rejected entry, the ids of its keys that no trust file names.
+    unknown_keys: dict[int, list[str]] = field(default_factory=dict)
     #: The paper of each bundle that was refused as withdrawn.
     withdrawn_papers: dict[str, str] = field(default_factory=dict)
     ignored: list[Entry] = field(default_factory=list)
@@ -128,13 +129,12 @@ class TakePack(Task[PackResult]):
     def _note_rejected(
         self, worker: Worker, entry: Entry, item: DocumentItem, rejection: Rejected, result: PackResult
     ) -> None:
-        assert worker.spec.upstream
-        findings = worker.hosts.findings
-        findings.count(worker.spec.upstream, "bad_copies")
         detail = f"in the pack {self.pack.path}: {rejection.detail}"
-        result.rejected.append((entry, findings.problem(item.url, rejection.reason, detail, item.body)))
+        result.rejected.append((entry, Problem.of(item.url, rejection.reason, detail, item.body)))
         if rejection.reason == Reason.UNTRUSTED_KEY:
-            result.unknown_keys += not all(map(worker.mirror.keys.get, claims_of(item.body).key_ids))
+            key_ids = claims_of(item.body).key_ids
+            if unknown := [key_id[:200] for key_id in key_ids if worker.mirror.keys.get(key_id) is None]:
+                result.unknown_keys[entry.serial] = unknown
 
     def _note_written(
         self, worker: Worker, entry: Entry, item: DocumentItem, written: Written, result: PackResult

@@ -185,6 +185,10 @@ class Ledger:
         as_of = unless_in_future(self.get(meta.CURRENT_AS_OF))
         return min(last_good, as_of) if last_good and as_of else None
 
+    def only_follows(self) -> bool:
+        """Whether the mirror has followed another, and has had no `sync` of its own."""
+        return self.get(meta.PACE) is None and bool(self.get(meta.UPSTREAMS))
+
     def check_values(self) -> None:
         """Raise for damage in the values that a run might not read, but `status` would."""
         for (value,) in self._db.execute("SELECT value FROM meta WHERE length(value) < 100000"):

@@ -9,6 +9,8 @@
 5. A copy that only a revoked key vouches for gives way at any date. If its key is merely unknown, as when `--trust`
    was forgotten, it gives way only to a newer copy.
 6. An older copy from an upstream's pack goes to the history, so that a follower has the whole of it.
+7. A copy that this mirror has replaced is older than the held one, whatever its unsigned parts say. It comes back only
+   on the word of a source, or of an upstream that has given up the held copy for it.
 """
 
 import hashlib
@@ -60,6 +62,8 @@ class Evidence:
     offer_is_first_hand: bool = False
     #: Set if the offered copy comes from an upstream's pack: how the hashes begin of the copies that it replaced there.
     offer_replaces: tuple[str, ...] | None = None
+    #: The history has the offered copy. This is looked up only if `could_bring_back` says so.
+    offer_was_replaced: bool = False
     #: The bytes under the document's key, and the document if they verify.
     stored: bytes | None = None
     held: Document | None = None
@@ -120,6 +124,16 @@ def belongs_in_history(evidence: Evidence, decision: Decision) -> bool:
     return decision.document is not None and decision.action == Action.STALE
 
 
+def could_bring_back(evidence: Evidence) -> bool:
+    """Whether the offered copy would replace the held one, although no signed date shows that it is newer."""
+    offered, held = evidence.offered, evidence.held
+    if offered is None or held is None or held.kind.has_signed_date:
+        return False
+    if evidence.offer_replaces is None and offered.key_ids == held.key_ids:
+        return False  # in a crawl, only a change of key can make each of two copies seem the newer
+    return precedence(offered, held, evidence) in (Freshness.NEWER, Freshness.CONFLICT)
+
+
 def flaw_of(evidence: Evidence) -> Flaw | None:
     held, known = evidence.held, evidence.known
     if evidence.stored is None:
@@ -136,18 +150,20 @@ def flaw_of(evidence: Evidence) -> Flaw | None:
 def precedence(offered: Document, standing: Document, evidence: Evidence) -> Freshness:
     """What is signed decides. An unsigned date counts only where there is no better evidence."""
     freshness = compare(offered, standing)
-    if freshness == Freshness.SAME or signed_order(offered, standing):
+    if freshness == Freshness.SAME:
+        return freshness
+    # An upstream that has given up this very copy had better evidence than the dates.
+    is_given_up = hashlib.sha256(standing.raw).hexdigest().startswith(evidence.offer_replaces or ())
+    is_vouched_for = evidence.offer_is_first_hand or is_given_up
+    if evidence.offer_was_replaced and not is_vouched_for:
+        return Freshness.STALE
+    if signed_order(offered, standing):
         return freshness
     offered_signs = signs_of_editing(offered, evidence.bundle)
     standing_signs = signs_of_editing(standing, evidence.bundle)
     if offered_signs != standing_signs:
         return Freshness.CONFLICT if offered_signs > standing_signs else Freshness.NEWER
-    if evidence.offer_is_first_hand:
-        return Freshness.NEWER
-    # An upstream that has given up this very copy had better evidence than the dates.
-    if hashlib.sha256(standing.raw).hexdigest().startswith(evidence.offer_replaces or ()):
-        return Freshness.NEWER
-    return freshness
+    return Freshness.NEWER if is_vouched_for else freshness
 
 
 class EditingSigns(NamedTuple):

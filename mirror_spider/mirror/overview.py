@@ -142,7 +142,7 @@ def _source(health: HostHealth) -> SourceStatus:
 
 
 def _refresh(scope: Scope, ledger: Ledger, pace: Pace, held: int) -> RefreshStatus | None:
-    if ledger.get(meta.PACE) is None and ledger.get(meta.UPSTREAMS):
+    if ledger.only_follows():
         return None
     now = time.time()
     schedule = schedule_of(pace, scope, ledger.get(IGNORED))

@@ -21,6 +21,7 @@ from mirror_spider.mirror.decide import (
     Lost,
     Replace,
     belongs_in_history,
+    could_bring_back,
     decide,
     flaw_of,
 )
@@ -177,6 +178,7 @@ class DocumentWriter:
         self._add_bundles([turn.evidence for turn in turns if _compares_records(turn.evidence)])
         for turn in turns:
             self._add_history(turn)
+        self._add_replaced_offers([turn.evidence for turn in turns if could_bring_back(turn.evidence)])
         return turns
 
     def _examine(self, case: Case, stored: Stored | None) -> _Turn:
@@ -238,6 +240,11 @@ class DocumentWriter:
         elif evidence.known and not case.at_rest:
             key = history_key(name, evidence.known.digest.hex(), kind)
             evidence.known_was_replaced = self._store.get(key) is not None
+
+    def _add_replaced_offers(self, cases: Sequence[Evidence]) -> None:
+        keys = [history_key_of(evidence.offered) for evidence in cases if evidence.offered]
+        for evidence, stored in zip(cases, self._store.get_many(keys), strict=True):
+            evidence.offer_was_replaced = stored is not None
 
     # Writing
 

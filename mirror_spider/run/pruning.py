@@ -73,7 +73,7 @@ def _delete(mirror: LockedMirror, outside: OutsideScope, documents: Sequence[Doc
     mirror.store.delete_many(beside)
     mirror.store.delete_many([ref.key for ref in documents])
     # A follower gets them from the feed again. Any other mirror has to remember what to ask for.
-    numbers = [] if ledger.get(meta.UPSTREAMS) else [ref.name for ref in documents if ref.kind == Kind.BUNDLE]
+    numbers = [] if ledger.only_follows() else [ref.name for ref in documents if ref.kind == Kind.BUNDLE]
     with ledger.transaction():
         targets = [_target_of(mirror, number, outside.arxiv_of(number)) for number in numbers]
         mirror.forget(documents, targets=())

@@ -4,6 +4,7 @@ import shutil
 import time
 
 from mirror_spider.pith import Kind
+from mirror_spider.simulator import SigningKey, Site
 from tests.support.cli import COMMAND, Mirror
 from tests.support.damage import documents, key_of, lose_ledger, numbers
 
@@ -94,3 +95,45 @@ def test_a_record_that_the_upstream_gave_up_does_not_win_by_its_date(mirror, ups
         assert not follower.run("follow", mirror.folder).json["problems"]
         assert documents(follower) == documents(mirror)
         assert not follower.run("audit").json["faults"]
+
+
+def test_history_under_an_unknown_or_revoked_key_does_not_fail_a_new_follower(mirror, registry, tmp_path):
+    papers, old_key = [registry.add() for _ in range(6)], registry.key
+    registry.add_finding(papers[0])
+    mirror.run("sync", *numbers(papers))
+    registry.key = SigningKey()
+    mirror.trust.append(registry.key.write_trust_file(mirror.home / "next.json"))
+    mirror.run("sync", *numbers(papers))
+    current = {key: body for key, body in documents(mirror).items() if not key.startswith("history/")}
+
+    unaware, wary = (Mirror(tmp_path / name, registry) for name in ("unaware", "wary"))
+    wary.trust.append(old_key.write_trust_file(wary.home / "old.json", revoked=True))
+    for follower in (unaware, wary):
+        result = follower.run("follow", mirror.folder)
+        assert result.counts == {"stored": 6} and not result.json["problems"]
+        assert "13 replaced documents" in " ".join(result.json["notes"])
+        assert documents(follower) == current
+
+    unaware.trust.append(old_key.write_trust_file(unaware.home / "old.json"))
+    unaware.run("follow", mirror.folder)
+    assert documents(unaware).items() >= documents(mirror).items()
+
+
+def test_a_report_does_not_go_back_to_the_key_that_it_had_before(mirror, follower, registry, origin):
+    paper = registry.papers[0]
+    registry.add_finding(paper)
+    mirror.run("sync", paper.number)
+    follower.run("follow", mirror.folder)
+    origin.freeze()
+    old_key, registry.key = registry.key, SigningKey()
+    mirror.trust.append(registry.key.write_trust_file(mirror.home / "next.json"))
+    follower.trust = mirror.trust
+    with Site(registry) as current:
+        mirror.run("sync", paper.number, "--source", current.url)
+    expected = documents(mirror)
+    assert old_key.key_id.encode() not in expected[key_of(paper, Kind.INTEGRITY_REPORT)]
+
+    mirror.run("sync", paper.number)  # a source that is behind
+    mirror.run("follow", follower.folder)
+    follower.run("follow", mirror.folder)
+    assert documents(mirror) == documents(follower) == expected

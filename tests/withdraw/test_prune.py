@@ -97,6 +97,14 @@ def test_a_follower_that_widens_again_gets_it_all_back(mirror, follower):
     assert documents(follower) == documents(mirror)
 
 
+def test_a_promoted_follower_that_widens_again_asks_its_source(mirror, registry, origin, tmp_path):
+    promoted = Mirror(tmp_path / "promoted", registry, origin)
+    promoted.run("follow", mirror.folder)
+    promoted.run("sync")
+    promoted.run("prune", "--category", "cs.DL", "--yes")
+    assert promoted.run("sync", "--category", "*").counts == {"stored": 2}
+
+
 def test_a_ledger_without_the_categories_reads_the_bundles(mirror, registry, tmp_path):
     with closing(sqlite3.connect(mirror.state / "ledger.sqlite")) as db, db:
         db.execute("UPDATE records SET categories = NULL, submitted = NULL")
