@@ -1,6 +1,6 @@
 """The tutorial's commands, run by a shell as they are printed.
 
-They run outside the checkout, with the `mirror-spider` that is installed beside this Python, from a wheel or not.
+They run outside the checkout, with the `mirror-spider` that TUTORIAL_COMMAND names, or else the one beside this Python.
 Environment variables put the simulator in the place of Pith and arXiv, and a free port replaces the tutorial's.
 """
 
@@ -15,6 +15,7 @@ from tests.support.cli import COMMAND, finish
 TUTORIAL = (Path(__file__).parents[2] / "docs/tutorial.md").read_text()
 BLOCKS = re.findall(r"```sh\n(.*?)```", TUTORIAL, re.DOTALL)
 PORT = "8000"
+INSTALLED = Path(os.environ.get("TUTORIAL_COMMAND", COMMAND))
 
 
 def terminal(script, folder, environment):
@@ -32,7 +33,7 @@ def test_the_tutorial_runs_as_written(tmp_path):
 
     with Site(registry) as pith:
         environment = os.environ | {
-            "PATH": os.pathsep.join([str(Path(COMMAND).parent), os.environ["PATH"]]),
+            "PATH": os.pathsep.join([str(INSTALLED.parent), os.environ["PATH"]]),
             "MIRROR_SPIDER_SOURCE": pith.url,
             "MIRROR_SPIDER_ARXIV_METADATA": pith.oai_url,
             "MIRROR_SPIDER_TRUST": str(registry.key.write_trust_file(tmp_path / "key.json")),
