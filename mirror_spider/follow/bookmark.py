@@ -115,7 +115,7 @@ class Bookmark:
         self.probably_read = self.packs_to_take_singly = 0
 
 
-_BOOKMARK = meta.Key[Bookmark | None]("bookmark", Bookmark | None, has_checksum=True)
+_BOOKMARK = meta.MetaKey[Bookmark | None]("bookmark", Bookmark | None, has_checksum=True)
 
 
 def _name(pack: PackRef) -> str:

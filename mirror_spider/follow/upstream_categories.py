@@ -5,13 +5,13 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from mirror_spider.feed.format import Head
-from mirror_spider.ledger.meta import Key
+from mirror_spider.ledger.meta import MetaKey
 from mirror_spider.mirror.descriptor import PublicList
 from mirror_spider.mirror.saved_lists import category_in, name_of, publish_categories
 from mirror_spider.run.writing import Run
 
 #: The categories in the last head of an upstream.
-_SEEN = Key[list[PublicList]]("upstream_categories", list[PublicList], "[]")
+_SEEN = MetaKey[list[PublicList]]("upstream_categories", list[PublicList], "[]")
 #: No more are taken from one head. arXiv has fewer than 200.
 _MOST = 500
 

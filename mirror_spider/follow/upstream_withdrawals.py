@@ -28,7 +28,7 @@ from mirror_spider.store.layout import DocRef
 from mirror_spider.text import counted, counted_and_named, printable
 
 #: An upstream's list as it was last read, so that an unchanged one costs no request.
-_LAST_LIST = meta.Key[str]("upstream_withdrawals", str, '""')
+_LAST_LIST = meta.MetaKey[str]("upstream_withdrawals", str, '""')
 
 _Tell = Callable[[str], None]
 

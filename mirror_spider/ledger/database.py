@@ -18,7 +18,7 @@ from mirror_spider.ledger.history import HistoryTable
 from mirror_spider.ledger.holdings import Holdings
 from mirror_spider.ledger.list_members import ListMembers
 from mirror_spider.ledger.lookup import LookupTable
-from mirror_spider.ledger.meta import CorruptValue, Key, RunSummary, decode
+from mirror_spider.ledger.meta import CorruptValue, MetaKey, RunSummary, decode
 from mirror_spider.ledger.packs import PackTable
 from mirror_spider.ledger.papers import Papers
 from mirror_spider.ledger.queue import Queue
@@ -147,12 +147,12 @@ class Ledger:
     def copy_into(self, other: sqlite3.Connection) -> None:
         self._db.backup(other)
 
-    def get(self, key: Key[T]) -> T:
+    def get(self, key: MetaKey[T]) -> T:
         row = self._db.execute("SELECT value FROM meta WHERE key = ?", (key.name,)).fetchone()
         value: T = key.read(row[0]) if row else decode(key.kind, key.default)
         return value
 
-    def set(self, key: Key[T], value: T) -> None:
+    def set(self, key: MetaKey[T], value: T) -> None:
         self._db.execute("REPLACE INTO meta VALUES (?, ?)", (key.name, key.write(value)))
 
     def tally(self, name: str) -> dict[str, int]:

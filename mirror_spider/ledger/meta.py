@@ -32,7 +32,7 @@ def encode(kind: Any, value: object) -> str:
 
 
 @dataclass(frozen=True)
-class Key(Generic[T]):
+class MetaKey(Generic[T]):
     name: str
     kind: Any
     #: As JSON, so that each reading gives a fresh value.
@@ -115,36 +115,36 @@ class OwnHead:
 #: Time, number, action, title and arXiv id.
 Change = tuple[float, str, str, str, str | None]
 
-MIRROR_ID = Key[str | None]("mirror_id", str | None)
+MIRROR_ID = MetaKey[str | None]("mirror_id", str | None)
 #: The store's address in the last run. By this and the id, a store that has moved finds its state.
-STORE = Key[str | None]("store", str | None)
-LAST_RUN = Key[LastWriter | None]("last_run", LastWriter | None)
-LAST_GOOD_RUN = Key[float | None]("last_good_run", float | None)
+STORE = MetaKey[str | None]("store", str | None)
+LAST_RUN = MetaKey[LastWriter | None]("last_run", LastWriter | None)
+LAST_GOOD_RUN = MetaKey[float | None]("last_good_run", float | None)
 #: As LAST_GOOD_RUN, but for a follower no later than its upstream's. Read it with `current_as_of`.
-CURRENT_AS_OF = Key[float | None]("current_as_of", float | None)
-SCAN = Key[Scan | None]("scan", Scan | None)
-INVALID_IN_SCAN = Key[int]("invalid_in_scan", int, "0")
+CURRENT_AS_OF = MetaKey[float | None]("current_as_of", float | None)
+SCAN = MetaKey[Scan | None]("scan", Scan | None)
+INVALID_IN_SCAN = MetaKey[int]("invalid_in_scan", int, "0")
 #: The trusted keys of the last run, to tell when they change.
-KEYS = Key[list[str] | None]("keys", list[str] | None)
+KEYS = MetaKey[list[str] | None]("keys", list[str] | None)
 #: The fingerprint of the key that each id has stood for. None for an id that has stood for several.
-KEY_IDS = Key[dict[str, str | None]]("key_ids", dict[str, str | None], "{}")
-CONDITIONAL_WRITES = Key[bool]("conditional_writes", bool, "true")
+KEY_IDS = MetaKey[dict[str, str | None]]("key_ids", dict[str, str | None], "{}")
+CONDITIONAL_WRITES = MetaKey[bool]("conditional_writes", bool, "true")
 #: Of the last `sync`. None for a mirror that has had none.
-PACE = Key[Pace | None]("pace", Pace | None)
-FEED = Key[OwnHead | None]("feed", OwnHead | None)
-CHANGES = Key[list[Change]]("changes", list[Change], "[]")
-PUBLIC_URL = Key[str | None]("public_url", str | None)
+PACE = MetaKey[Pace | None]("pace", Pace | None)
+FEED = MetaKey[OwnHead | None]("feed", OwnHead | None)
+CHANGES = MetaKey[list[Change]]("changes", list[Change], "[]")
+PUBLIC_URL = MetaKey[str | None]("public_url", str | None)
 #: Address patterns of mirrors: from each source's manifest, and from other bundles.
-MANIFESTS = Key[dict[str, list[str]]]("manifests", dict[str, list[str]], "{}")
+MANIFESTS = MetaKey[dict[str, list[str]]]("manifests", dict[str, list[str]], "{}")
 #: For each route that a source has had: 0 if it worked when last asked, or since when it has given nothing.
-ROUTES = Key[dict[str, float]]("routes", dict[str, float], "{}")
-LAST_RESORTS = Key[tuple[str, ...]]("last_resorts", tuple[str, ...], "[]")
+ROUTES = MetaKey[dict[str, float]]("routes", dict[str, float], "{}")
+LAST_RESORTS = MetaKey[tuple[str, ...]]("last_resorts", tuple[str, ...], "[]")
 #: The address of each upstream that has been followed.
-UPSTREAMS = Key[list[str]]("upstreams", list[str], "[]")
+UPSTREAMS = MetaKey[list[str]]("upstreams", list[str], "[]")
 #: Where the ledger of the mirror lies in whose emptied store this one was begun.
-EMPTIED = Key[str | None]("emptied", str | None)
-WALKED = Key[int]("walked", int, "0")
+EMPTIED = MetaKey[str | None]("emptied", str | None)
+WALKED = MetaKey[int]("walked", int, "0")
 #: How many records have a document outside the scope. None while that has to be counted again.
-OUTSIDE_SCOPE = Key[int | None]("outside_scope", int | None)
+OUTSIDE_SCOPE = MetaKey[int | None]("outside_scope", int | None)
 #: How often `prune` has removed something. A follower reads the feed again after each time.
-PRUNINGS = Key[int]("prunings", int, "0")
+PRUNINGS = MetaKey[int]("prunings", int, "0")

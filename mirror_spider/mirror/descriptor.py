@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from mirror_spider.arxiv.sets import implied_by, matches, split_patterns
 from mirror_spider.config import Config
 from mirror_spider.errors import StoreError, UsageError, refuse_newer_format
-from mirror_spider.ledger.meta import Key
+from mirror_spider.ledger.meta import MetaKey
 from mirror_spider.mirror.copies import day_submitted
 from mirror_spider.pith import Document, Kind, Rejected, parse_json
 from mirror_spider.store.base import Store
@@ -65,7 +65,7 @@ class Scope(BaseModel):
 
 
 #: The scope of the last run, to tell when it changes.
-SCOPE = Key[Scope | None]("scope", Scope | None)
+SCOPE = MetaKey[Scope | None]("scope", Scope | None)
 
 
 class PublicList(BaseModel):
@@ -114,7 +114,7 @@ class Descriptor(BaseModel):
 
 
 #: The descriptor of the last run.
-DESCRIPTOR_IN_LEDGER = Key[Descriptor | None]("descriptor", Descriptor | None)
+DESCRIPTOR_IN_LEDGER = MetaKey[Descriptor | None]("descriptor", Descriptor | None)
 
 
 def read_descriptor(store: Store) -> Descriptor | None:

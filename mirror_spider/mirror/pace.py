@@ -9,12 +9,12 @@ from dataclasses import replace
 from mirror_spider.config import Config
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.ledger.meta import Key, Pace
+from mirror_spider.ledger.meta import MetaKey, Pace
 from mirror_spider.limits import HOUR
 
-_LAST_SYNC = Key[Pace | None]("last_pace", Pace | None)
+_LAST_SYNC = MetaKey[Pace | None]("last_pace", Pace | None)
 #: The held records that the last sync ignored.
-IGNORED = Key[list[str]]("ignored", list[str], "[]")
+IGNORED = MetaKey[list[str]]("ignored", list[str], "[]")
 
 
 def pace_of(config: Config) -> Pace:

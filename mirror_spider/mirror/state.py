@@ -38,7 +38,7 @@ _LEDGER = "ledger.sqlite"
 _ASIDE = "ledger.old.sqlite"
 _WITHDRAWALS = "withdrawals.json"
 #: The mirror's id, and the log as JSON.
-_WITHDRAWALS_FORM = meta.Key[tuple[str, str]](_WITHDRAWALS, tuple[str, str], has_checksum=True)
+_WITHDRAWALS_FORM = meta.MetaKey[tuple[str, str]](_WITHDRAWALS, tuple[str, str], has_checksum=True)
 #: The names that a run gives to what it puts in the folder.
 _OWN_NAMES = re.compile(
     r"(ledger\..*|catalog-.*|(audit|offered-key)-.*\.json|withdrawals\.json|resolver-reply\.body|lock|holder)"

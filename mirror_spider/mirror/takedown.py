@@ -15,7 +15,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from mirror_spider.feed.format import Announcement, Lifting
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.holdings import Holdings
-from mirror_spider.ledger.meta import UPSTREAMS, Key
+from mirror_spider.ledger.meta import UPSTREAMS, MetaKey
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.ledger.wanted import Want
 from mirror_spider.mirror.copies import verified_or_none
@@ -27,7 +27,7 @@ from mirror_spider.store.base import ABSENT, Store, Write
 from mirror_spider.store.layout import FEED_FILES, DocRef, document_of, is_history
 
 #: The `_mark` of each entry of the log that has been carried out.
-APPLIED = Key[frozenset[str]]("applied_withdrawals", frozenset[str], "[]")
+APPLIED = MetaKey[frozenset[str]]("applied_withdrawals", frozenset[str], "[]")
 
 
 def apply_withdrawals(mirror: LockedMirror, *, everything: bool = False) -> None:

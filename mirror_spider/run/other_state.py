@@ -17,7 +17,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.ledger.meta import Key
+from mirror_spider.ledger.meta import MetaKey
 from mirror_spider.ledger.rows import JobState
 from mirror_spider.mirror.locked_mirror import LockedMirror
 from mirror_spider.mirror.open_mirror import OpenMirror
@@ -35,7 +35,7 @@ _NOTE = PRIVATE + "inputs.json"
 #: of the private saved lists.
 _FORM = TypeAdapter(dict[str, list[str]])
 _SAVED = "saved"
-_LEDGER_ID = Key[str | None]("ledger_id", str | None)
+_LEDGER_ID = MetaKey[str | None]("ledger_id", str | None)
 
 
 class QueueInputs(NamedTuple):

@@ -19,9 +19,9 @@ from mirror_spider.store.layout import DocRef
 from mirror_spider.text import counted
 
 #: The scope of a `prune` that is not finished.
-PRUNING = meta.Key[Scope | None]("pruning", Scope | None)
+PRUNING = meta.MetaKey[Scope | None]("pruning", Scope | None)
 #: The scope for which `meta.OUTSIDE_SCOPE` was last counted.
-_COUNTED_FOR = meta.Key[Scope | None]("outside_scope_of", Scope | None)
+_COUNTED_FOR = meta.MetaKey[Scope | None]("outside_scope_of", Scope | None)
 #: The old packs are deleted after each step, so that little further space is needed.
 _PACKS_IN_A_STEP = 32
 

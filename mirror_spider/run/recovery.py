@@ -41,7 +41,7 @@ _PARTS = tuple(sorted([*DOCUMENT_FOLDERS, HISTORY]))
 _END = "~"
 _READ_AT_ONCE = 200
 _OBJECTS_IN_A_RUN = 10_000
-_NEXT_CHECK = meta.Key[dict[str, ListingPosition]]("next_check", dict[str, ListingPosition], "{}")
+_NEXT_CHECK = meta.MetaKey[dict[str, ListingPosition]]("next_check", dict[str, ListingPosition], "{}")
 
 
 @dataclass

@@ -33,7 +33,7 @@ from mirror_spider.clock import is_in_future, latest_plausible
 from mirror_spider.crawl.oai_pages import ServiceDown, fetch_page
 from mirror_spider.crawl.paper_news import note_papers
 from mirror_spider.ledger.database import scratch_database
-from mirror_spider.ledger.meta import Key
+from mirror_spider.ledger.meta import MetaKey
 from mirror_spider.ledger.papers import ArxivPaper
 from mirror_spider.net.findings import Problem
 from mirror_spider.outage import Down, OutagePolicy
@@ -185,7 +185,7 @@ class HarvestPosition:
         self.order = DateOrder()
 
 
-_POSITION = Key[HarvestPosition | None]("harvest", HarvestPosition | None)
+_POSITION = MetaKey[HarvestPosition | None]("harvest", HarvestPosition | None)
 
 
 class _BadToken(BadReply):

@@ -15,7 +15,7 @@ from mirror_spider.crawl.number_plans import Numbering
 from mirror_spider.crawl.paper_news import note_papers
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.ledger.meta import Key
+from mirror_spider.ledger.meta import MetaKey
 from mirror_spider.ledger.papers import ArxivPaper, Papers
 from mirror_spider.ledger.rows import Job, JobReason, arxiv_target
 from mirror_spider.limits import DAY
@@ -29,7 +29,7 @@ from mirror_spider.sync.walk import new_months
 from mirror_spider.workers.dispatch import Workers
 
 #: Size and time of change of the snapshot that was last read to its end.
-_SNAPSHOT = Key[tuple[int, int] | None]("snapshot", tuple[int, int] | None)
+_SNAPSHOT = MetaKey[tuple[int, int] | None]("snapshot", tuple[int, int] | None)
 #: For this long a snapshot is believed about which version of a paper is the latest.
 _SNAPSHOT_AGE = 30 * DAY
 _AT_ONCE = 5000

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.ledger.meta import Key
+from mirror_spider.ledger.meta import MetaKey
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_in, arxiv_target
 from mirror_spider.mirror.descriptor import SCOPE
 from mirror_spider.mirror.ignored import Ignored
@@ -36,7 +36,7 @@ from mirror_spider.sync.refresher import Refresher
 from mirror_spider.sync.walk import new_months
 
 #: The values of `--ignore` in the last crawl that came to the end of its failed records.
-_LAST_IGNORE = Key[list[str]]("last_ignore", list[str], "[]")
+_LAST_IGNORE = MetaKey[list[str]]("last_ignore", list[str], "[]")
 #: The sizes of one real document of each kind, used until the mirror has averages of its own.
 _SAMPLE_BYTES = {Kind.BUNDLE: 13_361, Kind.RECORD: 7_150, Kind.CITATION_RECORD: 67_963}
 #: The share of a bundle's size that its state has.

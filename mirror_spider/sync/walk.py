@@ -20,7 +20,7 @@ from mirror_spider.pith.ids import serial_width
 from mirror_spider.run.writing import Run
 
 #: The first month that `--new` has still to look through.
-_NEW_FROM = meta.Key[str | None]("new_from", str | None)
+_NEW_FROM = meta.MetaKey[str | None]("new_from", str | None)
 #: The step between probes is their distance from the last paper found, divided by this.
 _STEP_DIVISOR = 8
 #: How far `--new` looks back for a held paper when its own position is unknown.

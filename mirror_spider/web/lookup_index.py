@@ -19,7 +19,7 @@ from mirror_spider.store.base import Store, Write
 from mirror_spider.store.layout import LOOKUP_ROOT, LOOKUP_SHARDS, classify
 
 #: The hash of the root that was written last.
-_PUBLISHED = meta.Key[str | None]("lookup", str | None)
+_PUBLISHED = meta.MetaKey[str | None]("lookup", str | None)
 _WRITTEN_AT_ONCE = 32
 
 
