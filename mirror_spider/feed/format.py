@@ -157,7 +157,7 @@ class Entry(_Model):
     first_stored: Count | None = None
     #: It was in the history already when it entered the feed. An entry for the current copy follows it.
     replaced: bool | None = None
-    #: For a kind with no signed date: how the hashes begin of the copies that the mirror gave up for this one.
+    #: How the hashes begin of the copies that the mirror gave up for this one.
     replaces: tuple[Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")], ...] | None = None
 
     @property

@@ -64,12 +64,12 @@ class OwedDocuments:
             body = _if_unchanged(found.body, row.digest) if found else self._spool.pop(row.digest, None)
             if body is None:
                 continue
-            given_up = [] if kind.has_signed_date else self._ledger.packs.current_marks(kind, row.name)
+            given_up = self._ledger.packs.marks(kind, row.name)
             if row.name in with_history:
                 for replaced in self._history(kind, row, at):
                     given_up.append(mark_of(bytes.fromhex(replaced.entry.sha256)))
                     yield replaced
-            replaces = tuple(mark.hex() for mark in given_up if mark != mark_of(row.digest))[-_REPLACES:]
+            others = [mark.hex() for mark in dict.fromkeys(given_up) if mark != mark_of(row.digest)]
             entry = Entry(
                 serial=0,
                 name=row.name,
@@ -78,7 +78,7 @@ class OwedDocuments:
                 arxiv=row.arxiv,
                 at=at,
                 first_stored=int(row.added_at * 1000) if kind == Kind.BUNDLE and row.added_at else None,
-                replaces=None if kind.has_signed_date else replaces or None,
+                replaces=tuple(others[-_REPLACES:]) or None,
             )
             yield Owed(entry, body)
 

@@ -80,10 +80,10 @@ class PackTable:
         earliest = "(SELECT min(first_stored) FROM entries WHERE name = number AND kind = 'bundle')"
         self._db.execute(f"UPDATE records SET added_at = {earliest} WHERE {earliest} < added_at - 0.001")
 
-    def current_marks(self, kind: Kind, name: str) -> list[bytes]:
-        """That of the live entry, if there is one."""
+    def marks(self, kind: Kind, name: str) -> list[bytes]:
+        """Those of all the entries of a document, oldest first."""
         rows = self._db.execute(
-            "SELECT mark FROM entries WHERE name = ? AND kind = ? AND live = 1", (name, kind)
+            "SELECT mark FROM entries WHERE name = ? AND kind = ? ORDER BY serial", (name, kind)
         )
         return [mark for (mark,) in rows]
 

@@ -62,6 +62,8 @@ class Evidence:
     offer_is_first_hand: bool = False
     #: Set if the offered copy comes from an upstream's pack: how the hashes begin of the copies that it replaced there.
     offer_replaces: tuple[str, ...] | None = None
+    #: The ledger knew no copy when the offer was made, so a held one has come from another pack of the same run.
+    offer_is_for_first_copy: bool = False
     #: The history has the offered copy. This is looked up only if `could_bring_back` says so.
     offer_was_replaced: bool = False
     #: The bytes under the document's key, and the document if they verify.
@@ -121,7 +123,11 @@ def belongs_in_history(evidence: Evidence, decision: Decision) -> bool:
         return False
     if isinstance(decision, Lost):
         return True
-    return decision.document is not None and decision.action == Action.STALE
+    if decision.document is None or evidence.offered is None:
+        return False
+    if decision.action == Action.SAME and evidence.offer_is_for_first_copy:
+        return evidence.offered.stamp < decision.document.stamp  # the content changed, and changed back
+    return decision.action == Action.STALE
 
 
 def could_bring_back(evidence: Evidence) -> bool:
@@ -150,10 +156,12 @@ def flaw_of(evidence: Evidence) -> Flaw | None:
 def precedence(offered: Document, standing: Document, evidence: Evidence) -> Freshness:
     """What is signed decides. An unsigned date counts only where there is no better evidence."""
     freshness = compare(offered, standing)
-    if freshness == Freshness.SAME:
-        return freshness
     # An upstream that has given up this very copy had better evidence than the dates.
     is_given_up = hashlib.sha256(standing.raw).hexdigest().startswith(evidence.offer_replaces or ())
+    if freshness == Freshness.SAME:
+        # The content changed back, and the copy in between is yet to come. That must not seem the newest.
+        is_later = offered.stamp > standing.stamp and not is_in_future(offered.stamp.timestamp())
+        return Freshness.NEWER if is_given_up and is_later else freshness
     is_vouched_for = evidence.offer_is_first_hand or is_given_up
     if evidence.offer_was_replaced and not is_vouched_for:
         return Freshness.STALE

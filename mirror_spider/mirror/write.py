@@ -61,6 +61,8 @@ class Case:
     thorough: bool = False
     #: No run can have replaced the copy on record without recording that.
     at_rest: bool = False
+    #: An earlier try found that the key had changed, so it is read whatever `probably_new` says.
+    is_repeated: bool = False
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,7 @@ class DocumentWriter:
                     results[position] = result
                     del waiting[position]
                 elif tries[position] < _TRIES:
-                    waiting[position] = replace(waiting[position], probably_new=False)
+                    waiting[position] = replace(waiting[position], is_repeated=True)
                 else:
                     key = waiting[position].ref.key
                     raise StoreError(
@@ -171,7 +173,7 @@ class DocumentWriter:
 
     def _gather(self, cases: Sequence[Case]) -> list[_Turn]:
         may_guess = self._store.conditional
-        unread = [case.ref.key for case in cases if not (case.probably_new and may_guess)]
+        unread = [case.ref.key for case in cases if case.is_repeated or not (case.probably_new and may_guess)]
         stored = dict(zip(unread, self._store.get_many(unread), strict=True))
         turns = [self._examine(case, stored.get(case.ref.key)) for case in cases]
         self._add_further_copies([turn for turn in turns if self._needs_further_copies(turn)])
@@ -184,6 +186,7 @@ class DocumentWriter:
     def _examine(self, case: Case, stored: Stored | None) -> _Turn:
         evidence = Evidence(case.ref, offered=case.offered, offer_is_first_hand=case.is_first_hand)
         evidence.offer_replaces = case.replaces
+        evidence.offer_is_for_first_copy = case.probably_new
         evidence.spares = list(case.packed)
         if case.known and not is_revoked(self._keys, case.known.key_id):
             evidence.known = case.known

@@ -2,9 +2,20 @@
 
 import shutil
 import time
+from datetime import timedelta
+from itertools import permutations
 
+import pytest
+
+from mirror_spider.feed.reader import FeedReader
+from mirror_spider.mirror.copies import history_key_of, verify_held
+from mirror_spider.mirror.trust import load_keys
+from mirror_spider.mirror.withdrawals import WithdrawalLog
+from mirror_spider.mirror.write import Case, DocumentWriter
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import SigningKey, Site
+from mirror_spider.store.folder import FolderStore
+from mirror_spider.store.layout import DocRef
 from tests.support.cli import COMMAND, Mirror
 from tests.support.damage import documents, key_of, lose_ledger, numbers
 
@@ -137,3 +148,25 @@ def test_a_report_does_not_go_back_to_the_key_that_it_had_before(mirror, followe
     mirror.run("follow", follower.folder)
     follower.run("follow", mirror.folder)
     assert documents(mirror) == documents(follower) == expected
+
+
+@pytest.mark.parametrize("kind", [Kind.BUNDLE, Kind.RECORD, Kind.CITATION_RECORD])
+def test_content_that_changed_back_ends_the_same_in_any_order_of_packs(upstream, registry, tmp_path, kind):
+    paper = registry.papers[0]
+    ref = DocRef(kind, paper.arxiv if kind.is_named_by_paper else paper.number)
+    for day, edit in enumerate([None, lambda tree: tree.update(note="added"), None]):
+        body = getattr(registry, kind)(paper, built_at=registry.now + timedelta(days=day), edit=edit)
+        upstream.publish([(*ref, body)])
+    keys = load_keys([str(registry.key.write_trust_file(tmp_path / "key.json"))])
+    reader = FeedReader.of_store(upstream.store)
+    cases = [
+        Case(ref, verify_held(body, keys, ref), probably_new=True, replaces=entry.replaces or ())
+        for pack in reader.packs()
+        for entry, body in reader.contents(pack)
+    ]
+    first, between, last = (case.offered for case in cases)
+    for number, order in enumerate(permutations(cases)):
+        store = FolderStore(tmp_path / str(number))
+        DocumentWriter(store, keys, "well-known", WithdrawalLog()).settle(order)
+        assert store.read(ref.key) == last.raw
+        assert {item.key for item in store.scan("history/")} == set(map(history_key_of, (first, between)))
