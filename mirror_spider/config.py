@@ -357,6 +357,8 @@ class Config(BaseModel):
 
     _project: ProjectSettings | None = None
     _flags: Mapping[str, Any] = {}
+    #: The configured `upstream`, also for a command that does not take it.
+    _upstream: str | None = None
 
     @property
     def flags(self) -> Mapping[str, Any]:
@@ -367,6 +369,14 @@ class Config(BaseModel):
     def project(self) -> ProjectSettings | None:
         """Only `scrapy crawl` reads a project, so that cron's working folder cannot change `mirror-spider`."""
         return self._project
+
+    def for_reading(self, address: str | None) -> "Config":
+        """A follower's configured `upstream_key` is that of its `upstream`, and is not asked of anything else."""
+        if self._upstream is None or "upstream_key" in self._flags:
+            return self
+        if address and address.rstrip("/") == self._upstream.rstrip("/"):
+            return self
+        return self.model_copy(update={"upstream_key": ()})
 
     def in_project(self, settings: ProjectSettings | None) -> "Config":
         config = self.model_copy()
@@ -404,6 +414,7 @@ def load_config(flags: Mapping[str, Any], file: str | None, accepted: Collection
     values |= _checked(flags, lambda name: "--" + name.replace("_", "-"))
     config = Config.model_validate({name: value for name, value in values.items() if name in accepted})
     config._flags = flags
+    config._upstream = values.get("upstream")
     return config
 
 

@@ -179,7 +179,7 @@ def verify(
 
     valid = 0
     invalid = 0
-    for verdict in verify_inputs(config, inputs):
+    for verdict in verify_inputs(config.for_reading(None), inputs):
         if verdict.is_valid:
             valid += 1
         else:

@@ -247,7 +247,7 @@ def compare(
     with (
         showing_progress(quietly) as progress,
         reading(config) as mirror,
-        open_other_side(config, other, progress.update) as other_side,
+        open_other_side(config.for_reading(other), other, progress.update) as other_side,
         closing(Comparison(mirror, other_side, scope, progress.update)) as comparison,
     ):
         print_rows(config, comparison.rows(), difference_row_lines, COLUMNS)

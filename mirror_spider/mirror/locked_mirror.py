@@ -191,7 +191,7 @@ class LockedMirror(OpenMirror):
 
     def forget(self, documents: Collection[DocRef], targets: Iterable[str]) -> None:
         """Take deleted documents out of the ledger, with their jobs and those of some further targets."""
-        names = {document.name for document in documents}
+        names = {document.name for document in documents if document.kind == Kind.BUNDLE}
         self.changes = deque((change for change in self.changes if change[1] not in names), _CHANGES_KEPT)
         with self.ledger.transaction():
             for document in documents:

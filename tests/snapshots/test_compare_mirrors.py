@@ -4,6 +4,7 @@ import csv
 import io
 
 from mirror_spider.simulator import Site
+from tests.support.cli import run
 from tests.support.damage import contents, key_of
 from tests.support.feeds import asked
 from tests.support.library import Library
@@ -96,3 +97,18 @@ def test_a_mirror_that_cannot_be_read_is_neither_the_same_nor_different(
     assert "cannot be read" in library.run("compare", other.folder, code=3).err
     assert "itself" in library.run("compare", library.folder, code=2).err
     assert "no file or folder" in library.run("compare", tmp_path / "nothing", code=2).err
+
+
+def test_a_followers_configured_key_is_asked_only_of_its_upstream(library, registry, tmp_path, key_pair):
+    _, public = key_pair("upstream")
+    follower = Library(tmp_path / "follower", registry)
+    follower.run("follow", library.folder)
+    settings = tmp_path / "follower.toml"
+    settings.write_text(f'upstream = "{library.folder}"\nupstream_key = ["{public}"]\n')
+    follower.run("snapshot", unsigned := tmp_path / "own.txt")
+
+    run("verify", unsigned, "--config", settings)
+    run("verify", unsigned, "--config", settings, "--upstream-key", public, code=1)
+    follower.run("compare", unsigned, "--config", settings)
+    refused = follower.run("compare", library.folder, "--config", settings, code=None)
+    assert refused.code and "signed" in refused.out + refused.err
