@@ -185,13 +185,14 @@ def export(
     from mirror_spider.cli.record_view import export_lines
     from mirror_spider.store.connect import normal_address
 
-    if config.export_as is None:
+    form = config.export_as or ("bagit" if config.snapshot else None)
+    if form is None:
         raise UsageError("`export` needs --as.", "Give --as bagit, --as csv or --as parquet.")
     selection = _selection(None, lists, list_column, _filter(config, categories, submitted_since))
-    folder = check_destination(destination, normal_address(config.to), config.export_as)
+    folder = check_destination(destination, normal_address(config.to), form)
     with _exiting_on_signals(), _catalog(config) as catalog:
         _require_ledger(catalog, selection)
-        done = export(catalog, selection, folder, config.export_as)
+        done = export(catalog, selection, folder, form)
     print_result(config, done, export_lines)
     _warn_of_rows_not_held(done.not_held)
     return Exit.GOOD

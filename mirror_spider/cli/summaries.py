@@ -166,7 +166,7 @@ def _audit(audited: Audited) -> Iterator[str]:
         if len(faults) > _FAULTS_SHOWN:
             yield "  and more; --json lists them."
     for key in audited.revoked_history[:_FAULTS_SHOWN]:
-        yield f"  note  {key}: only a revoked key vouches for this replaced bundle"
+        yield f"  note  {key}: only a revoked key vouches for this replaced copy"
 
 
 def _withdrawal(withdrawn: Withdrawn, dry_run: bool) -> Iterator[str]:

@@ -107,7 +107,7 @@ def test_what_is_withdrawn_or_not_held_fails_the_export_unless_ignored(library, 
     withdrawn, lost, by_number = registry.papers[:3]
     library.run("withdraw", withdrawn.arxiv, by_number.number)
     library.store.delete_many([key_of(lost, Kind.RECORD)])
-    export = ("export", tmp_path / "bag", "--as", "bagit", "--snapshot", file)
+    export = ("export", tmp_path / "bag", "--snapshot", file)
     err = library.run(*export, code=1).err
     assert re.search(rf"{key_of(withdrawn)}.*withdrawn", err)
     assert re.search(rf"{key_of(lost, Kind.RECORD)}.*does not hold", err)
