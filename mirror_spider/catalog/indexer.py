@@ -69,21 +69,25 @@ class Indexer:
         #: Whether a document that seems new may have earlier copies, which the feed no longer has.
         self._feed_has_gaps = self._serial == 0
         self._history_is_listed = False
+        #: The rows for `words` of this transaction, by their paper's id. FTS5 writes out its index before each
+        #: statement that may have to be undone by itself, so they are inserted together at the end.
+        self._words: dict[int | None, tuple[str, ...]] = {}
 
     def enter(self, copies: Sequence[Copy]) -> None:
         # Verified outside the transaction, so that a withdrawal's turn to write comes soon.
         verdicts = [self._verify(copy) for copy in copies]
         with self._db.transaction():
             for copy, verdict in zip(copies, verdicts, strict=True):
-                self._db.execute(
-                    "INSERT OR IGNORE INTO documents (name, kind) VALUES (?, ?)", (copy.name, copy.kind)
-                )
-                if copy.entry:
-                    self._note_entry(copy, copy.entry)
+                self._note_found(copy)
                 if isinstance(verdict, Document):
                     self._enter_valid(copy, verdict)
                 elif verdict:
                     self._enter_invalid(copy, verdict)
+            self._db.executemany(
+                "INSERT INTO words (rowid, title, authors, abstract, claims) VALUES (?, ?, ?, ?, ?)",
+                ((paper_id, *texts) for paper_id, texts in self._words.items()),
+            )
+            self._words.clear()
             self._db.set("cursor", self._db.get("cursor", {}) | {"serial": self._serial})
             self._db.set("published", self._published)
 
@@ -102,15 +106,22 @@ class Indexer:
             return str(rejection.reason)
         return None if covers(document.name, document.arxiv) else document
 
-    def _note_entry(self, copy: Copy, entry: Entry) -> None:
+    def _note_found(self, copy: Copy) -> None:
+        listed = None
+        if copy.entry:
+            self._move_to(copy.entry)
+            listed = mark_of(bytes.fromhex(copy.entry.sha256))
+        self._db.execute(
+            """INSERT INTO documents (name, kind, listed) VALUES (?, ?, ?)
+               ON CONFLICT (name, kind) DO UPDATE SET listed = coalesce(excluded.listed, listed)""",
+            (copy.name, copy.kind, listed),
+        )
+
+    def _move_to(self, entry: Entry) -> None:
         self._feed_has_gaps |= entry.serial != self._serial + 1
         self._serial = entry.serial
         if entry.at and not is_in_future(entry.at / 1000):
             self._published = max(self._published, entry.at)
-        self._db.execute(
-            "UPDATE documents SET listed = ? WHERE name = ? AND kind = ?",
-            (mark_of(bytes.fromhex(entry.sha256)), copy.name, copy.kind),
-        )
 
     def _enter_invalid(self, copy: Copy, fault: str) -> None:
         self._db.execute(
@@ -166,9 +177,10 @@ class Indexer:
 
     def _index(self, document: Document) -> None:
         paper = paper_of(document)
-        self._db.execute(
-            "DELETE FROM words WHERE rowid = (SELECT id FROM papers WHERE number = ?)", (paper.number,)
-        )
+        earlier_id = self._db.one("SELECT id FROM papers WHERE number = ?", paper.number)
+        if earlier_id is not None:
+            self._words.pop(earlier_id, None)
+            self._db.execute("DELETE FROM words WHERE rowid = ?", (earlier_id,))
         row = self._db.execute(
             "REPLACE INTO papers VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
@@ -177,10 +189,7 @@ class Indexer:
             ),
         )
         reading = "\n".join([paper.summary or "", *(claim.text for claim in paper.claims)])
-        self._db.execute(
-            "INSERT INTO words (rowid, title, authors, abstract, claims) VALUES (?, ?, ?, ?, ?)",
-            (row.lastrowid, *map(fold, (paper.title, paper.authors, paper.abstract, reading))),
-        )
+        self._words[row.lastrowid] = tuple(map(fold, (paper.title, paper.authors, paper.abstract, reading)))
 
     def _note_changes(self, copy: Copy, document: Document, entered: _Entered) -> float:
         """One for each copy since the entered one. Gives the time of the last."""

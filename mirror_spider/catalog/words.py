@@ -28,8 +28,9 @@ _TEX_FONT = re.compile(
     r"(?:math|text)?(?:rm|it|bf|sf|tt|sc|bb|cal|scr|frak|normal)|text(?:subscript|superscript)?|"
     r"em|emph|bm|boldsymbol|mbox|ce|ensuremath|operatorname"
 )
-# An underscore before a whole word is a space, as in `scikit_learn`.
-_TEX_MARKS = re.compile(r"[_^](?![a-z]{2})|[{}$]")
+# An underscore before a whole word is a space, as in `scikit_learn`. This and some other patterns begin with one
+# set of characters, because `re` finds such a beginning several times faster.
+_TEX_MARKS = re.compile(r"[_^{}$](?<![_^](?=[a-z]{2}))")
 _SPELLINGS = {"aa": "a", "dh": "d", "dj": "d"}
 # Letters that Unicode does not take apart into a base and an accent. A hyphen parts two words of one term.
 _LETTERS = str.maketrans(
@@ -38,7 +39,7 @@ _LETTERS = str.maketrans(
     | {"\N{INCREMENT}": "-delta-"}
 )
 _ACCENTS = re.compile("[\u0300-\u036f]")
-_DIGITS = re.compile(r"\d+")
+_DIGITS = re.compile(r"\d\d*")
 _INNER_CAPITAL = re.compile("[A-Z](?<=[a-z][A-Z])")
 _NAMES_AFTER_A_SYMBOL = ("alpha", "beta", "gamma", "delta")
 # Only the capitals show where such a word has two parts: `LambdaCDM`, `Halpha`.
