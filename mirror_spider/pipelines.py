@@ -5,7 +5,7 @@
 - Both run before the pipelines of a project. The task that submitted an item gets its result as soon as the store
   has answered, so a project's pipelines can neither delay nor undo it.
 - Under `scrapy crawl`, every document is an item in Scrapy's engine (`Submissions`). With no project, nothing else
-  could see an item, so it goes straight to the same two pipelines (`DirectSubmissions`).
+  could see an item, so it goes straight to the two classes that do these pipelines' work (`pipeline_steps.py`).
 """
 
 import asyncio
@@ -13,7 +13,6 @@ import copy
 import hashlib
 import logging
 from collections.abc import AsyncIterator, Sequence
-from datetime import UTC, datetime
 from typing import Any, Self
 
 from scrapy import Spider, signals
@@ -21,23 +20,19 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import DropItem
 from twisted.python.failure import Failure
 
-from mirror_spider.items import DocumentItem, WrongPaper
+from mirror_spider.items import DocumentItem
 from mirror_spider.limits import Limits
-from mirror_spider.mirror.copies import expected
 from mirror_spider.mirror.decide import Action
-from mirror_spider.mirror.open_mirror import Offer, OpenMirror
+from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.mirror.write import WRITTEN, Written
 from mirror_spider.net.fetch import Stopping
-from mirror_spider.pith import Keyring, Kind, Rejected, verify
+from mirror_spider.pipeline_steps import PublishStep, VerifyStep
+from mirror_spider.pith import Keyring, Rejected
 from mirror_spider.pith.documents import full_number_of
 from mirror_spider.text import counted
 
 log = logging.getLogger(__name__)
-
-#: A batch is written when it has this many documents, or when no document has arrived for `_LULL` seconds.
-_FULL_BATCH = 96
-_LULL = 0.001
 
 
 class PublishingSpider(Spider):
@@ -57,11 +52,8 @@ class InvalidDocument(DropItem):
         self.rejection = rejection
 
 
-class VerifyPipeline:
+class VerifyPipeline(VerifyStep):
     """Trusts Pith's key and those in the files that MIRROR_TRUST lists. Items of other types pass untouched."""
-
-    def __init__(self, keys: Keyring) -> None:
-        self._keys = keys
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -74,18 +66,10 @@ class VerifyPipeline:
     def process_item(self, item: Any) -> Any:
         if not isinstance(item, DocumentItem):
             return item
-        kind = Kind(item.kind) if item.kind else None
-        expect = expected(kind, item.name) if kind and item.name else item.name
         try:
-            document = verify(
-                item.body, self._keys, now=datetime.now(UTC), kind=kind, expect=expect, from_network=True
-            )
+            document = self.verify(item)
         except Rejected as rejection:
             raise InvalidDocument(rejection) from None
-        paper = item.expectation.paper
-        if paper and not paper.covers(document.arxiv):
-            raise InvalidDocument(WrongPaper(document.arxiv))
-        item.document = document
         item.kind = str(document.kind)
         item.name = document.name
         item.sha256 = hashlib.sha256(document.raw).hexdigest()
@@ -94,23 +78,10 @@ class VerifyPipeline:
         return item
 
 
-class PublishPipeline:
-    """Writes documents in batches, on another thread. What arrives while one batch is written forms the next.
-
-    A spider has only so many items in flight, so a slow store slows the crawl.
-    """
-
-    def __init__(
-        self, mirror: OpenMirror | None, is_first_hand: bool, submissions: "Submissions | None"
-    ) -> None:
-        self._mirror = mirror
-        self._is_first_hand = is_first_hand
+class PublishPipeline(PublishStep):
+    def __init__(self, mirror: OpenMirror | None, is_first_hand: bool, submissions: "Submissions") -> None:
+        super().__init__(mirror, is_first_hand)
         self._submissions = submissions
-        self._offers: list[Offer] = []
-        #: Who waits for which of the offers.
-        self._waiting: list[tuple[slice, asyncio.Future[list[Written]]]] = []
-        self._writer: asyncio.Task[None] | None = None
-        self._failure: Exception | None = None
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -124,80 +95,12 @@ class PublishPipeline:
         else:
             (written,) = await self.publish([item])
         item.action = str(written.action)
-        assert self._submissions
         self._submissions.published(item, written)
         if written.action == Action.WITHDRAWN:
             raise DropItem(written.action, log_level="DEBUG")
         if item.expectation.is_second_copy and written.action not in WRITTEN:
             raise DropItem(written.action, log_level="DEBUG")
         return copy.copy(item)  # The task still reads the item, whatever a later pipeline does to it.
-
-    def publish(self, items: Sequence[DocumentItem]) -> asyncio.Future[list[Written]]:
-        """Add verified items to the next batch."""
-        start = len(self._offers)
-        self._offers += map(self._offer, items)
-        done = asyncio.get_running_loop().create_future()
-        self._waiting.append((slice(start, len(self._offers)), done))
-        if self._writer is None or self._writer.done():
-            self._writer = asyncio.create_task(self._write())
-        return done
-
-    def _offer(self, item: DocumentItem) -> Offer:
-        assert item.document
-        expectation = item.expectation
-        known = expectation.known
-        held_is_second_hand = known is not None and known.second_hand
-        outranks = held_is_second_hand and self._is_first_hand
-        return Offer(item.document, known, expectation.probably_new, outranks, expectation.replaces)
-
-    async def _wait_for_batch(self) -> None:
-        """Making a batch durable costs about the same whatever its size, so wait while items keep coming."""
-        seen = 0
-        while seen < len(self._offers) < _FULL_BATCH:
-            seen = len(self._offers)
-            await asyncio.sleep(_LULL)
-
-    async def _write(self) -> None:
-        while self._waiting:
-            await self._wait_for_batch()
-            offers = self._offers
-            waiting = self._waiting
-            self._offers = []
-            self._waiting = []
-            try:
-                # After one failure the store is not asked again, since each further batch would fail as slowly.
-                if self._failure:
-                    raise self._failure
-                assert self._mirror
-                results = await asyncio.to_thread(self._mirror.write, offers)
-            except Exception as error:
-                self._failure = error
-                for _, done in waiting:
-                    done.set_exception(error)
-            else:
-                for part, done in waiting:
-                    done.set_result(results[part])
-
-
-class DirectSubmissions:
-    """Takes items through the two pipelines without Scrapy's engine, which costs more than writing them does."""
-
-    def __init__(self, mirror: OpenMirror, *, is_first_hand: bool) -> None:
-        self._verify = VerifyPipeline(mirror.keys)
-        self._publish = PublishPipeline(mirror, is_first_hand, None)
-
-    async def submit_all(self, items: Sequence[DocumentItem]) -> list[Written | Rejected]:
-        rejections = [self._rejection(item) for item in items]
-        valid = [item for item, rejection in zip(items, rejections, strict=True) if rejection is None]
-        written = iter(await self._publish.publish(valid) if valid else ())
-        return [rejection or next(written) for rejection in rejections]
-
-    def _rejection(self, item: DocumentItem) -> Rejected | None:
-        try:
-            self._verify.process_item(item)
-        except InvalidDocument as invalid:
-            return invalid.rejection
-        return None
 
 
 class Submissions:

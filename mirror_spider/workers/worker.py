@@ -22,13 +22,13 @@ from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.write import Written
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, HttpReply, Stopping
 from mirror_spider.net.pool import HostPool
+from mirror_spider.pipeline_steps import DirectSubmissions
 from mirror_spider.pith import Kind, Reason, Rejected
 from mirror_spider.store.base import Store
 from mirror_spider.urls import is_http
 from mirror_spider.workers.spec import WorkerSpec
 
 if TYPE_CHECKING:
-    from mirror_spider.pipelines import DirectSubmissions
     from mirror_spider.workers.crawler import OpenCrawler
 
 T = TypeVar("T")
@@ -104,10 +104,7 @@ class Worker:
         return await crawler.spider.submissions.submit_all(items)
 
     @cached_property
-    def _direct_submissions(self) -> "DirectSubmissions":
-        # This import is late for the same reason as that in `open`.
-        from mirror_spider.pipelines import DirectSubmissions
-
+    def _direct_submissions(self) -> DirectSubmissions:
         return DirectSubmissions(self.mirror, is_first_hand=self.spec.upstream is None)
 
     # A follower's upstream
