@@ -49,18 +49,27 @@ class _Intercepted(Exception):
     pass
 
 
+class _PutRequest(AWSRequest):
+    @property
+    def body(self) -> Any:
+        """botocore would prepare the whole request, only to find these same bytes."""
+        return self.data
+
+
 class BulkWriter:
     def __init__(self, client: "S3Client", bucket: str, tls: ssl.SSLContext, limits: Limits) -> None:
         """`client` must be for this writer alone."""
         self._client = client  # the signer holds it only weakly
         self._pattern, self._signer = _intercept_request(client, bucket)
         self._base_url = self._pattern.url.removesuffix(_PATTERN_KEY)
+        self._host = URL(self._base_url).host_port_subcomponent or ""
         proxies = ProxyConfiguration(get_environ_proxies(client.meta.endpoint_url))
         proxy = proxies.proxy_url_for(self._base_url)
         self._loop = asyncio.new_event_loop()
         thread = threading.Thread(target=self._loop.run_forever, name="s3-bulk", daemon=True)
         thread.start()
-        self._session = asyncio.run_coroutine_threadsafe(_open(tls, proxy, limits), self._loop).result()
+        opening = _open(tls, proxy, self._pattern.headers["User-Agent"], limits)
+        self._session = asyncio.run_coroutine_threadsafe(opening, self._loop).result()
         weakref.finalize(self, _close, self._session, self._loop, thread)
 
     def send(
@@ -97,15 +106,15 @@ class BulkWriter:
     def _sign(self, prefix: str, write: Write) -> tuple[str, dict[str, str]]:
         """The request's URL, and all its headers."""
         headers = {
+            "Host": self._host,  # without it, the signer works this out twice
             "Content-Type": content_type(write.key),
             "Cache-Control": cache_control(write.key),
             "Content-MD5": content_md5(write.body),
-            "User-Agent": self._pattern.headers["User-Agent"],
         }
         if write.expect == ABSENT:
             headers["If-None-Match"] = "*"
         path = quote(prefix + write.key)
-        request = AWSRequest("PUT", self._base_url + path, headers, write.body)
+        request = _PutRequest("PUT", self._base_url + path, headers, write.body)
         request.context.update(self._pattern.context)
         if self._pattern.auth_path:
             request.auth_path = self._pattern.auth_path.removesuffix(_PATTERN_KEY) + path
@@ -149,10 +158,13 @@ async def _once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType)
         raise _Unanswered from error
 
 
-async def _open(tls: ssl.SSLContext, proxy: str | None, limits: Limits) -> aiohttp.ClientSession:
+async def _open(
+    tls: ssl.SSLContext, proxy: str | None, user_agent: str, limits: Limits
+) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, ssl=tls),
         proxy=proxy,
+        headers={"User-Agent": user_agent},
         timeout=aiohttp.ClientTimeout(
             total=limits.store_connect_seconds + limits.store_read_seconds,
             connect=limits.store_connect_seconds,
