@@ -183,7 +183,7 @@ def test_a_reader_with_read_rights_alone_obeys_the_withdrawals_in_an_old_ledger(
     assert contents(mirror.state) == before
 
 
-@pytest.mark.parametrize("moment", [("migrate_values", 1), ("_remove_ledger", 2)], ids=["filling", "filled"])
+@pytest.mark.parametrize("moment", [("migrate_values", 1), ("delete_database", 2)], ids=["filling", "filled"])
 def test_a_kill_during_the_migration_loses_nothing(mirror, registry, origin, second_release, moment):
     withdrawn = registry.papers[0]
     mirror.run(

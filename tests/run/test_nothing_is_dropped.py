@@ -31,7 +31,7 @@ def test_a_seed_that_could_not_be_queued_fails_the_run(mirror, registry):
     first, second = registry.papers[:2]
     mirror.run("sync", first.number)
     lose_ledger(mirror)
-    assert "not queued" in mirror.run("sync", second.number, "--max-time", "0s", code=1).err
+    assert "were not taken" in mirror.run("sync", second.number, "--max-time", "0s", code=1).err
 
 
 def test_a_citation_record_does_not_stand_for_a_version_that_does_not_exist(mirror, registry):
