@@ -24,7 +24,7 @@ from mirror_spider.mirror.state import PRIVATE_COPIES
 from mirror_spider.mirror.withdrawals import Withdrawal, WithdrawalLog
 from mirror_spider.pith import ArxivId, Document, Kind
 from mirror_spider.store.base import ABSENT, Store, Write
-from mirror_spider.store.layout import FEED_FILES, DocRef, document_of, is_history
+from mirror_spider.store.layout import FEED_FILES, DocRef, Role, document_of, is_history, key_for
 
 #: The `_mark` of each entry of the log that has been carried out.
 APPLIED = MetaKey[frozenset[str]]("applied_withdrawals", frozenset[str], "[]")
@@ -254,7 +254,9 @@ def _restore_document(mirror: LockedMirror, ref: DocRef, keys: list[str]) -> boo
     current = [document for key, document in valid.items() if key not in history]
     mirror.put_in_history(list(history.values()))
     mirror.add(current, in_any_scope=True)
-    used = [key for key in keys if key in valid or (current and key in ref.copy_keys)]
+    # A bundle's state is made again from the bundle. A kill may leave it behind, and it cannot verify by itself.
+    needless = ref.copy_keys if current else (key_for(Role.STATE, ref.name),)
+    used = [key for key in keys if key in valid or key in needless]
     private.delete_many([PRIVATE_COPIES + key for key in used])
     return len(used) == len(keys)
 

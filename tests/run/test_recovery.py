@@ -189,7 +189,8 @@ def test_withdraw_and_restore_can_be_killed_at_any_write(mirror, registry, comma
         with failing_writes(writes):
             if run().exit_code == 0:
                 break
-        assert run().exit_code == 0
+        report = run()
+        assert report.exit_code == 0, (writes, report.failures, report.error)
         assert documents(mirror) == (whole if command is restore else {})
         assert len(feed_contents(mirror.store)) == (3 if command is restore else 0)
         assert bool(list(mirror.state.glob("withdrawn/history/*/*"))) == (command is withdraw)
