@@ -193,7 +193,8 @@ def test_closing_the_spider_stops_the_run_and_loses_nothing(mirror, registry, ra
     result = crawl(mirror, "backfill", "-s", "CLOSESPIDER_ITEMCOUNT=1", lists="list", rate=rate)
     assert result.json["stopped_by"] == "closespider_itemcount" and result.json["queued"] > 20
     mirror.run("backfill", "list")
-    assert set(mirror.run("status").json["documents"].values()) == {40}
+    held = mirror.run("status").json["documents"]
+    assert held == {"bundle": 40, "record": 40, "citation_record": 40, "integrity_report": 0}
 
 
 @pytest.mark.parametrize("has_items", [True, False])

@@ -120,12 +120,12 @@ def awaited(read, condition):
 
 @pytest.mark.slow
 def test_a_run_gives_its_metrics_as_it_goes(mirror, origin, registry):
-    first, *_, last = registry.papers
+    first = registry.papers[0]
     path, port, gate = mirror.home / "mirror.prom", free_port(), faults.Gate()
     origin.fail(first.number, faults.forged())
     mirror.run("backfill", write_list(mirror, [first]), "--metrics-file", path, code=1)
     origin.heal()
-    origin.fail(last.number, gate)
+    origin.fail(first.number, gate)  # A retry comes last.
     listed = write_list(mirror, registry.papers)
     process = mirror.start("backfill", listed, "--metrics-file", path, "--metrics-port", port)
     try:

@@ -47,7 +47,7 @@ def test_a_store_that_fails_stops_the_run_and_the_queue_survives(remote, registr
         Fault.EXPIRED_TOKEN: "credentials have expired",
         Fault.ACCESS_DENIED: "access is denied",
         Fault.NO_BUCKET: "bucket does not exist",
-        Fault.WRONG_REGION: "AWS_DEFAULT_REGION to eu-west-1",
+        Fault.WRONG_REGION: "AWS_REGION to eu-west-1",
         Fault.FULL: "storage is full",
         Fault.DOWN: "unreachable",
     }

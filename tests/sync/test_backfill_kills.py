@@ -17,6 +17,7 @@ from tests.support.crawls import bundles_asked, numbers, write_list
 MOST_FETCHED_AGAIN = 500
 DOCUMENTS = (Kind.BUNDLE, Role.BUNDLE_COPY, Role.STATE, Role.HISTORY)
 OWN_FILES = {f".mirror-spider/{name}" for name in ("lock", "rename-lock", "last-writer.json")}
+STATE_FILES = {"ledger.sqlite", "lock", "holder", "withdrawals.json", ".mirror-spider/rename-lock"}
 
 
 class Tripwire:
@@ -121,7 +122,8 @@ def assert_nothing_left_over(mirror, bucket, scratch):
         keys = [str(path.relative_to(mirror.folder)) for path in mirror.folder.rglob("*") if path.is_file()]
     strays = {key for key in keys if (found := classify(key)) is None or found[0] == Role.PRIVATE}
     assert strays <= OWN_FILES
-    assert {path.name for path in mirror.state.iterdir()} <= {"ledger.sqlite", "lock", "holder"}
+    state = {str(path.relative_to(mirror.state)) for path in mirror.state.rglob("*") if path.is_file()}
+    assert state <= STATE_FILES
     assert not list(scratch.iterdir())
 
 

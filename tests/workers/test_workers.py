@@ -211,7 +211,7 @@ def test_a_cluster_survives_the_loss_of_a_worker_and_of_the_coordinator(mirror, 
 @pytest.mark.slow
 def test_a_frozen_worker_keeps_no_run_from_ending(mirror, origin, registry, cluster):
     address, workers = cluster
-    assert "2 threads" in mirror.run("check", "--offline", "--cluster", address, text=True, code=2).out
+    assert "2 threads" in mirror.run("check", "--offline", "--cluster", address, text=True).out
     gate = faults.Gate()
     origin.fail("bundle.json", gate)
     command = ("backfill", list_of(mirror, registry.papers[:3]), "--cluster", address, *BUNDLES)
