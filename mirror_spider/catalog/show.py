@@ -265,7 +265,7 @@ def _details(catalog: Catalog, paper: Paper) -> PaperDetails:
     held = ledger.holdings.record(paper.number) if ledger else None
     gone_since = ledger.refresh.gone_since(paper.number) if ledger else None
     versions = catalog.numbers(arxiv_target(paper.arxiv)) if paper.arxiv else []
-    hinted, _ = hints_in(paper.documents[0])
+    hinted = hints_in(paper.documents[0]).sites
     return PaperDetails(
         cites=catalog.cites(paper),
         cited_by=catalog.cited_by(paper),

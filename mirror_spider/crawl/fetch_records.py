@@ -12,7 +12,7 @@ Nothing here waits for a source or decides whether a miss counts. The coordinato
 import asyncio
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -223,15 +223,15 @@ class _RecordFetch:
         search.add_hints(await self._sites.listed_mirrors(self._sources))
         search.add_last_resorts(self._sites.last_resorts)
 
-    def _sites_hinted_by(self, bundle: Document, *, is_new: bool) -> list[BundleSite]:
-        sites, unusable = hints_in(bundle)
-        self._sites.learn(sites)
+    def _sites_hinted_by(self, bundle: Document, *, is_new: bool) -> Iterable[BundleSite]:
+        hints = hints_in(bundle)
+        self._sites.learn(hints.sites)
         if is_new:
-            for url, why in unusable:
+            for url, why in hints.unusable:
                 self._worker.hosts.findings.problem(
                     url, FetchReason.BAD_URL, f"a hint of {bundle.name}: {why}"
                 )
-        return sites
+        return hints.sites
 
     async def _ask_for_bundle(self, site: BundleSite, number: str, *, is_optional: bool) -> _Fetched | None:
         """Ask at each of the site's paths. `is_optional` if a good copy is already in hand."""

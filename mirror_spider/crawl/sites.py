@@ -6,7 +6,7 @@ It remembers which path of a site works and which mirrors exist. It stops asking
 import asyncio
 import itertools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from mirror_spider.crawl.jobs import MissRun
@@ -160,7 +160,7 @@ class SiteCache:
 
     # Mirrors
 
-    def learn(self, sites: list[BundleSite]) -> None:
+    def learn(self, sites: Iterable[BundleSite]) -> None:
         for site in sites:
             if len(self.last_resorts) < LIMITS.known_mirrors and site not in self.last_resorts:
                 self.last_resorts.append(site)

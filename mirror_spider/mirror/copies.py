@@ -3,7 +3,7 @@
 import hashlib
 
 from mirror_spider.ledger.rows import Fingerprint, StoredDocument
-from mirror_spider.net.order import usable_hints
+from mirror_spider.net.order import hints_in
 from mirror_spider.pith import ArxivId, Document, Keyring, Kind, Rejected, parse_arxiv, parse_json, verify
 from mirror_spider.pith.documents import bundle_sha256_of, state_of
 from mirror_spider.pith.fields import arxiv_or_none, dig, number_or_none
@@ -60,7 +60,7 @@ def describe(
         arxiv=document.arxiv,
         categories=document.categories if is_bundle else (),
         title=document.title[:300] if is_bundle else "",
-        hints=usable_hints(document) if is_bundle else (),
+        hints=hints_in(document).patterns if is_bundle else (),
         body=document.raw if with_body else None,
         replaced=replaced,
         submitted=day_submitted(document) if is_bundle else None,

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
+from typing import NamedTuple
 
 from mirror_spider.limits import LIMITS
 from mirror_spider.pith import Document
@@ -42,27 +43,28 @@ def sort_urls(urls: Iterable[str], limit: int) -> tuple[list[BundleSite], list[t
             patterns = grouped.setdefault(base, [])
             if url not in patterns and len(patterns) < LIMITS.paths_per_site:
                 patterns.append(url)
-    return [BundleSite(base, tuple(patterns), named=False) for base, patterns in grouped.items()], unusable[
-        :limit
-    ]
+    sites = [BundleSite(base, tuple(patterns), named=False) for base, patterns in grouped.items()]
+    return sites, unusable[:limit]
 
 
-def hints_in(bundle: Document) -> tuple[list[BundleSite], list[tuple[str, str]]]:
-    return sort_urls(_hinted_patterns(bundle), LIMITS.hints_per_bundle)
+class Hints(NamedTuple):
+    sites: tuple[BundleSite, ...]
+    #: The patterns of all those sites.
+    patterns: tuple[str, ...]
+    #: Each address that cannot be used, and why.
+    unusable: tuple[tuple[str, str], ...]
 
 
-def usable_hints(bundle: Document) -> tuple[str, ...]:
-    """The patterns of `hints_in`. Nearly all bundles have the same ones, so the last answer is kept."""
-    return _usable(_hinted_patterns(bundle))
-
-
-def _hinted_patterns(bundle: Document) -> tuple[str, ...]:
-    return tuple(url.replace(bundle.name, SUFFIX) for url in islice(hinted_urls(bundle), LIMITS.hinted_urls))
+def hints_in(bundle: Document) -> Hints:
+    urls = islice(hinted_urls(bundle), LIMITS.hinted_urls)
+    return _sort_hints(tuple(url.replace(bundle.name, SUFFIX) for url in urls))
 
 
 @lru_cache(maxsize=1)
-def _usable(patterns: tuple[str, ...]) -> tuple[str, ...]:
-    return patterns_of(sort_urls(patterns, LIMITS.hints_per_bundle)[0])
+def _sort_hints(patterns: tuple[str, ...]) -> Hints:
+    """Nearly all bundles have the same hints, so the last answer is kept."""
+    sites, unusable = sort_urls(patterns, LIMITS.hints_per_bundle)
+    return Hints(tuple(sites), patterns_of(sites), tuple(unusable))
 
 
 def patterns_of(sites: Iterable[BundleSite]) -> tuple[str, ...]:
