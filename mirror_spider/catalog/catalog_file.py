@@ -32,6 +32,7 @@ from mirror_spider.store.layout import key_for
 log = logging.getLogger(__name__)
 
 _SCHEMA = resources.files(__package__).joinpath("schema.sql").read_text()
+_CACHE_KIB = 16_000
 _TABLES = (
     "meta",
     "documents",
@@ -57,6 +58,7 @@ class Database:
         self.executemany = self._db.executemany
         try:
             self._db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;")
+            self._db.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
             if not self._has_tables():
                 self._create()
             self._file = path.stat() if path else None

@@ -11,7 +11,6 @@ from mirror_spider.ledger.rows import Fingerprint
 from mirror_spider.mirror.copies import fingerprint_of, verified_or_none
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.stop import Stop
-from mirror_spider.store.layout import DocRef
 from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.spec import worker_spec
 from mirror_spider.workers.task import Task
@@ -24,7 +23,7 @@ class VerifyCopies(Task[list[Fingerprint | None]]):
 
     async def run(self, worker: Worker) -> list[Fingerprint | None]:
         keys = worker.mirror.keys
-        documents = (verified_or_none(copy.body, keys, DocRef(copy.kind, copy.name)) for copy in self.copies)
+        documents = (verified_or_none(copy.body, keys, copy.ref) for copy in self.copies)
         return [fingerprint_of(document) if document else None for document in documents]
 
 

@@ -19,10 +19,12 @@ from mirror_spider.clock import is_in_future
 from mirror_spider.feed.format import Entry
 from mirror_spider.ledger.packs import mark_of
 from mirror_spider.ledger.rows import Fingerprint
+from mirror_spider.mirror.copies import fingerprint_of, verify_held
 from mirror_spider.mirror.open_mirror import OpenMirror
-from mirror_spider.mirror.verified import VerifiedCopies, verify_unless_known
+from mirror_spider.mirror.verified import VerifiedCopies, is_known
 from mirror_spider.pith import ArxivId, Document, Kind, Rejected
 from mirror_spider.pith.fields import arxiv_or_none
+from mirror_spider.pith.recall import recall
 from mirror_spider.store.layout import HISTORY, DocRef, document_of, key_for
 
 
@@ -40,6 +42,14 @@ class Copy:
     #: A copy that is known to be valid. If these are its bytes, they are not verified again.
     verified: Fingerprint | None = None
 
+    @property
+    def ref(self) -> DocRef:
+        return DocRef(self.kind, self.name)
+
+    @property
+    def listed(self) -> bytes | None:
+        return mark_of(bytes.fromhex(self.entry.sha256)) if self.entry else None
+
 
 def _digest_of(body: bytes) -> bytes:
     return mark_of(hashlib.sha256(body).digest())
@@ -49,11 +59,14 @@ def _digest_of(body: bytes) -> bytes:
 class _Entered:
     """What the catalog has of a document. The first two are None if it has never had a valid copy."""
 
-    digest: bytes | None
-    stamp: float | None
-    held: bool
-    unpublished: bool
-    changed_at: float | None
+    digest: bytes | None = None
+    stamp: float | None = None
+    held: bool = False
+    unpublished: bool = False
+    changed_at: float | None = None
+
+
+_NOTHING_ENTERED = _Entered()
 
 
 class Indexer:
@@ -74,15 +87,15 @@ class Indexer:
         self._words: dict[int | None, tuple[str, ...]] = {}
 
     def enter(self, copies: Sequence[Copy]) -> None:
-        # Verified outside the transaction, so that a withdrawal's turn to write comes soon.
-        verdicts = [self._verify(copy) for copy in copies]
+        if self._in_ledger:
+            known = self._in_ledger.among([copy.ref for copy in copies])
+        else:
+            known = [copy.verified for copy in copies]
+        # They are verified outside the transaction, so that a withdrawal's turn to write comes soon.
+        verdicts = list(map(self._verify, copies, known))
         with self._db.transaction():
             for copy, verdict in zip(copies, verdicts, strict=True):
-                self._note_found(copy)
-                if isinstance(verdict, Document):
-                    self._enter_valid(copy, verdict)
-                elif verdict:
-                    self._enter_invalid(copy, verdict)
+                self._enter_one(copy, verdict)
             self._db.executemany(
                 "INSERT INTO words (rowid, title, authors, abstract, claims) VALUES (?, ?, ?, ?, ?)",
                 ((paper_id, *texts) for paper_id, texts in self._words.items()),
@@ -91,30 +104,42 @@ class Indexer:
             self._db.set("cursor", self._db.get("cursor", {}) | {"serial": self._serial})
             self._db.set("published", self._published)
 
-    def _verify(self, copy: Copy) -> Document | str | None:
-        """The document, or what is wrong with it, or None if it is withdrawn."""
-        covers = self._mirror.withdrawals.cover
-        if covers(copy.name, _arxiv_of(copy)):
+    def _verify(self, copy: Copy, verified: Fingerprint | None) -> Fingerprint | str | None:
+        """The fingerprint of a valid copy, or what is wrong with it, or None if it is withdrawn.
+
+        No parsed document is kept, because a batch of them is slow to work on: it does not fit the processor's cache.
+        """
+        if self._mirror.withdrawals.cover(copy.name, _arxiv_of(copy)):
             return None
         if copy.body is None:
             return "lost"
-        ref = DocRef(copy.kind, copy.name)
-        verified = self._in_ledger.get(ref) if self._in_ledger else copy.verified
+        if verified and is_known(copy.body, copy.ref, verified):
+            return verified
         try:
-            document = verify_unless_known(copy.body, self._mirror.keys, ref, verified)
+            return fingerprint_of(verify_held(copy.body, self._mirror.keys, copy.ref))
         except Rejected as rejection:
             return str(rejection.reason)
-        return None if covers(document.name, document.arxiv) else document
 
-    def _note_found(self, copy: Copy) -> None:
-        listed = None
+    def _enter_one(self, copy: Copy, verdict: Fingerprint | str | None) -> None:
         if copy.entry:
             self._move_to(copy.entry)
-            listed = mark_of(bytes.fromhex(copy.entry.sha256))
+        if isinstance(verdict, Fingerprint):
+            assert copy.body
+            document = recall(
+                copy.body, copy.kind, copy.name, verdict.stamp, verdict.key_id, only_to_read=True
+            )
+            if not self._mirror.withdrawals.cover(document.name, document.arxiv):
+                self._enter_valid(copy, document, mark_of(verdict.digest))
+                return
+        self._note_found(copy)
+        if isinstance(verdict, str):
+            self._enter_invalid(copy, verdict)
+
+    def _note_found(self, copy: Copy) -> None:
         self._db.execute(
             """INSERT INTO documents (name, kind, listed) VALUES (?, ?, ?)
                ON CONFLICT (name, kind) DO UPDATE SET listed = coalesce(excluded.listed, listed)""",
-            (copy.name, copy.kind, listed),
+            (copy.name, copy.kind, copy.listed),
         )
 
     def _move_to(self, entry: Entry) -> None:
@@ -135,28 +160,24 @@ class Indexer:
                 (copy.name, f"pith:{copy.name}", arxiv and arxiv.paper, arxiv and arxiv.version),
             )
 
-    def _enter_valid(self, copy: Copy, document: Document) -> None:
+    def _enter_valid(self, copy: Copy, document: Document, digest: bytes) -> None:
         key = (copy.name, copy.kind)
-        digest = _digest_of(document.raw)
         query = (
             "SELECT digest, stamp, held, unpublished, changed_at FROM documents WHERE name = ? AND kind = ?"
         )
-        entered = _Entered(*self._db.execute(query, key).fetchone())
+        row = self._db.execute(query, key).fetchone()
+        entered = _Entered(*row) if row else _NOTHING_ENTERED
         changed_at = entered.changed_at
         if digest != entered.digest:
             if self._is_ahead_of_feed(copy, entered):
+                self._note_found(copy)
                 return
             changed_at = self._note_changes(copy, document, entered)
         self._db.execute(
-            """UPDATE documents SET digest = ?, stamp = ?, unpublished = ?, held = 1, fault = NULL,
-               changed_at = ? WHERE name = ? AND kind = ?""",
-            (
-                digest,
-                document.stamp.timestamp(),
-                copy.entry is None,
-                changed_at,
-                *key,
-            ),
+            """INSERT INTO documents VALUES (?1, ?2, ?3, ?4, ?5, ?6, 1, NULL, ?7) ON CONFLICT (name, kind) DO UPDATE SET
+               listed = coalesce(?3, listed), digest = ?4, unpublished = ?5, stamp = ?6, held = 1, fault = NULL,
+               changed_at = ?7""",
+            (*key, copy.listed, digest, copy.entry is None, document.stamp.timestamp(), changed_at),
         )
         if entered.held and digest == entered.digest:
             return
@@ -229,6 +250,8 @@ class Indexer:
         return before, [old for old in earlier if old.stamp.timestamp() > entered.stamp]
 
     def _first_stored(self, copy: Copy) -> float | None:
+        if copy.entry and copy.entry.first_stored:
+            return copy.entry.first_stored / 1000
         ledger = self._mirror.ledger
         return ledger.holdings.added_at(copy.name) if ledger and copy.kind == Kind.BUNDLE else None
 

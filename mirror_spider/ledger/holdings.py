@@ -1,12 +1,14 @@
 """What is held."""
 
+import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mirror_spider.ledger.meta import UPSTREAMS, decode
 from mirror_spider.ledger.rows import Fingerprint, HeldRecord, StoredDocument, Validators, arxiv_in
 from mirror_spider.pith import ArxivId, Kind
+from mirror_spider.store.layout import DocRef
 
 _READ_AT_ONCE = 1000
 
@@ -114,6 +116,14 @@ class Holdings:
             "SELECT digest, stamp, key_id FROM documents WHERE name = ? AND kind = ?", (name, kind)
         ).fetchone()
         return Fingerprint(*row) if row else None
+
+    def known_under(self, names: Sequence[str]) -> dict[DocRef, Fingerprint]:
+        """The documents of every kind that have these names."""
+        rows = self._db.execute(
+            "SELECT kind, name, digest, stamp, key_id FROM documents WHERE name IN (SELECT value FROM json_each(?))",
+            (json.dumps(names),),
+        )
+        return {DocRef(Kind(kind), name): Fingerprint(*known) for kind, name, *known in rows}
 
     def versions(self, kind: Kind, after: str, up_to: str) -> dict[str, str | None]:
         """The store's version of each document in a range of names. None for one that is lost."""

@@ -7,6 +7,7 @@
 """
 
 import hashlib
+from collections.abc import Sequence
 
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
@@ -43,13 +44,20 @@ class VerifiedCopies:
         """Whether the copy that the ledger has on record would verify again."""
         return kind in RECALLED_KINDS and (known.key_id is None or known.key_id in self._key_ids)
 
-    def get(self, ref: DocRef) -> Fingerprint | None:
-        known = self._holdings.known(*ref)
-        return known if known and self.still_holds(ref.kind, known) else None
+    def among(self, refs: Sequence[DocRef]) -> list[Fingerprint | None]:
+        """For each document, the copy that need not be verified again."""
+        found = self._holdings.known_under([ref.name for ref in refs])
+        verified = {ref: known for ref, known in found.items() if self.still_holds(ref.kind, known)}
+        return [verified.get(ref) for ref in refs]
+
+
+def is_known(raw: bytes, ref: DocRef, verified: Fingerprint) -> bool:
+    """Whether these are the bytes that were verified, and their verdict still stands."""
+    return ref.kind in RECALLED_KINDS and hashlib.sha256(raw).digest() == verified.digest
 
 
 def verify_unless_known(raw: bytes, keys: Keyring, ref: DocRef, verified: Fingerprint | None) -> Document:
     """As `verify_held`, but bytes with the digest of `verified` are only parsed."""
-    if verified and ref.kind in RECALLED_KINDS and hashlib.sha256(raw).digest() == verified.digest:
+    if verified and is_known(raw, ref, verified):
         return recall(raw, ref.kind, ref.name, verified.stamp, verified.key_id)
     return verify_held(raw, keys, ref)

@@ -38,7 +38,9 @@ def time_field(parent: Mapping[str, Any], name: str) -> datetime:
 def dig(value: Any, *path: str) -> Any:
     """An optional value: None unless every step of the path is there."""
     for step in path:
-        value = value.get(step) if isinstance(value, dict) else None
+        if not isinstance(value, dict):
+            return None
+        value = value.get(step)
     return value
 
 

@@ -47,7 +47,8 @@ def parse_json(raw: bytes) -> Any:
     raw = to_utf8(raw)
     require(raw, Reason.NOT_JSON, "it is empty")
     require(_depth(raw) <= MAX_DEPTH, Reason.TOO_DEEP, f"the document is nested over {MAX_DEPTH} deep")
-    if (value := _parse_plain(raw)) is not None:
+    value = _parse_compact(raw)
+    if value is not None and not _may_have_odd_float(raw):
         return value
     try:
         value = _DECODER.decode(raw.decode())
@@ -61,8 +62,8 @@ def parse_json(raw: bytes) -> Any:
 
 
 def parse_again(raw: bytes) -> Any:
-    """The value of UTF-8 that `parse_json` has accepted before. Its size and depth are not measured again."""
-    return _parse_plain(raw) or _DECODER.decode(raw.decode())
+    """The value of UTF-8 that `parse_json` has accepted before, more quickly. It is not fit for `canonical_parsed`."""
+    return _parse_compact(raw) or _DECODER.decode(raw.decode())
 
 
 def canonical_json(value: Any, *, escaped: bool = False) -> bytes:
@@ -113,18 +114,22 @@ def without(mapping: Mapping[str, Any], *keys: str) -> dict[str, Any]:
     return {key: value for key, value in mapping.items() if key not in keys}
 
 
-def _parse_plain(raw: bytes) -> dict[str, Any] | None:
+def _parse_compact(raw: bytes) -> dict[str, Any] | None:
     """The quick way, for compact JSON as Pith serves it. None leaves the decision to the strict parser.
 
-    A text that orjson writes back byte for byte has no key twice and no number that lost digits. What remains
-    is a float that it spells differently from Python, and so would hash differently.
+    A text that orjson writes back byte for byte has no key twice and no number that lost digits.
     """
     try:
         value = orjson.loads(raw)
     except ValueError:
         return None
     same = isinstance(value, dict) and orjson.dumps(value) == raw.rstrip(b"\n")
-    return value if same and b"0.0000" not in raw and not _EXPONENT.search(raw) else None
+    return value if same else None
+
+
+def _may_have_odd_float(raw: bytes) -> bool:
+    """orjson spells very small and very large floats differently from Python, so they would hash differently."""
+    return b"0.0000" in raw or _EXPONENT.search(raw) is not None
 
 
 def _depth(raw: bytes) -> int:

@@ -9,7 +9,8 @@ from mirror_spider.mirror.trust import load_keys
 from mirror_spider.mirror.verified import verify_unless_known
 from mirror_spider.pith import Key, Kind
 from mirror_spider.pith.documents import content_of
-from mirror_spider.pith.strict_json import canonical_parsed
+from mirror_spider.pith.recall import recall
+from mirror_spider.pith.strict_json import canonical_json, canonical_parsed
 from mirror_spider.simulator import SigningKey, forge
 from mirror_spider.store.layout import DocRef, documents_of_record
 from tests.support.feeds import FeedSource
@@ -59,3 +60,5 @@ def test_a_copy_that_is_not_verified_again_says_the_same(library, registry):
         for name in ("kind", "name", "raw", "stamp", "arxiv", "key_id"):
             assert getattr(recalled, name) == getattr(verified, name)
         assert canonical_parsed(content_of(recalled)) == canonical_parsed(content_of(verified))
+        to_read = recall(verified.raw, *ref, verified.stamp.timestamp(), verified.key_id, only_to_read=True)
+        assert canonical_json(content_of(to_read)) == canonical_json(content_of(verified))
