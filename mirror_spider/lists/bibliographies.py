@@ -19,6 +19,7 @@ _BIBTEX_START = re.compile(r"^[ \t]*@[a-zA-Z]+[ \t]*[{(]", re.MULTILINE)
 _RIS_START = re.compile(r"^TY {1,2}- ", re.MULTILINE)
 # The first entry of a bibliography. In YAML or Markdown, one that is quoted is indented.
 _FIRST_BIBTEX = re.compile(r"(?m)(?:\A\s*|^ ?)@[a-zA-Z]+[ \t]*[{(]")
+_CODE_BLOCK = re.compile(r"(?im)```|^~~~[a-z]*$|<pre\b|<code\b|#\+begin_")
 _TEX_COMMENT = re.compile(r"(?m)^[ \t]*%.*")
 _RIS_FIELD = re.compile(r"^([A-Z][A-Z0-9]) {1,2}-(?: |$)(.*(?:\n(?![A-Z][A-Z0-9] {1,2}-).*)*)", re.MULTILINE)
 _TEX = re.compile(r'\\(?:url|href|text\w\w)\b|[{}"]|\\(?![a-z])')
@@ -44,7 +45,7 @@ def bibliography_reader(head: str) -> Callable[[ListFile], Iterator[Row]] | None
     """Text is a bibliography if an entry comes before any paper or block of code, unlike in a README."""
     for first_entry, reader in ((_FIRST_BIBTEX, _read_bibtex), (_RIS_START, _read_ris)):
         before, *entries = first_entry.split(_TEX_COMMENT.sub("", head), maxsplit=1)
-        if entries and not ("```" in before or mentions_paper(before)):
+        if entries and not (_CODE_BLOCK.search(before) or mentions_paper(before)):
             return reader
     return None
 

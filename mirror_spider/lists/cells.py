@@ -17,7 +17,7 @@ BULLET = re.compile(r"\s*+(?:[-*+\u2022\u25e6\u2013]|\d{1,6}[.)]|\[\d{1,6}\])\s+
 COMMENT = re.compile(r"\s(?:#|//)")
 # A Markdown link, or `[1904.01631]` as the title of arXiv's page begins.
 _BRACKETED = re.compile(r"\[[^\]]*\]\(([^\s\]]+)\)|\[([^\s\]]+)\]")
-_QUOTES = "\"'`*_\u2018\u2019\u201c\u201d"
+_QUOTES = "\"'`*_~\u2018\u2019\u201c\u201d"
 _DECIMAL = re.compile(r"\d{4}[.,]\d{4,5}", _FLAGS)
 # Most cells of a long list are ids since 2008 that need no tidying, which spares them the general parser.
 _CANONICAL = re.compile(
@@ -42,12 +42,12 @@ _BOTCHED = re.compile(
 _YEAR_AND_MONTH = re.compile(r"(?:19|20)\d\d\.\d\d?", _FLAGS)
 # A link that was meant to name a paper has its digits. A template has `XXXX.XXXXX` or `1234.56789`.
 _MEANT_AS_ID = re.compile(r"(?!.*(?:xxx|1234\.\d|0000\.0)).*(?:\d{3}\.\d|\d{5}|pith)", _FLAGS)
-_JOINED_LINKS = re.compile(r"[,;|(]https?://")
+_JOINED_LINKS = re.compile(r"[,;|(>\u3001\uff0c\uff1b]<?https?://")
 _ID_INSIDE = re.compile(r"\d{3}\.\d{3}|[a-z]/\d{7}|pith:\w|\b[a-z2-7]{26}\b", _FLAGS)
 _MENTION = re.compile(
     r"(?<![a-z\d])(?:(?:https?://|www\.|(?:arxiv|doi)\.org/|huggingface\.co/|10\.\d{4,9}/)[\w./:?&=%#+~@-]*[\w/]"
     rf"|pith:(?:\d{{4}}:)?[a-z2-7]{{8,26}}\b|(?:{ARCHIVES})(?:\.[a-z-]{{2,20}})?/\d{{7}}(?:v\d+)?\b"
-    r"|(?:arxiv|abs/|e-?print)(?:[\W_]{0,4}(?:e-?prints?|preprint|id)){0,2}[\W_]{0,6}(\d{4}\.\d{3,}(?:v\d+)?))",
+    r"|(?:arxiv|abs/|e-?print)(?:[\W_]{0,4}(?:e-?prints?|preprint|id|allowbreak|nbsp)){0,2}[\W_]{0,6}(\d{4}\.\d{3,}(?:v\d+)?))",
     _FLAGS,
 )
 

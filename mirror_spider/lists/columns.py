@@ -48,7 +48,8 @@ _NAMES = {
     Rank.TITLE: re.compile(r".*title"),
 }
 _NEVER = re.compile(
-    r"(?<!p)refer|^refs|bibliogr|cite[sd]|citing|citation|related|seealso|parent|abstract(?:$|inv|note|text)|summary"
+    r"(?<!p)refer|^refs|bibliogr|cite[sd]|citing|citation|related|seealso|parent|summary"
+    r"|(?<!url)(?<!link)(?<!linkto)abstract(?:$|inv|note|text)"
     r"|(?:score|relevance|similarity|weight|price|cost|amount)$"
 )
 # Semantic Scholar puts each paper of a list of citations or references under one of these.
@@ -168,8 +169,8 @@ def row_of(label: str, number: int, cells: Iterable[tuple[IdColumn, str]], whole
     where = f"{label}:{number}"
     problems: list[Entry] = []
     for column, cell in cells:
-        for text in _EXTRA_LINE.findall(cell) if column.rank is Rank.EXTRA else (cell,):
-            entries = _read_under(column, text, where) if text else []
+        for each, text in _parts_of_extra(column, cell) if column.rank is Rank.EXTRA else [(column, cell)]:
+            entries = _read_under(each, text, where) if text else []
             if asks_for_papers(entries):
                 return Row(number, where, text, entries)
             problems += entries
@@ -181,6 +182,11 @@ def row_of(label: str, number: int, cells: Iterable[tuple[IdColumn, str]], whole
         (entry for entry in skipped if shape_of(entry.text) is Shape.FOREIGN),
     )
     return Row(number, where, text, [next(telling, OutOfScope(shown(text), where))])
+
+
+def _parts_of_extra(column: IdColumn, cell: str) -> list[tuple[IdColumn, str]]:
+    """Its lines that give an id, and then all of it as a note."""
+    return [*((column, line) for line in _EXTRA_LINE.findall(cell)), (IdColumn(Rank.NOTE), cell)]
 
 
 def _read_under(column: IdColumn, cell: str, where: str) -> list[Entry]:

@@ -32,11 +32,13 @@ from mirror_spider.lists.table_rows import RULE, is_comment
 from mirror_spider.lists.unpacking import Line, ListFile
 from mirror_spider.seeds import shown, tidy
 
-# Outside a plain list `# ` begins a heading, unless it strikes out an id or an item.
-_STRUCK_OUT = re.compile(r"\s*(?://|#[^#\s]|# (?:[-*] |https?:|arxiv:|\d{4}\.))", re.IGNORECASE)
-_LINKED_HEADING = re.compile(r"##+ |# .*\]\(")
+# Outside a plain list `#` is markup, as in a heading, a tag or reST's `#.`, unless it strikes out an id or an item.
+_STRUCK_OUT = re.compile(r"\s*(?://|# ?(?:[-*] |https?:|arxiv:|\d{4}\.|[a-z-]+/\d{7}))", re.IGNORECASE)
+_LINKED_HEADING = re.compile(r"##+ |# .*\]\(|\s*#\. ")
 # What may stand before an item's text: bullets, quote marks, a check box, org's TODO, `\item` or `id:`.
-_ITEM_START = re.compile(rf"(?:{BULLET.pattern}|\s*(?:[>\-*#]+ |\[[ xX-]\]|TODO |DONE |\\[a-z]+ |id: ))*+")
+_ITEM_START = re.compile(
+    rf"(?:{BULLET.pattern}|\s*(?:[>\-*#]+ |#\. |\[[ xX-]\]|TODO |DONE |\\[a-z]+ |id: ))*+"
+)
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")
 # `1411.7031` may be a measurement, so outside brackets only ids since 2015 count.
 _BARE_ID = re.compile(

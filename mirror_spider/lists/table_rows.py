@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, takewhile
 from typing import TypeVar
 
 from mirror_spider.limits import LIMITS
-from mirror_spider.lists.cells import ATTEMPTS, Shape, Trust, read_mentions, shape_of
+from mirror_spider.lists.cells import ATTEMPTS, Shape, Trust, mentions_paper, read_mentions, shape_of
 from mirror_spider.lists.columns import IdColumn, NoSuchColumn, Rank, choose_columns, has_id_name, row_of
 from mirror_spider.lists.entries import Item, Row, Unreadable, asks_for_papers, broken_row
 from mirror_spider.seeds import shown
@@ -83,6 +83,7 @@ def _find_header(sample: list[list[str]], column: str | None) -> tuple[int, list
             break
     named = [at for at, cells in above.items() if has_id_name(cells, column)]
     titles = [at for at in above if (width > 1 if first_data is None else at < first_data)]
+    titles = list(takewhile(lambda at: not _is_reference(above[at]), titles))
     likely = [at for at in named if not is_comment(above[at])] or named or titles
     if not likely:
         return 0, []
@@ -91,16 +92,21 @@ def _find_header(sample: list[list[str]], column: str | None) -> tuple[int, list
     return best + 1, above[best]
 
 
+def _is_reference(cells: list[str]) -> bool:
+    """A title may mention a paper too, but it fills only one cell."""
+    return sum(map(bool, cells)) > 1 and any(map(mentions_paper, cells))
+
+
 def _columns(names: list[str], body: list[list[str]], label: str, column: str | None) -> list[IdColumn]:
     columns = choose_columns(names, body, label, column)
     if len(names) == 1 and not any(each.trust is Trust.DECLARED for each in columns):
         return [IdColumn(Rank.CONTENT, Trust.LINE)]
-    if columns and columns[0].rank <= Rank.EXTRA:
+    has_id_column = bool(columns) and columns[0].rank <= Rank.EXTRA
+    if not any(names):  # any cell may name the paper, and the first rows may all be out of scope
+        rank = Rank.VENUE if has_id_column else Rank.GENERAL
+        return [each._replace(rank=min(each.rank, rank)) for each in columns]
+    if has_id_column or any(asks_for_papers(_row(label, 0, cells, columns).entries) for cells in body):
         return columns
-    if any(names) and any(asks_for_papers(_row(label, 0, cells, columns).entries) for cells in body):
-        return columns
-    if not any(names):  # the first rows may all be out of scope
-        return [IdColumn(Rank.GENERAL, Trust.SIDE, at) for at in range(len(names))]
     raise NoSuchColumn(f"Found no ids in {label}: no column holds arXiv ids or Pith Numbers.", names)
 
 

@@ -91,7 +91,7 @@ def test_bibtex_rows_carry_their_key_and_text_between_entries_is_prose():
     ids=["csv", "json", "nested", "bibtex", "rss"],
 )
 def test_a_link_in_any_other_field_counts_but_for_titles_abstracts_and_references(pattern):
-    for name in ("free_copy", "notes", "description"):
+    for name in ("free_copy", "notes", "description", "extra", "url_abstract"):
         assert read(pattern.format(name, f"{ABS}/{A}", B=B)) == [B, A], name
     for name in ("short_title", "abstract", "references"):
         assert read(pattern.format(name, f"{ABS}/{A}", B=B)) == [B, OUT], name

@@ -23,6 +23,16 @@ TEXTS = {
     "org": f"[[{ABS}/{A}][One]]\n* TODO {B}\n:PROPERTIES:\n:END:\n#+BEGIN_SRC\n** [[arxiv:{C}]]\n",
     "rest": f"Papers\n~~~~~~\n\n.. toctree::\n   :maxdepth: 2\n\n   intro\n\n* `One <{ABS}/{A}>`_\n* :arxiv:`{B}`\n\n"
     f".. _three: {ABS}/{C}\n",
+    "numbered rest": f"Papers\n======\n\n#. `One <{ABS}/{A}>`_\n#. `Two <{ABS}/{B}>`_\n#. {C}\n",
+    "only numbered rest": f"#. `One <{ABS}/{A}>`_\n#. `Two <{ABS}/{B}>`_\n#. arXiv:{C}\n",
+    "tags": f"Notes\n#1 {ABS}/{A}\n#vision arXiv:{B}\n#+ROAM_KEY: {ABS}/{C}\n#{ABS}/2402.99999\n#hep-th/9802001\n",
+    "finished tasks": f"- [ ] {A}\n- [x] ~~{B}~~\n- [x] ~~{ABS}/{C}~~\n",
+    "tex that may break": f"\\bibitem{{a}} arXiv:\\allowbreak {A}\n\\bibitem{{b}} arXiv:\\allowbreak{{}}{B}\n"
+    f"\\eprint{{{C}}}\n",
+    **{
+        f"broken bibtex in {block}": f"# Papers\n{block}\n@misc{{us,\n  year = 2024\n\n- {A}\n- [b]({ABS}/{B})\n- {C}\n"
+        for block in ("<pre>", "~~~bibtex", "#+BEGIN_SRC bibtex")
+    },
     "short rest": f"Papers\n~~~~~~\n{ABS}/{A}\n..\n{ABS}/{B}\n{ABS}/{C}\n",
     "revtex": "\\begin{thebibliography}{2}%\n\\makeatletter\n\\providecommand \\Eprint [0]{\\href }%\n"
     f"\\bibitem{{a}}\\Eprint {{{ABS}/{A}}}\n  {{arXiv:{A} [cs]}}\n"
@@ -31,6 +41,7 @@ TEXTS = {
     f" \\verb {B}\n \\verb {C}\n\\endentry\n",
     "references that line up": f"A. Quorin, One, arXiv:{A}, 2024\nB. Tavik, Two, arXiv:{B}, 2007\n"
     f"C. Moxel, D. Lenner, Three, {C}, 1998",
+    "references after tabs": f"1\tA. Quorin, One, arXiv:{A} (2024)\n2\t{ABS}/{B}\n3\t{C}\n",
     "references in brackets": f"[1] A. Quorin, One, JHEP 01 (2024) 1 [{A}].\n"
     f"[2] B. Tavik, Two [{B}].\n[3] Three [{C}].\n",
     "wrapped references": "A. Quorin, One, arXiv:2401.\n00001 (2024).\nB. Tavik. Two. URL https://arxiv.org/abs/0704.\n0010.\n"
@@ -42,6 +53,9 @@ TEXTS = {
     "headings in a plain list": f"Vision:\n{A}\n2024-01-15\n{B}\nTransformers\n{C}\n",
     "two links on a line": f"{ABS}/{A} and its sequel {ABS}/{B}  # not arXiv:2402.99999\n{C}\n",
     "joined links": f"{ABS}/{A},{ABS}/{B};{ABS}/{C}\n",
+    "links joined in Chinese": f"{ABS}/{A}\u3001{ABS}/{B}\n{C}\n",
+    "links in angle brackets": f"<{ABS}/{A}><{ABS}/{B}>\n{C}\n",
+    "part of a page": f"<p>arXiv:&nbsp;{A}</p>\n<p>arXiv:{B}</p>\n<p>{ABS}/{C}</p>\n",
     "chat": f"[10:01] ana: see <{ABS}/{A}|this>, please\n[10:02] bo: ok\n[10:03] bo: {ABS}/{B}, {ABS}/{C}\n",
     "comment": f"<!-- toc -->\n<sub>Mine</sub>\n\n| a | b |\n|-|-|\n| One | {A} |\n| Two | {B} |\n\n> {C}\n",
 }

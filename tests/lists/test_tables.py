@@ -56,6 +56,7 @@ def test_plain_lists(text):
         f'title, id\n"a, b", {A}\n"c", "{B}"\n',
         f"a,{A},2024\nb,{B},2007\n",
         f"Name,Nummer\na,{A}\nb,{B}\n",
+        f"Papers that cite arXiv:{OTHER},\nName,Nummer\na,{A}\nb,{B}\n",
         f"id,Nummer\n1,{A}\n2,{B}\n",
         f"title,id\na,{A}\ntitle,id\nb,{B}\n",
         f"#,title,arxiv\n1,a,{A}\n# 2,b,{OTHER}\n3,c,{B}\n",
