@@ -41,7 +41,8 @@ T = TypeVar("T")
 _READERS = 16
 #: The routes whose every answer depends on whether a browser asks.
 _NEGOTIATED = ("record", "search")
-_NAMES_A_RECORD = re.compile(r"(?:pith|paper)/(.+?)/?")
+# With the other addresses that Pith has for a paper.
+_NAMES_A_RECORD = re.compile(r"(?:pith|paper|p)/(.+?)(?:/integrity|/citation-record)?/?")
 _PAGE_NUMBER = re.compile(r"[1-9][0-9]{0,5}")
 #: How old the resolver's table may be when it does have an answer.
 _TABLE_SECONDS = 1.0

@@ -59,6 +59,12 @@ def test_a_record_has_its_facts_and_links_that_hold_under_a_prefix(server, regis
         assert {server.ask(link.replace("/prefix", "", 1), Accept=BROWSER).status for link in links} == {200}
 
 
+@pytest.mark.parametrize("address", ["/paper/{}/integrity", "/paper/{}/citation-record", "/p/{}"])
+def test_piths_other_addresses_of_a_paper_open_its_record(server, registry, address):
+    paper = registry.papers[1]
+    assert paper.pith_number in read(server, address.format(paper.arxiv), 200)
+
+
 def test_programs_get_no_page(server, registry):
     paper = registry.papers[0]
     for accepted in ("*/*", "application/json, text/html", "text/html;q=0.5, */*", "nonsense;;q"):
