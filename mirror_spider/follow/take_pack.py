@@ -66,6 +66,8 @@ class TakePack(Task[PackResult]):
     wanted: frozenset[str] | None = None
     #: Whether the documents that are not `known` are unlikely to be in the store.
     probably_new: bool = False
+    #: The mirror has no crawl of its own, so it should hold the very bytes that its upstream holds.
+    only_follows: bool = False
     #: `DownloadPack` fills this in. It stays None if the upstream has no such file.
     packed: bytes | None = field(default=None, repr=False)
 
@@ -108,7 +110,9 @@ class TakePack(Task[PackResult]):
     ) -> list[bool]:
         """Gives False for each entry that the run's stop has left out."""
         items = [self._item(worker, entry, body) for entry, body in chunk]
-        outcomes = await worker.submit_pack(items)
+        outcomes = list(await worker.submit_pack(items))
+        if self.only_follows:
+            await _take_renewed_copies(worker, items, outcomes)
         for (entry, _), item, outcome in zip(chunk, items, outcomes, strict=True):
             if isinstance(outcome, Written):
                 self._note_written(worker, entry, item, outcome, result)
@@ -129,7 +133,7 @@ class TakePack(Task[PackResult]):
     def _note_rejected(
         self, worker: Worker, entry: Entry, item: DocumentItem, rejection: Rejected, result: PackResult
     ) -> None:
-        detail = f"in the pack {self.pack.path}: {rejection.detail}"
+        detail = f"{rejection.detail}, in the pack {self.pack.path}"
         result.rejected.append((entry, Problem.of(item.url, rejection.reason, detail, item.body)))
         if rejection.reason == Reason.UNTRUSTED_KEY:
             key_ids = claims_of(item.body).key_ids
@@ -172,6 +176,29 @@ class DownloadPack(FirstStep[PackResult]):
                 pack, fault=fault, damaged=error.reason in _WILL_NOT_ARRIVE and not error.host_wide
             )
         return replace(self.then, packed=response.body if response else None)
+
+
+async def _take_renewed_copies(
+    worker: Worker, items: Sequence[DocumentItem], outcomes: list[Written | Rejected | Stopping]
+) -> None:
+    """Offer again each later copy of the held content, as the held copy's replacement. Updates `outcomes`.
+
+    An upstream that has lost or removed a document gets it newly signed, and its feed cannot name the earlier copy.
+    Its snapshots list the new bytes, so a follower needs those too.
+    """
+    renewed = {}
+    for position, (item, outcome) in enumerate(zip(items, outcomes, strict=True)):
+        if not (isinstance(outcome, Written) and outcome.action == Action.SAME and outcome.holding):
+            continue
+        assert item.document
+        held = outcome.holding.known
+        if item.document.stamp.timestamp() > held.stamp:
+            again = DocumentItem(url=item.url, body=item.body, kind=item.kind, name=item.name)
+            again.expectation = Expectation(known=held, replaces=(held.digest.hex(),))
+            renewed[position] = again
+    if renewed:
+        for position, outcome in zip(renewed, await worker.submit_pack(list(renewed.values())), strict=True):
+            outcomes[position] = outcome
 
 
 def _describe_editing(document: Document) -> str:

@@ -16,6 +16,7 @@ from mirror_spider.pith import Kind
 from mirror_spider.simulator import SigningKey, Site
 from mirror_spider.store.folder import FolderStore
 from mirror_spider.store.layout import DocRef
+from tests.support.backups import Backup
 from tests.support.cli import COMMAND, Mirror
 from tests.support.damage import documents, key_of, lose_ledger, numbers
 
@@ -54,6 +55,48 @@ def test_a_follower_gets_back_the_history_that_it_has_lost(mirror, follower, reg
     follower.run("follow", mirror.folder)
     assert documents(follower) == documents(mirror)
     assert not follower.run("audit").json["faults"]
+
+
+@pytest.mark.parametrize("how", ["prune", "withdraw", "backup"])
+def test_snapshots_can_be_had_from_followers_after_the_primary_has_fetched_a_record_again(
+    mirror, registry, tmp_path, how
+):
+    paper = registry.add(category="hep-th")
+    second, third, late = (Mirror(tmp_path / name, registry) for name in ("second", "third", "late"))
+    mirror.run("sync", registry.add(category="cs.DL").number)
+    backup = Backup(mirror)
+    mirror.run("sync", paper.number)
+    mirror.run("snapshot", tmp_path / "before.txt")
+    second.run("follow", mirror.folder)
+    third.run("follow", second.folder)
+
+    if how == "prune":
+        mirror.run("prune", "--category", "cs.DL", "--yes")
+    elif how == "withdraw":
+        mirror.run("withdraw", paper.number, "--no-copy")
+        mirror.run("restore", paper.number)
+    else:
+        backup.restore(ledger=False)
+    mirror.run("sync", paper.number, "--category", "*")
+    assert mirror.bundle(paper) != second.bundle(paper), "Pith has signed it anew"
+    mirror.run("snapshot", tmp_path / "after.txt")
+
+    for follower, upstream in ((second, mirror), (third, second), (late, second)):
+        assert not follower.run("follow", upstream.folder).json["problems"]
+        assert follower.bundle(paper) == mirror.bundle(paper)
+        for name in ("before", "after"):
+            follower.run("export", follower.home / name, "--snapshot", tmp_path / f"{name}.txt")
+    assert not second.run("audit").json["faults"]
+
+
+def test_a_mirror_that_crawls_keeps_its_own_copies_of_the_same_content(mirror, registry, origin, tmp_path):
+    partner, paper = Mirror(tmp_path / "partner", registry, origin), registry.papers[0]
+    mirror.run("sync", paper.number)
+    partner.run("sync", paper.number)
+    before = documents(mirror)
+    for _ in range(2):
+        mirror.run("follow", partner.folder, "--from-start")
+    assert documents(mirror) == before
 
 
 def test_the_date_of_first_storing_outlives_the_ledger(mirror, registry):
@@ -128,6 +171,12 @@ def test_history_under_an_unknown_or_revoked_key_does_not_fail_a_new_follower(mi
     unaware.trust.append(old_key.write_trust_file(unaware.home / "old.json"))
     unaware.run("follow", mirror.folder)
     assert documents(unaware).items() >= documents(mirror).items()
+
+
+def test_the_alarm_for_a_key_that_a_follower_lacks_is_a_sentence(mirror, registry, tmp_path):
+    mirror.run("sync", *numbers(registry.papers))
+    (alarm,) = Mirror(tmp_path / "unaware").run("follow", mirror.folder, code=5).json["alarms"]
+    assert "serves documents signed with the unknown key" in alarm["message"]
 
 
 def test_a_report_does_not_go_back_to_the_key_that_it_had_before(mirror, follower, registry, origin):
