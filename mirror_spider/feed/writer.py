@@ -38,6 +38,15 @@ log = logging.getLogger(__name__)
 _HEADS_NAMED = 500
 
 
+def has_gone_back(last: meta.OwnHead | None, stored: Head) -> bool:
+    """Whether the stored head is earlier than the last one that the ledger saw written, as after a restore."""
+    if last is None:
+        return False
+    if last.session == stored.session:
+        return last.serial > stored.serial
+    return last.time > stored.time.timestamp()
+
+
 class FeedWriter:
     def __init__(
         self,
@@ -97,15 +106,6 @@ class FeedWriter:
         last = self._ledger.get(meta.FEED)
         return last is not None and last.digest == _digest(stored)
 
-    def _has_gone_back_to(self, stored: Head) -> bool:
-        """If so, serials that followers have seen would be used again."""
-        last = self._ledger.get(meta.FEED)
-        if last is None:
-            return False
-        if last.session == stored.session:
-            return last.serial > stored.serial
-        return last.time > stored.time.timestamp()
-
     def _was_signed(self, stored: Head | None) -> bool:
         if stored and stored.signature:
             return True
@@ -134,7 +134,7 @@ class FeedWriter:
             self._head, self._serial = head, head.serial
             if head.current_as_of and self._ledger.get(meta.CURRENT_AS_OF) is None:
                 self._ledger.set(meta.CURRENT_AS_OF, head.as_of)
-            if self._has_gone_back_to(head):
+            if has_gone_back(self._ledger.get(meta.FEED), head):
                 self._has_lost_dates = True
                 # Dated now, or followers would take it for the replay of an old session.
                 self._head = head.model_copy(

@@ -19,6 +19,7 @@ from mirror_spider.pith import Kind
 from mirror_spider.snapshots.snapshot_file import MAX_BYTES
 from mirror_spider.store.layout import FEED_HEAD, document_of
 from mirror_spider.text import timestamp
+from tests.support.backups import Backup
 from tests.support.cli import Mirror, run
 from tests.support.damage import key_of, lose_ledger
 
@@ -141,6 +142,14 @@ def test_a_past_date_gives_what_was_held_then(library, registry, tmp_path):
     refusal = library.run("snapshot", tmp_path / "early.txt", "--at", "2001-01-01", code=2).err
     library.run("snapshot", tmp_path / "early.txt", "--at", re.search(r"--at (\S+)", refusal)[1])
     assert "future" in library.run("snapshot", tmp_path / "late.txt", "--at", "2999", code=2).err
+
+
+def test_a_restored_store_gives_no_holdings_for_a_time_after_its_backup(library, registry, tmp_path):
+    backup = Backup(library)
+    library.add(registry.add())
+    then = next_second()
+    backup.restore(ledger=False)
+    assert "only up to" in library.run("snapshot", tmp_path / "then.txt", "--at", then, code=2).err
 
 
 def test_the_store_has_the_last_word_over_the_feed(library, registry, tmp_path):
