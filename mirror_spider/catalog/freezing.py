@@ -261,7 +261,7 @@ def _note_missing(catalog: Catalog, shortfall: _Shortfall, copy: HeldCopy, *, is
     db = catalog.db
     copy = copy._replace(arxiv=db.one("SELECT paper FROM papers WHERE number = ?", copy.name))
     rejection = db.one("SELECT fault FROM documents WHERE kind = ? AND name = ?", *copy.ref)
-    fault = "the mirror does not hold this copy; the one that the snapshot was taken on may"
+    fault = "the mirror does not hold this copy; try the one that the snapshot was taken on, or a follower"
     if rejection:
         fault = f"it does not verify ({rejection})"
     elif is_stored or catalog.mirror.withdrawals.cover(copy.name, copy.paper):

@@ -1,6 +1,7 @@
 """`init`: writing a configuration file, and a key pair for the feed. It overwrites nothing and contacts nobody."""
 
 import json
+import logging
 import os
 import random
 import shlex
@@ -22,6 +23,8 @@ from mirror_spider.mirror.saved_lists import refuse_wrong_category
 from mirror_spider.mirror.state import default_folder
 from mirror_spider.store.connect import normal_address
 from mirror_spider.text import redact
+
+log = logging.getLogger(__name__)
 
 #: The options that every file shows, each with the example that stands in a comment if it was not given.
 _SHOWN: dict[str, Any] = {
@@ -82,6 +85,11 @@ def init(config: Config, file: str) -> Initialised:
 
     for place, content in files.items():
         _create(place, content)
+    if not (values.get("list") or values.get("upstream")):
+        log.warning(
+            "The configuration names no `list` and no `upstream`, so a new mirror would have nothing to fetch."
+            ' Add one first. To mirror a category, write a line such as list = ["arxiv:cs.DL"].'
+        )
     work = "follow" if config.upstream else "sync"
     named = shlex.join(["--config", str(path)])
     program = shlex.join([sys.executable, "-P", "-m", "mirror_spider"])
@@ -100,7 +108,7 @@ def initialised_lines(done: Initialised) -> Iterator[str]:
         yield f"Wrote {file}."
     if done.public_key:
         yield f"Give {done.public_key} to partners, who use it as --upstream-key. Keep the private key secret."
-    yield "Check that the configuration names a `list` or an `upstream`. Then run:"
+    yield "Next, run:"
     for command in done.commands:
         yield f"  {command}"
     yield "To keep the mirror current, add this line with `crontab -e`:"

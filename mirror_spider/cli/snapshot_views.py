@@ -40,7 +40,7 @@ def _advice_for_mirror(comparison: Comparison) -> Iterator[str]:
     here = shlex.quote(comparison.mirror.store.address)
     there = shlex.quote(comparison.other.address)
     if any(counts[name] for name in _CLOSED_HERE):
-        yield f"To bring this mirror up to date: mirror-spider follow {there} --to {here}"
+        yield f"To bring this mirror up to date, add its usual options to: mirror-spider follow {there} --to {here}"
         scope = comparison.mirror.descriptor.scope
         if scope.is_partial or scope.only == "bundles":
             yield "That takes only what this mirror's --category, --since and --only admit."
@@ -48,7 +48,8 @@ def _advice_for_mirror(comparison: Comparison) -> Iterator[str]:
         if is_http(comparison.other.address):
             yield "To bring the other up to date, its operator runs `mirror-spider follow` with this mirror's address."
         else:
-            yield f"To bring the other up to date: mirror-spider follow {here} --to {there}"
+            yield f"To bring the other up to date, add its usual options to: mirror-spider follow {here} --to {there}"
+        yield "That takes only what the other mirror's --category, --since and --only admit."
     if counts[DifferenceKind.DIFFERS]:
         yield "No `follow` settles copies that differ when neither is newer. Fetch those again with `sync`."
 

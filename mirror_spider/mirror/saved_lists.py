@@ -38,7 +38,10 @@ def refuse_wrong_category(location: str) -> None:
         return
     meant = category_in(f"arxiv:{location}")
     if meant:
-        raise UsageError(f"There is no file {location!r}.", f"For the category, give --list {meant.as_list}.")
+        raise UsageError(
+            f"There is no file {location!r}.",
+            f"For the category, write {meant.as_list}, as in `sync --list {meant.as_list}`.",
+        )
     if re.fullmatch(r"(?i)arxiv:[a-z.-]+", location):
         ArxivSet.named(location.partition(":")[2])
 

@@ -58,6 +58,12 @@ def test_init_refuses_and_writes_nothing(tmp_path, arguments, message):
     assert contents(tmp_path) == before
 
 
+def test_init_asks_for_a_list_only_if_it_was_given_none(tmp_path):
+    assert "nothing to fetch" in run("init", "scope.toml", "--category", "cs.DL", cwd=tmp_path).err
+    done = run("init", "list.toml", "--list", "arxiv:cs.DL", cwd=tmp_path)
+    assert "`list`" not in done.out + done.err
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_has_two_examples_that_parse(name):
     first, second = EXAMPLES[name]

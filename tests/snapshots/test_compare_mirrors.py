@@ -48,6 +48,8 @@ def test_a_follower_is_compared_by_indexes_alone(library, registry, tmp_path):
 
     advice = follower.run("compare", library.folder, text=True, code=1).out.splitlines()[-1]
     assert advice.endswith(f"mirror-spider follow {library.folder} --to {follower.folder}")
+    advice = library.run("compare", follower.folder, text=True, code=1).out.splitlines()[-1]
+    assert "only what the other mirror's --category" in advice
     follower.run("follow", library.folder)
     assert not differences(follower, library.folder)
     follower.store.delete_many([key_of(added)])
