@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from mirror_spider.ledger.rows import Fingerprint
+from mirror_spider.mirror.decide import FromPack
 from mirror_spider.pith import ArxivId, Document, Reason, Rejected
 from mirror_spider.pith.strict_json import to_utf8
 
@@ -22,8 +23,7 @@ class Expectation:
     probably_new: bool = False
     #: Another site has given this document already.
     is_second_copy: bool = False
-    #: For a document from a pack, its entry's `replaces`.
-    replaces: tuple[str, ...] | None = None
+    from_pack: FromPack | None = None
 
 
 class WrongPaper(Rejected):

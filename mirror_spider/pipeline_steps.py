@@ -68,7 +68,7 @@ class PublishStep:
         known = expectation.known
         held_is_second_hand = known is not None and known.second_hand
         outranks = held_is_second_hand and self._is_first_hand
-        return Offer(item.document, known, expectation.probably_new, outranks, expectation.replaces)
+        return Offer(item.document, known, expectation.probably_new, outranks, expectation.from_pack)
 
     async def _wait_for_batch(self) -> None:
         """Making a batch durable costs about the same whatever its size, so wait while items keep coming."""

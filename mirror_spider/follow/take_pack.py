@@ -9,7 +9,7 @@ from mirror_spider.feed.format import Entry, FeedError, PackRef, read_pack
 from mirror_spider.items import DocumentItem, Expectation
 from mirror_spider.ledger.rows import Fingerprint
 from mirror_spider.limits import LIMITS, MIB
-from mirror_spider.mirror.decide import Action, signs_of_editing
+from mirror_spider.mirror.decide import Action, FromPack, signs_of_editing
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.write import OLDER, WRITTEN, Written
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, Stopping
@@ -66,7 +66,7 @@ class TakePack(Task[PackResult]):
     wanted: frozenset[str] | None = None
     #: Whether the documents that are not `known` are unlikely to be in the store.
     probably_new: bool = False
-    #: The mirror has no crawl of its own, so it should hold the very bytes that its upstream holds.
+    #: See `FromPack`.
     only_follows: bool = False
     #: `DownloadPack` fills this in. It stays None if the upstream has no such file.
     packed: bytes | None = field(default=None, repr=False)
@@ -110,9 +110,7 @@ class TakePack(Task[PackResult]):
     ) -> list[bool]:
         """Gives False for each entry that the run's stop has left out."""
         items = [self._item(worker, entry, body) for entry, body in chunk]
-        outcomes = list(await worker.submit_pack(items))
-        if self.only_follows:
-            await _take_renewed_copies(worker, items, outcomes)
+        outcomes = await worker.submit_pack(items)
         for (entry, _), item, outcome in zip(chunk, items, outcomes, strict=True):
             if isinstance(outcome, Written):
                 self._note_written(worker, entry, item, outcome, result)
@@ -126,7 +124,9 @@ class TakePack(Task[PackResult]):
         item = DocumentItem(url=url, body=body, kind=kind, name=entry.name)
         known = self.known.get(entry.name)
         item.expectation = Expectation(
-            known=known, probably_new=self.probably_new and not known, replaces=entry.replaces or ()
+            known=known,
+            probably_new=self.probably_new and not known,
+            from_pack=FromPack(entry.replaces or (), self.only_follows),
         )
         return item
 
@@ -176,29 +176,6 @@ class DownloadPack(FirstStep[PackResult]):
                 pack, fault=fault, damaged=error.reason in _WILL_NOT_ARRIVE and not error.host_wide
             )
         return replace(self.then, packed=response.body if response else None)
-
-
-async def _take_renewed_copies(
-    worker: Worker, items: Sequence[DocumentItem], outcomes: list[Written | Rejected | Stopping]
-) -> None:
-    """Offer again each later copy of the held content, as the held copy's replacement. Updates `outcomes`.
-
-    An upstream that has lost or removed a document gets it newly signed, and its feed cannot name the earlier copy.
-    Its snapshots list the new bytes, so a follower needs those too.
-    """
-    renewed = {}
-    for position, (item, outcome) in enumerate(zip(items, outcomes, strict=True)):
-        if not (isinstance(outcome, Written) and outcome.action == Action.SAME and outcome.holding):
-            continue
-        assert item.document
-        held = outcome.holding.known
-        if item.document.stamp.timestamp() > held.stamp:
-            again = DocumentItem(url=item.url, body=item.body, kind=item.kind, name=item.name)
-            again.expectation = Expectation(known=held, replaces=(held.digest.hex(),))
-            renewed[position] = again
-    if renewed:
-        for position, outcome in zip(renewed, await worker.submit_pack(list(renewed.values())), strict=True):
-            outcomes[position] = outcome
 
 
 def _describe_editing(document: Document) -> str:

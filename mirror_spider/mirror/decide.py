@@ -11,6 +11,8 @@
 6. An older copy from an upstream's pack goes to the history, so that a follower has the whole of it.
 7. A copy that this mirror has replaced is older than the held one, whatever its unsigned parts say. It comes back only
    on the word of a source, or of an upstream that has given up the held copy for it.
+8. A later copy of the same content is not stored, unless the mirror only follows. Its upstream's snapshots list that
+   copy's bytes, and an upstream that has lost or removed the earlier copy cannot say that it replaced it.
 """
 
 import hashlib
@@ -50,6 +52,15 @@ class Flaw(StrEnum):
     ALTERED = "altered"
 
 
+class FromPack(NamedTuple):
+    """What is known of a copy that comes from an upstream's pack."""
+
+    #: How the hashes begin of the copies that it replaced there.
+    replaces: tuple[str, ...] = ()
+    #: This mirror has no crawl of its own.
+    only_follows: bool = False
+
+
 @dataclass(slots=True)
 class Evidence:
     """All that is known about one document."""
@@ -60,8 +71,7 @@ class Evidence:
     offered: Document | None = None
     #: The offered copy is a source's own answer, and the one on record came by way of another mirror.
     offer_is_first_hand: bool = False
-    #: Set if the offered copy comes from an upstream's pack: how the hashes begin of the copies that it replaced there.
-    offer_replaces: tuple[str, ...] | None = None
+    offer_from_pack: FromPack | None = None
     #: The ledger knew no copy when the offer was made, so a held one has come from another pack of the same run.
     offer_is_for_first_copy: bool = False
     #: The history has the offered copy. This is looked up only if `could_bring_back` says so.
@@ -119,7 +129,7 @@ def decide(evidence: Evidence) -> Decision:
 
 def belongs_in_history(evidence: Evidence, decision: Decision) -> bool:
     """Whether the offered copy does. Packs come in any order, so a replaced copy may follow the current one."""
-    if evidence.offer_replaces is None:
+    if evidence.offer_from_pack is None:
         return False
     if isinstance(decision, Lost):
         return True
@@ -135,7 +145,7 @@ def could_bring_back(evidence: Evidence) -> bool:
     offered, held = evidence.offered, evidence.held
     if offered is None or held is None or held.kind.has_signed_date:
         return False
-    if evidence.offer_replaces is None and offered.key_ids == held.key_ids:
+    if evidence.offer_from_pack is None and offered.key_ids == held.key_ids:
         return False  # in a crawl, only a change of key can make each of two copies seem the newer
     return precedence(offered, held, evidence) in (Freshness.NEWER, Freshness.CONFLICT)
 
@@ -156,12 +166,14 @@ def flaw_of(evidence: Evidence) -> Flaw | None:
 def precedence(offered: Document, standing: Document, evidence: Evidence) -> Freshness:
     """What is signed decides. An unsigned date counts only where there is no better evidence."""
     freshness = compare(offered, standing)
+    from_pack = evidence.offer_from_pack or FromPack()
     # An upstream that has given up this very copy had better evidence than the dates.
-    is_given_up = hashlib.sha256(standing.raw).hexdigest().startswith(evidence.offer_replaces or ())
+    is_given_up = hashlib.sha256(standing.raw).hexdigest().startswith(from_pack.replaces)
     if freshness == Freshness.SAME:
-        # The content changed back, and the copy in between is yet to come. That must not seem the newest.
+        # If it is given up, the content changed back. The copy in between is yet to come, and must not seem the newest.
+        is_wanted = is_given_up or from_pack.only_follows
         is_later = offered.stamp > standing.stamp and not is_in_future(offered.stamp.timestamp())
-        return Freshness.NEWER if is_given_up and is_later else freshness
+        return Freshness.NEWER if is_wanted and is_later else freshness
     is_vouched_for = evidence.offer_is_first_hand or is_given_up
     if evidence.offer_was_replaced and not is_vouched_for:
         return Freshness.STALE

@@ -11,7 +11,7 @@ from mirror_spider.errors import UsageError
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import Fingerprint
 from mirror_spider.mirror.copies import verify_held
-from mirror_spider.mirror.decide import Action
+from mirror_spider.mirror.decide import Action, FromPack
 from mirror_spider.mirror.descriptor import Descriptor
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.mirror.withdrawals import WithdrawalLog
@@ -30,7 +30,7 @@ class Offer:
     known: Fingerprint | None = None
     probably_new: bool = False
     outranks: bool = False
-    replaces: tuple[str, ...] | None = None
+    from_pack: FromPack | None = None
 
 
 @dataclass
@@ -94,7 +94,7 @@ class OpenMirror:
                 offer.known,
                 offer.probably_new,
                 offer.outranks,
-                offer.replaces,
+                offer.from_pack,
             )
             for offer, refusal in zip(offers, refusals, strict=True)
             if refusal is None

@@ -17,6 +17,7 @@ from mirror_spider.mirror.decide import (
     Decision,
     Evidence,
     Flaw,
+    FromPack,
     Keep,
     Lost,
     Replace,
@@ -53,8 +54,7 @@ class Case:
     probably_new: bool = False
     #: The offered copy is a source's own answer, and the held one came by way of another mirror.
     is_first_hand: bool = False
-    #: See `Evidence.offer_replaces`.
-    replaces: tuple[str, ...] | None = None
+    from_pack: FromPack | None = None
     #: Valid copies from the mirror's own packs.
     packed: tuple[Document, ...] = ()
     #: Read the further copies and the history, whatever the ledger says.
@@ -185,7 +185,7 @@ class DocumentWriter:
 
     def _examine(self, case: Case, stored: Stored | None) -> _Turn:
         evidence = Evidence(case.ref, offered=case.offered, offer_is_first_hand=case.is_first_hand)
-        evidence.offer_replaces = case.replaces
+        evidence.offer_from_pack = case.from_pack
         evidence.offer_is_for_first_copy = case.probably_new
         evidence.spares = list(case.packed)
         if case.known and not is_revoked(self._keys, case.known.key_id):

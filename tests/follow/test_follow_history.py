@@ -9,6 +9,7 @@ import pytest
 
 from mirror_spider.feed.reader import FeedReader
 from mirror_spider.mirror.copies import history_key_of, verify_held
+from mirror_spider.mirror.decide import FromPack
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.mirror.write import Case, DocumentWriter
@@ -209,7 +210,7 @@ def test_content_that_changed_back_ends_the_same_in_any_order_of_packs(upstream,
     keys = load_keys([str(registry.key.write_trust_file(tmp_path / "key.json"))])
     reader = FeedReader.of_store(upstream.store)
     cases = [
-        Case(ref, verify_held(body, keys, ref), probably_new=True, replaces=entry.replaces or ())
+        Case(ref, verify_held(body, keys, ref), probably_new=True, from_pack=FromPack(entry.replaces or ()))
         for pack in reader.packs()
         for entry, body in reader.contents(pack)
     ]
