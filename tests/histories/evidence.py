@@ -4,6 +4,7 @@ import json
 import sqlite3
 from contextlib import closing, suppress
 
+from mirror_spider.pith import Kind
 from mirror_spider.store.layout import BUNDLES, FEED_HEAD, WITHDRAWALS, Role, classify, key_for
 from tests.support.damage import documents
 from tests.support.feeds import feed_contents
@@ -66,6 +67,14 @@ class Evidence:
             document for key, document in self.stored.items() if key == key_for(document.kind, document.name)
         )
         return {document.name for document in current if not document.kind.is_named_by_paper}
+
+    def rolled_back(self):
+        """Those whose stored bundle is older than one that the mirror had. A run counts them as lost."""
+        return {
+            document.name
+            for key, document in self.stored.items()
+            if key == key_for(Kind.BUNDLE, document.name) and document.stamp.timestamp() < self.dates[key]
+        }
 
     def served(self):
         return {

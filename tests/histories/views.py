@@ -54,7 +54,9 @@ def check_views(mirror, evidence, papers, chosen, *, is_settled):
     def check(view, text, given):
         assert not any(paper.title in text for paper in withdrawn), f"{view} gives a withdrawn title"
         assert given <= held, f"{view} gives what is withdrawn, or is not in the store"
-        assert given == held or not is_settled, f"{view} leaves out what is in the store"
+        assert given >= held - evidence.rolled_back() or not is_settled, (
+            f"{view} leaves out what is in the store"
+        )
 
     def numbers_in(text):
         return {paper.number for paper in papers if paper.number in text}
