@@ -44,6 +44,7 @@ class Evidence:
             lists.append(json.loads(content)[1])
 
         self.dates = {}
+        self.has_losses_in_ledger = False
         ledger = state / "ledger.sqlite"
         with (
             suppress(sqlite3.DatabaseError),
@@ -53,6 +54,7 @@ class Evidence:
             if head and json.loads(head)["mirror_id"] in meta.get("mirror_id", ""):
                 rows = db.execute("SELECT kind, name, stamp FROM documents")
                 self.dates = {key_for(kind, name): stamp for kind, name, stamp in rows}
+                self.has_losses_in_ledger = any(db.execute("SELECT 1 FROM wanted WHERE why = 'lost'"))
         for key, document in (*self.stored.items(), *self.published.items()):
             self.dates[key] = max(self.dates.get(key, 0), document.stamp.timestamp())
         lists = [json.loads(text) for text in lists if text]

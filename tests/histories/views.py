@@ -86,7 +86,11 @@ def check_export(mirror, evidence, check, numbers_in):
             key not in evidence.stored or evidence.stored[key].stamp.timestamp() < date
             for key, date in evidence.dates.items()
         )
-        assert is_behind or not evidence.numbers(), "export fails although nothing is lost"
+        # A killed run may have fetched a lost document again, and not yet have told the ledger.
+        is_still_noted_as_lost = not mirror.is_settled and evidence.has_losses_in_ledger
+        assert is_behind or is_still_noted_as_lost or not evidence.numbers(), (
+            "export fails although nothing is lost"
+        )
         return
     exported = {str(path.relative_to(bag / "data")): path.read_bytes() for path in bag.glob("data/**/*.json")}
     shutil.rmtree(bag)
