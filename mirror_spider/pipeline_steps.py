@@ -5,7 +5,7 @@ only takes packs does not spend time and memory on loading Scrapy.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from mirror_spider.items import DocumentItem, WrongPaper
@@ -14,9 +14,16 @@ from mirror_spider.mirror.open_mirror import Offer, OpenMirror
 from mirror_spider.mirror.write import Written
 from mirror_spider.pith import Document, Keyring, Kind, Rejected, verify
 
-#: A batch is written when it has this many documents, or when no document has arrived for `_LULL` seconds.
-_FULL_BATCH = 96
+#: A batch is ready when it has this many documents, or when no document has arrived for `_LULL` seconds.
+_FULL_BATCH = 256
 _LULL = 0.001
+
+
+async def _wait_for_batch(arrived: Callable[[], int]) -> None:
+    seen = 0
+    while seen < arrived() < _FULL_BATCH:
+        seen = arrived()
+        await asyncio.sleep(_LULL)
 
 
 class VerifyStep:
@@ -70,16 +77,10 @@ class PublishStep:
         outranks = held_is_second_hand and self._is_first_hand
         return Offer(item.document, known, expectation.probably_new, outranks, expectation.from_pack)
 
-    async def _wait_for_batch(self) -> None:
-        """Making a batch durable costs about the same whatever its size, so wait while items keep coming."""
-        seen = 0
-        while seen < len(self._offers) < _FULL_BATCH:
-            seen = len(self._offers)
-            await asyncio.sleep(_LULL)
-
     async def _write(self) -> None:
         while self._waiting:
-            await self._wait_for_batch()
+            # Making a batch durable costs about the same whatever its size.
+            await _wait_for_batch(lambda: len(self._offers))
             offers = self._offers
             waiting = self._waiting
             self._offers = []
@@ -105,8 +106,19 @@ class DirectSubmissions:
     def __init__(self, mirror: OpenMirror, *, is_first_hand: bool) -> None:
         self._verify = VerifyStep(mirror.keys)
         self._publish = PublishStep(mirror, is_first_hand)
+        self._arrived = 0
+        self._gathering: asyncio.Task[None] | None = None
+
+    async def _wait_for_others(self, count: int) -> None:
+        """Fetching and verifying take less CPU time in long turns than when they alternate for each document."""
+        if self._gathering is None or self._gathering.done():
+            self._arrived = 0
+            self._gathering = asyncio.create_task(_wait_for_batch(lambda: self._arrived))
+        self._arrived += count
+        await asyncio.shield(self._gathering)
 
     async def submit_all(self, items: Sequence[DocumentItem]) -> list[Written | Rejected]:
+        await self._wait_for_others(len(items))
         rejections = [self._rejection(item) for item in items]
         valid = [item for item, rejection in zip(items, rejections, strict=True) if rejection is None]
         written = iter(await self._publish.publish(valid) if valid else ())

@@ -38,7 +38,7 @@ Supply = Callable[[int], list[Job]]
 _AT_ONCE_WHEN_PACED = 16
 _AT_ONCE = 128
 #: Other processes get their jobs in batches of this size, and two batches at a time.
-_BATCH = 128
+_BATCH = 256
 _BATCHES_AT_ONCE = 2
 #: A drain is given up when no source could be asked for so many jobs in a row.
 DEFERRALS_BEFORE_HALT = 100
