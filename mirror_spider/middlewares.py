@@ -13,6 +13,7 @@ download handler in `handler.py` then checks the address that is connected to.
 
 import asyncio
 import random
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Self
@@ -35,6 +36,8 @@ from mirror_spider.net.pool import HostPool
 from mirror_spider.net.robots import check_robots
 from mirror_spider.urls import check_url, origin_of
 
+#: Such an address needs no encoding, and Scrapy is slow to find that out.
+_PLAIN_URL = re.compile(r"https?://[a-z0-9.:-]+/[A-Za-z0-9._/-]*")
 _OPTIONS = "fetch"
 _HOLD_UNTIL = "hold_until"
 #: Seconds before the first retry. The wait doubles with each further one.
@@ -50,7 +53,10 @@ class GuardedSpider(Spider):
 
 
 def make_request(url: str, options: FetchOptions, headers: dict[str, str] | None = None) -> Request:
-    return Request(url, headers=headers, meta={_OPTIONS: options})
+    is_plain = _PLAIN_URL.fullmatch(url) is not None
+    request = Request(url, headers=headers, meta={_OPTIONS: options, "verbatim_url": is_plain})
+    del request.meta["verbatim_url"]  # A redirect's address must be encoded as usual.
+    return request
 
 
 def options_of(request: Request) -> FetchOptions:

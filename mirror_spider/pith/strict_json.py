@@ -10,6 +10,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
@@ -87,6 +88,13 @@ def canonical_forms(value: Any) -> Iterator[bytes]:
     yield plain
     if not plain.isascii() or b"\x7f" in plain:
         yield canonical_json(value, escaped=True)
+
+
+def canonical_sizes(value: Any) -> Iterator[int]:
+    """The lengths of `canonical_forms`. The first comes quickly, because sorting the keys does not change it."""
+    with suppress(TypeError):
+        yield len(orjson.dumps(value))
+    yield from map(len, canonical_forms(value))
 
 
 def require_digest(value: Any, stated: object, detail: str, *, prefix: str = "") -> bytes:

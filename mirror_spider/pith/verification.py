@@ -14,7 +14,7 @@ from mirror_spider.pith.integrity import check_integrity_report, date_of_report
 from mirror_spider.pith.keys import Keyring
 from mirror_spider.pith.reasons import Reason, Rejected, require
 from mirror_spider.pith.record import check_record
-from mirror_spider.pith.strict_json import canonical_forms, parse_json, stated_or_plain_hash, to_utf8, without
+from mirror_spider.pith.strict_json import canonical_sizes, parse_json, stated_or_plain_hash, to_utf8, without
 
 MAX_PADDING = 4
 
@@ -54,7 +54,7 @@ def verify(
         require(kind in (None, found), Reason.WRONG_RECORD, f"its kind is {found}, not {kind}")
         if from_network:
             require(
-                any(len(raw) <= MAX_PADDING * len(form) for form in canonical_forms(tree)),
+                any(len(raw) <= MAX_PADDING * size for size in canonical_sizes(tree)),
                 Reason.TOO_LARGE,
                 "the copy is over four times its canonical size",
             )
