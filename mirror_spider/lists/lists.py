@@ -201,6 +201,8 @@ def _read_text(file: ListFile, column: str | None) -> Iterator[Row]:
 def _advice(file: ListFile, count: int, problem: str) -> str:
     if _HTML.match(file.head):
         return "It is a web page, perhaps a login or error page. Give the address of the raw file."
+    if file.head.startswith("# mirror-spider snapshot "):
+        return "It is a snapshot, not a list. Give it to `export --snapshot` or to `compare`."
     if problem:
         return problem
     hint = "Pith covers papers with an arXiv id or a Pith Number; name a column of those with --column."

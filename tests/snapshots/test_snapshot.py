@@ -64,6 +64,7 @@ def test_a_snapshot_lists_the_store_as_sha256sum_would(library, registry, tmp_pa
     assert (done["records"], done["documents"]) == (4, 13)
     subprocess.run(["sha256sum", "-c", "--strict", "--quiet", file], cwd=library.folder, check=True)
     assert "replaces nothing" in library.run("snapshot", file, code=2).err
+    assert "It is a snapshot, not a list" in library.run("list", "--list", file, code=2).err
     assert library.run("export", tmp_path / "all", "--as", "csv").json["digest"] == done["digest"]
 
 
