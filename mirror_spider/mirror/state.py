@@ -53,25 +53,47 @@ class StateFolder:
         given = normal_address(config.state) if config.state else None
         self._remote = bool(given and given.startswith(S3_SCHEME))
         self._is_default = given is None or self._remote
-        #: With `--state s3://`, this holds only a working copy.
-        self.folder = default_folder(store, given, config) if self._is_default else Path(str(given))
-        for place in filter(None, (given, str(self.folder))):
+        self._folder = default_folder(store, given, config) if self._is_default else Path(str(given))
+        for place in filter(None, (given, str(self._folder))):
             if f"{place}/".startswith(f"{store.rstrip('/')}/"):
                 raise UsageError(
                     f"The state {place} lies inside the store, where it would be served to everyone.",
                     "Give --state a place outside --to.",
                 )
-        earlier = None if given else _folder_before_a_move(self.folder, config)
+        #: The folder that a moved store has left behind, with its status, until a writer takes it along.
+        self._left_behind: tuple[Path, os.stat_result] | None = None
+        earlier = None if given else _folder_before_a_move(self._folder, config)
         if earlier and to_write:
-            _take_along(earlier, self.folder)
+            _take_along(earlier, self._folder)
         elif earlier:
-            self.folder = earlier
-        self.private = (
-            open_store(given, endpoint_url=config.endpoint_url) if given else FolderStore(self.folder)
+            self._left_behind = (earlier, earlier.stat())
+        self._private = (
+            open_store(given, endpoint_url=config.endpoint_url) if given else FolderStore(self._folder)
         )
-        self.ledger_path = self.folder / _LEDGER
-        self.quarantine = self.folder / "quarantine"
         self._withdrawals_in_old_ledger: tuple[str, str] | None = None
+
+    @property
+    def folder(self) -> Path:
+        """With `--state s3://`, this holds only a working copy. A writer may rename it while a reader is open."""
+        if self._left_behind:
+            earlier, status = self._left_behind
+            with suppress(FileNotFoundError):
+                if os.path.samestat(earlier.stat(), status):
+                    return earlier
+        return self._folder
+
+    @property
+    def private(self) -> Store:
+        folder = self.folder
+        return self._private if folder == self._folder else FolderStore(folder)
+
+    @property
+    def ledger_path(self) -> Path:
+        return self.folder / _LEDGER
+
+    @property
+    def quarantine(self) -> Path:
+        return self.folder / "quarantine"
 
     @property
     def _is_readable(self) -> bool:

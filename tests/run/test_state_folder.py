@@ -11,6 +11,7 @@ from mirror_spider.store.layout import DESCRIPTOR, Role
 from tests.support.backups import Backup
 from tests.support.cli import obey_permissions
 from tests.support.damage import documents, lose_ledger, numbers, write_list
+from tests.support.serving import serving
 
 
 def with_a_history(mirror, registry):
@@ -51,6 +52,19 @@ def test_a_moved_store_finds_its_state_and_its_empty_old_place_is_noticed(mirror
     result = mirror.run("sync", paper.number, "--to", old_place, code=5)
     assert result.json["alarms"][0]["reason"] == "store_emptied"
     assert "Rebuilding" not in mirror.run("sync").err
+
+
+def test_a_running_serve_keeps_the_state_that_a_writer_takes_along(mirror, registry):
+    mirror.state = None
+    paper = with_a_history(mirror, registry)
+    backup = shutil.copytree(mirror.folder, mirror.home / "backup")
+    mirror.move(mirror.home / "renamed")
+    with serving(mirror) as server:
+        mirror.run("withdraw", paper.number)
+        shutil.rmtree(mirror.folder)
+        shutil.copytree(backup, mirror.folder)
+        assert server.ask(f"/pith/{paper.number}/bundle.json").status == 404
+        assert server.ask(f"/pith/{registry.papers[1].number}/bundle.json").status == 200
 
 
 def test_a_moved_store_with_a_link_in_its_old_place_finds_its_state(mirror, registry):
