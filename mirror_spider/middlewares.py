@@ -169,8 +169,8 @@ class PolitenessMiddleware(HostPoolComponent):
         options = options_of(request)
         if options.turn is None:  # An earlier middleware gave the response, so the host was not asked.
             return response
-        origin, sent_at = options.turn
-        self.hosts.host(origin).answered(options, response.status, header(response, "Retry-After"), sent_at)
+        origin = options.turn
+        self.hosts.host(origin).answered(options, response.status, header(response, "Retry-After"))
         figures = self.hosts.findings.figures[origin]
         figures["requests"] += 1
         figures["bytes"] += len(response.body)
@@ -186,7 +186,7 @@ class PolitenessMiddleware(HostPoolComponent):
         if options.turn is None:
             return
         if isinstance(exception, FetchError) and exception.reason not in _NEVER_SENT:
-            origin, _ = options.turn
+            origin = options.turn
             self.hosts.host(origin).failed(options, exception.reason)
             self.hosts.findings.figures[origin].update(("requests", "errors"))
         self.hosts.end_turn(options)

@@ -475,9 +475,9 @@ class _RecordFetch:
         if not site.named:
             return reply
         if reply:
-            self._sites.note_hit(site)
+            self._sites.note_hit(site, options.sent_at)
             return reply
-        run = self._sites.note_miss(site)
+        run = self._sites.note_miss(site, options.sent_at)
         if run:
             self._result.miss_runs.append(run)
         return None

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Final, Literal, NamedTuple
 
+from mirror_spider.crawl.miss_runs import MissRun
 from mirror_spider.ledger.rows import Job, JobReason, StoredDocument, Validators, arxiv_in
 from mirror_spider.mirror.decide import Action
 from mirror_spider.net.fetch import HOST_REFUSALS, FetchError, FetchReason
@@ -147,15 +148,6 @@ class Answer:
     @property
     def may_be_outage(self) -> bool:
         return self.fault.may_be_outage if self.fault else False
-
-
-@dataclass(slots=True)
-class MissRun:
-    """Requests in a row that a source has answered with 404. It goes on growing after a job has ended."""
-
-    #: The average length of the source's earlier runs.
-    usual_length: float
-    length: int = 0
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from mirror_spider.crawl.jobs import MissRun
+from mirror_spider.crawl.miss_runs import MissRun, MissRuns
 from mirror_spider.ledger.rows import Job
 from mirror_spider.limits import LIMITS
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason
@@ -23,10 +23,6 @@ from mirror_spider.workers.worker import Worker
 
 #: Reasons that, when they keep coming, say something about the site rather than about one record.
 _SITE_WIDE = (Reason.UNTRUSTED_KEY, Reason.NOT_JSON, Reason.UNKNOWN_DOCUMENT, Reason.UNSUPPORTED_VERSION)
-#: The length of a run of misses that is assumed at first. A missing bundle is asked for at two paths.
-_FIRST_USUAL_LENGTH = 2
-#: The share of the latest run in the average length.
-_WEIGHT_OF_LATEST = 0.1
 
 
 class RejectedCopy(Rejected):
@@ -50,7 +46,7 @@ class SiteCache:
         self._answered_probes: dict[str, int] = {}
         self._manifests: dict[str, asyncio.Task[list[BundleSite]]] = {}
         self._working_pattern: dict[str, str] = {}
-        self._miss_runs: dict[str, MissRun] = {}
+        self._miss_runs: dict[str, MissRuns] = {}
         self._unreadable_in_a_row: Counter[str] = Counter()
         self._bad_in_a_row: Counter[str] = Counter()
         self._dropped: dict[str, Rejected] = {}
@@ -83,20 +79,15 @@ class SiteCache:
         self._bad_in_a_row.pop(site.base, None)
         self._hosts.mark_usable(site.base)
 
-    def note_miss(self, source: BundleSite) -> MissRun | None:
+    def note_miss(self, source: BundleSite, sent_at: float) -> MissRun | None:
         """Gives the run that the miss is part of. None if the source has not given anything yet."""
-        run = self._miss_runs.get(source.base)
-        if run:
-            run.length += 1
-        return run
+        runs = self._miss_runs.get(source.base)
+        return runs.note_miss(sent_at) if runs else None
 
-    def note_hit(self, source: BundleSite) -> None:
-        run = self._miss_runs.get(source.base)
-        if run is None:
-            self._miss_runs[source.base] = MissRun(_FIRST_USUAL_LENGTH)
-        elif run.length:
-            usual_length = run.usual_length + _WEIGHT_OF_LATEST * (run.length - run.usual_length)
-            self._miss_runs[source.base] = MissRun(usual_length)
+    def note_hit(self, source: BundleSite, sent_at: float) -> None:
+        if source.base not in self._miss_runs:
+            self._miss_runs[source.base] = MissRuns()
+        self._miss_runs[source.base].note_hit(sent_at)
 
     # Sites that need a person
 

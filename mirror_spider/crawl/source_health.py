@@ -38,10 +38,6 @@ from mirror_spider.urls import is_http
 _MOST_WAITING = 1000
 #: A provisional result brings on a probe after so many seconds, however slowly other jobs end.
 _LONGEST_PROVISIONAL = 60.0
-#: A run of misses may have been an outage if it is more than so many times as long as usual.
-_UNUSUAL = 8
-#: Probes are sent during a longer run than this, so it needs no repeats.
-_LONGEST_UNPROBED_RUN = 1000
 #: A job's result stands after so many repeats, so that no source can keep a run going for ever.
 _MOST_REPEATS = 10
 
@@ -314,7 +310,7 @@ def _missed_in_unusual_run(result: JobResult) -> bool:
         return False
     if job.reason in (JobReason.WALK, JobReason.LINK):
         return False  # nobody has named these papers, and many of them are not in Pith
-    return any(_UNUSUAL * run.usual_length < run.length <= _LONGEST_UNPROBED_RUN for run in result.miss_runs)
+    return any(run.may_be_outage for run in result.miss_runs)
 
 
 def _counts(verdict: Verdict, job: Job) -> bool:

@@ -117,8 +117,10 @@ class FetchOptions:
     # The middlewares keep the state of the fetch in the remaining fields.
     tries: int = 1
     redirects: int = 0
-    #: The host at which the current request holds a turn, and when that began.
-    turn: tuple[str, float] | None = None
+    #: The host at which the current request holds a turn.
+    turn: str | None = None
+    #: When the latest request was let go, by the monotonic clock.
+    sent_at: float = 0.0
 
     def start_over(self) -> None:
         self.tries = 1

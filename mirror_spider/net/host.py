@@ -94,7 +94,8 @@ class Host:
         heapq.heappush(self._waiting, _Waiter(fetch.order, next(self._arrivals), fetch, turn))
         self._dispatch()
         await turn
-        fetch.turn = (self.origin, time.monotonic())
+        fetch.turn = self.origin
+        fetch.sent_at = time.monotonic()
 
     def end_turn(self) -> None:
         self._active -= 1
@@ -109,12 +110,12 @@ class Host:
         self.health.failures = self.health.refusals = 0
         self.health.paused_until = self.health.asked_to_wait_until
 
-    def answered(self, fetch: FetchOptions, status: int, retry_after: str, sent_at: float) -> None:
+    def answered(self, fetch: FetchOptions, status: int, retry_after: str) -> None:
         """Learn from the status of a reply."""
         # A 503 may also mean that the host is down. Slowing down at each retry and probe would delay finding that out.
         is_repeated_503 = status == 503 and fetch.tries > 1
         if status in SLOW_DOWN and not is_repeated_503:
-            self._slow_down(sent_at)
+            self._slow_down(fetch.sent_at)
         if status == 403 or is_transient_status(status):
             self._pause_as_asked(retry_after)
         if is_transient_status(status):

@@ -77,7 +77,7 @@ class HostPool:
 
     def end_turn(self, fetch: FetchOptions) -> None:
         if fetch.turn:
-            origin, _ = fetch.turn
+            origin = fetch.turn
             fetch.turn = None
             self.host(origin).end_turn()
 

@@ -1,6 +1,8 @@
 """A source has a bad day: nothing is lost, and no run claims what the source did not confirm."""
 
+import itertools
 import threading
+import time
 
 import pytest
 
@@ -89,6 +91,26 @@ def test_an_outage_that_outlasts_the_wait_fails_the_run_and_parks_nothing(mirror
 def test_a_few_false_misses_are_noticed_where_there_are_no_true_ones(mirror, origin, papers, rate):
     origin.fail(lambda path: len(origin.log) > 20, faults.status(404), times=24)
     result = mirror.run("backfill", write_list(mirror, papers), *BUNDLES, "--hints", "none", "--rate", rate)
+    assert result.counts == {"stored": len(papers)}
+
+
+def test_a_slow_reply_from_before_a_short_outage_does_not_hide_it(mirror, origin, papers):
+    half_over = threading.Event()
+    misses = itertools.count(1)
+
+    def reply_during_the_outage(exchange):
+        assert half_over.wait(60)
+        exchange.serve()
+
+    def miss(exchange):
+        if next(misses) == 12:
+            half_over.set()
+        time.sleep(0.1)
+        faults.status(404)(exchange)
+
+    origin.fail(lambda path: len(origin.log) > 19, reply_during_the_outage, times=1)
+    origin.fail(lambda path: len(origin.log) > 19, miss, times=24)
+    result = mirror.run("backfill", write_list(mirror, papers), *BUNDLES, "--hints", "none")
     assert result.counts == {"stored": len(papers)}
 
 
