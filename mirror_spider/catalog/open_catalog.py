@@ -18,6 +18,7 @@ from mirror_spider.catalog.update import Update
 from mirror_spider.config import Config
 from mirror_spider.errors import MirrorError
 from mirror_spider.feed.format import FeedError
+from mirror_spider.feed.own_head import StoredHead, compare_heads
 from mirror_spider.feed.reader import read_head, repeat_if_moved
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import delete_database, is_corruption
@@ -78,15 +79,13 @@ class Catalog:
 
     def _ledger_matches_store(self) -> bool:
         """After a restore from a backup, the ledger lists papers that the store no longer has."""
-        # A run writes its head before the ledger has it, so the ledger is read first.
-        written = self.ledger.get(meta.FEED) if self.ledger else None
-        if written is None:
-            return self.ledger is not None
-        try:
-            head = read_head(self.mirror.store)
-        except FeedError:
-            return True
-        return head is None or (head.session == written.session and head.serial >= written.serial)
+        if self.ledger is None:
+            return False
+        written = self.ledger.get(meta.FEED)
+        stored = None
+        with suppress(FeedError):
+            stored = read_head(self.mirror.store)
+        return compare_heads(stored, written) not in (StoredHead.BEHIND, StoredHead.LATER_SESSION)
 
     def _update(self, wait: bool) -> None:
         update = Update(self.db, self.mirror, self.progress, self._for_workers)

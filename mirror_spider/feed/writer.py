@@ -20,6 +20,7 @@ from mirror_spider.feed.catalogue import divide
 from mirror_spider.feed.compaction import OwnPack, fullness, plan_compaction
 from mirror_spider.feed.format import Entry, FeedError, FileRef, Head, PackRef, WithdrawalList
 from mirror_spider.feed.owed import Owed, OwedDocuments
+from mirror_spider.feed.own_head import StoredHead, compare_heads
 from mirror_spider.feed.reader import FeedReader, read_head
 from mirror_spider.feed.signing import FeedKey, sign
 from mirror_spider.ledger import meta
@@ -36,15 +37,6 @@ log = logging.getLogger(__name__)
 
 #: A reader that was last here more heads ago than this reads the indexes again.
 _HEADS_NAMED = 500
-
-
-def has_gone_back(last: meta.OwnHead | None, stored: Head) -> bool:
-    """Whether the stored head is earlier than the last one that the ledger saw written, as after a restore."""
-    if last is None:
-        return False
-    if last.session == stored.session:
-        return last.serial > stored.serial
-    return last.time > stored.time.timestamp()
 
 
 class FeedWriter:
@@ -134,7 +126,7 @@ class FeedWriter:
             self._head, self._serial = head, head.serial
             if head.current_as_of and self._ledger.get(meta.CURRENT_AS_OF) is None:
                 self._ledger.set(meta.CURRENT_AS_OF, head.as_of)
-            if has_gone_back(self._ledger.get(meta.FEED), head):
+            if compare_heads(head, self._ledger.get(meta.FEED)) == StoredHead.BEHIND:
                 self._has_lost_dates = True
                 # Dated now, or followers would take it for the replay of an old session.
                 self._head = head.model_copy(

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mirror_spider.arxiv.sets import can_match
 from mirror_spider.feed.format import FeedError
+from mirror_spider.feed.own_head import StoredHead, compare_heads
 from mirror_spider.feed.reader import read_head
 from mirror_spider.feed.signing import load_feed_key
 from mirror_spider.ledger import meta
@@ -202,10 +203,7 @@ def _is_in_step(mirror: LockedMirror) -> bool:
     head = None
     with suppress(FeedError):
         head = read_head(mirror.store)
-    published = mirror.ledger.get(meta.FEED)
-    if not (last_run.finished and head and published):
-        return False
-    return (head.session, head.serial) == (published.session, published.serial)
+    return last_run.finished and compare_heads(head, mirror.ledger.get(meta.FEED)) == StoredHead.SAME
 
 
 def _apply_changed_options(context: Context, mirror: LockedMirror) -> bool:

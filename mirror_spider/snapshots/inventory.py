@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 from mirror_spider.errors import StoreError, UsageError
 from mirror_spider.feed.format import FeedError, PackRef
+from mirror_spider.feed.own_head import StoredHead, compare_heads
 from mirror_spider.feed.reader import FeedMoved, FeedReader, read_head, repeat_if_moved
-from mirror_spider.feed.writer import has_gone_back
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import scratch_database
 from mirror_spider.ledger.rows import arxiv_in
@@ -160,7 +160,6 @@ class Inventory:
 
     def read_past(self, mirror: OpenMirror, at: float, progress: OnProgress) -> None:
         """What a mirror held at a time. Raises `UsageError` if its feed has no dates for that time."""
-        # A run writes the head before it notes that in the ledger, so the ledger is read first.
         last_written = mirror.ledger.get(meta.FEED) if mirror.ledger else None
 
         def read(feed: FeedReader) -> None:
@@ -177,7 +176,7 @@ class Inventory:
                     f"Give --at {known} or a later time.",
                 )
             until = feed.head.time.timestamp()
-            if at > until and has_gone_back(last_written, feed.head):
+            if at > until and compare_heads(feed.head, last_written) == StoredHead.BEHIND:
                 raise UsageError(
                     "The store is older than the ledger, as after a restore from a backup, so this mirror knows"
                     f" what it held only up to {timestamp(until)}.",
