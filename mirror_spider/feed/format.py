@@ -194,6 +194,11 @@ class Announcement(BaseModel):
     #: The paper whose shared documents went with them.
     paper: PaperId | None = None
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those of the documents that it took out."""
+        return (*self.numbers, self.paper) if self.paper else self.numbers
+
 
 class Lifting(Announcement):
     """The end of a withdrawal. It repeats the `target`, `at` and `by` of that withdrawal."""

@@ -119,7 +119,7 @@ class UnknownShortNumber(UsageError):
     """No record has the short number."""
 
 
-def lengthen(prefix: str, numbers: set[str]) -> str:
+def lengthen(prefix: str, numbers: Iterable[str]) -> str:
     """The one of some numbers that a short number stands for. Raises `UsageError`."""
     matches = [number for number in numbers if number.startswith(prefix)]
     advice = "Give the full Pith Number, of 26 characters."

@@ -11,10 +11,10 @@ On a full disk, `withdraw/full_disk.py` deletes the same keys first, so that thi
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol
 
 from mirror_spider.feed.format import Announcement, Lifting
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.ledger.holdings import Holdings
 from mirror_spider.ledger.meta import UPSTREAMS, MetaKey
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.ledger.wanted import Want
@@ -44,7 +44,7 @@ def apply_withdrawals(mirror: LockedMirror, *, everything: bool = False) -> None
         [
             entry
             for entry in mirror.withdrawals.withdrawals
-            if everything or _mark(entry) not in applied or any(map(holdings.mentions, names_of(entry)))
+            if everything or _mark(entry) not in applied or any(map(holdings.mentions, entry.names))
         ],
     )
     entries = (*mirror.withdrawals.withdrawals, *mirror.withdrawals.lifted)
@@ -70,7 +70,15 @@ def forget_applied(ledger: Ledger, entries: Iterable[Withdrawal]) -> None:
 # What a withdrawal covers
 
 
-def with_extent(entry: Withdrawal, log: WithdrawalLog, holdings: Holdings) -> Withdrawal:
+class Versions(Protocol):
+    """Which numbers a mirror has of each paper. The ledger's holdings know that."""
+
+    def versions_of(self, arxiv: ArxivId) -> list[str]: ...
+
+    def paper_of(self, number: str) -> str | None: ...
+
+
+def with_extent(entry: Withdrawal, log: WithdrawalLog, holdings: Versions) -> Withdrawal:
     """The withdrawal with the numbers and the paper that it covers in this mirror now."""
     arxiv = arxiv_in(entry.target)
     numbers = [*entry.numbers]
@@ -115,10 +123,6 @@ def learn_papers(mirror: LockedMirror, papers: Mapping[str, str]) -> None:
     ]
     if learnt:
         mirror.save_withdrawals(log.replacing(learnt))
-
-
-def names_of(entry: Announcement) -> list[str]:
-    return [*entry.numbers, *filter(None, [entry.paper])]
 
 
 def documents_of(entry: Announcement) -> list[DocRef]:
@@ -207,10 +211,10 @@ def _bring_back(mirror: LockedMirror, liftings: Sequence[Lifting]) -> list[Lifti
     # Another mirror's withdrawal of the same target may have taken the records, and been lifted earlier.
     targets = {lifting.target for lifting in liftings}
     related = [lifting for lifting in mirror.withdrawals.lifted if lifting.target in targets]
-    unusable = _restore_private_copies(mirror, {name for lifting in related for name in names_of(lifting)})
+    unusable = _restore_private_copies(mirror, {name for lifting in related for name in lifting.names})
     numbers = {number for lifting in related for number in lifting.numbers}
     _ask_again(mirror, numbers, _papers_missed_by_follower(mirror, liftings))
-    return [lifting for lifting in liftings if unusable.intersection(names_of(lifting))]
+    return [lifting for lifting in liftings if unusable.intersection(lifting.names)]
 
 
 def _papers_missed_by_follower(mirror: LockedMirror, liftings: Sequence[Lifting]) -> set[str]:

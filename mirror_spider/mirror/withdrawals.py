@@ -82,7 +82,7 @@ class WithdrawalLog(BaseModel):
     def _by_name(self) -> dict[str, Withdrawal]:
         by_name: dict[str, Withdrawal] = {}
         for entry in self.withdrawals:
-            for name in filter(None, (entry.target, *entry.numbers, entry.paper)):
+            for name in (entry.target, *entry.names):
                 by_name.setdefault(name, entry)
         return by_name
 

@@ -3,26 +3,27 @@
 import errno
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from mirror_spider.catalog.catalog_file import discard_catalogs
 from mirror_spider.errors import MirrorError, StoreError
-from mirror_spider.feed.format import Announcement, PackRef
+from mirror_spider.feed.format import Announcement, FeedError, read_index
 from mirror_spider.feed.reader import FeedReader
-from mirror_spider.ledger.rows import arxiv_in, arxiv_target
+from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.mirror.copies import verified_or_none
 from mirror_spider.mirror.open_mirror import lengthen
 from mirror_spider.mirror.quarantine import Quarantine
 from mirror_spider.mirror.state import StateFolder
-from mirror_spider.mirror.takedown import keep_private_copies, stored_objects
+from mirror_spider.mirror.takedown import keep_private_copies, stored_objects, with_extent
 from mirror_spider.mirror.trust import load_keys
-from mirror_spider.mirror.withdrawals import WithdrawalLog, mark_key
-from mirror_spider.pith import Keyring
-from mirror_spider.pith.fields import arxiv_or_none
+from mirror_spider.mirror.withdrawals import Withdrawal, WithdrawalLog, mark_key
+from mirror_spider.pith import ArxivId, Keyring
+from mirror_spider.pith.fields import arxiv_or_none, number_or_none
 from mirror_spider.run.context import Context
 from mirror_spider.run.locking import locked
 from mirror_spider.run.writing import Run, write_to_mirror
+from mirror_spider.store import disk
 from mirror_spider.store.base import Store
 from mirror_spider.store.connect import open_store
 from mirror_spider.store.layout import (
@@ -37,7 +38,11 @@ from mirror_spider.store.layout import (
 )
 from mirror_spider.web.rendering import is_ours
 
-_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+#: A limit on the size of files keeps a withdrawal from being written, just as a full disk does.
+_NO_SPACE = (*disk.FULL, errno.EFBIG)
+
+#: The paper of each name, where that is known.
+_Papers = dict[str, str | None]
 
 
 def is_out_of_space(error: BaseException | None) -> bool:
@@ -72,7 +77,7 @@ def withdraw_on_a_full_disk(
         # Without the last writer's note, the next run compares everything, and finds the marks.
         store.delete_many([LAST_WRITER, *objects, *feed_keys, *pages, *index])
         deleted += [*objects, *feed_keys]
-        Quarantine(state.quarantine).purge(WithdrawalLog.from_feed(entries))
+        Quarantine(state.quarantine).purge(WithdrawalLog(withdrawals=tuple(entries)))
         discard_catalogs(state.folder)  # they have its text, and there is no space to rewrite them
         is_marked = _mark(store, entries, config.reason) or is_marked or _mark(store, entries)
         try:
@@ -95,56 +100,64 @@ def withdraw_on_a_full_disk(
         ) from None
 
 
-def _look_up(store: Store, keys: Keyring, names: Sequence[str]) -> tuple[list[Announcement], list[str]]:
+def _look_up(store: Store, keys: Keyring, names: Sequence[str]) -> tuple[list[Withdrawal], list[str]]:
     """What each name covers, and the files of the feed that may hold any of it."""
-    feed = FeedReader.of_store(store)
-    indexes = {pack: _papers_in(feed, pack) for pack in feed.packs()} if feed else {}
-    numbers: dict[str, set[str]] = {name: set() for name in names}
-    versions: defaultdict[str, set[str]] = defaultdict(set)
-    lengths = {len(name) for name in names}  # a short number is the start of a whole one
-    for number, paper in _papers(store, keys, indexes).items():
-        versions[paper].add(number)
-        for name in (arxiv_target(paper), *(number[:length] for length in lengths)):
-            if name in numbers:
-                numbers[name].add(number)
-    taken = set().union(*numbers.values())
-    last_versions = {
-        number: paper for paper, held in versions.items() if paper and held <= taken for number in held
-    }
-    entries = [_announcement(name, found, last_versions) for name, found in numbers.items()]
-    going = {name for entry in entries for name in (*entry.numbers, entry.paper)}
-    # Packs that the head no longer lists have no index to ask, so they all go.
-    clean = {pack.key for pack, names in indexes.items() if going.isdisjoint(names)}
-    return entries, [
-        item.key for item in store.scan(FEED_FILES) if item.key.endswith(".zst") and item.key not in clean
-    ]
+    indexes = _readable_indexes(store)
+    versions = _StoredVersions(store, keys, indexes.values())
+    targets = [name if _is_target(name) else lengthen(name, versions.papers) for name in names]
+    log = WithdrawalLog().withdrawing(targets, "", mirror_id="", keep_copy=False)
+    entries = [with_extent(entry, log, versions) for entry in log.withdrawals]
+    going = {name for entry in entries for name in entry.names}
+    # Only its index can show that a pack may stay. Those that the head no longer lists have none to ask.
+    clean = {pack for pack, index in indexes.items() if going.isdisjoint(index)}
+    packs = (item.key for item in store.scan(FEED_FILES) if item.key.endswith(".zst"))
+    return entries, [pack for pack in packs if pack not in clean]
 
 
-def _papers_in(feed: FeedReader, pack: PackRef) -> dict[str, str]:
-    """The paper of each name in a pack; empty where the index does not give it."""
-    papers = ((entry.name, arxiv_or_none(entry.arxiv)) for entry in feed.index(pack))
-    return {name: arxiv.paper if arxiv else "" for name, arxiv in papers}
+def _is_target(name: str) -> bool:
+    return arxiv_in(name) is not None or number_or_none(name) is not None
 
 
-def _papers(store: Store, keys: Keyring, indexes: dict[PackRef, dict[str, str]]) -> dict[str, str]:
-    """The paper of each number. The run that filled the disk may have stored some that the feed lacks."""
-    papers = {name: paper for index in indexes.values() for name, paper in index.items() if paper}
-    for prefix in (BUNDLES, "pith/"):
-        for item in store.scan(prefix):
-            ref = document_at(item.key)
-            if ref and not ref.kind.is_named_by_paper and not papers.get(ref.name):
-                document = verified_or_none(store.read(item.key), keys, ref)
-                papers[ref.name] = document.arxiv.paper if document and document.arxiv else ""
-    return papers
+def _readable_indexes(store: Store) -> dict[str, _Papers]:
+    """By the key of their pack."""
+    indexes: dict[str, _Papers] = {}
+    try:
+        feed = FeedReader.of_store(store)
+        packs = feed.packs() if feed else []
+    except FeedError:
+        return indexes
+    for pack in packs:
+        with suppress(FeedError):
+            entries = read_index(pack, store.read)
+            indexes[pack.key] = {entry.name: _paper(arxiv_or_none(entry.arxiv)) for entry in entries}
+    return indexes
 
 
-def _announcement(name: str, numbers: set[str], last_versions: dict[str, str]) -> Announcement:
-    if arxiv := arxiv_in(name):
-        return Announcement(target=name, at="", reason="", by="", numbers=tuple(numbers), paper=arxiv.paper)
-    number = lengthen(name, numbers) if len(name) < 26 else name
-    return Announcement(
-        target=number, at="", reason="", by="", numbers=(number,), paper=last_versions.get(number)
-    )
+def _paper(arxiv: ArxivId | None) -> str | None:
+    return arxiv.paper if arxiv else None
+
+
+class _StoredVersions:
+    """What the ledger would say, from the feed and the store. The run that filled the disk may not have published."""
+
+    def __init__(self, store: Store, keys: Keyring, indexes: Iterable[_Papers]) -> None:
+        self.papers: _Papers = {name: paper for index in indexes for name, paper in index.items() if paper}
+        for prefix in (BUNDLES, "pith/"):
+            for item in store.scan(prefix):
+                ref = document_at(item.key)
+                if ref and not ref.kind.is_named_by_paper and not self.papers.get(ref.name):
+                    document = verified_or_none(store.read(item.key), keys, ref)
+                    self.papers[ref.name] = _paper(document.arxiv) if document else None
+        self._numbers: defaultdict[str | None, list[str]] = defaultdict(list)
+        for number, paper in self.papers.items():
+            self._numbers[paper].append(number)
+
+    def versions_of(self, arxiv: ArxivId) -> list[str]:
+        """`withdraw` never names a single version of a paper."""
+        return self._numbers[arxiv.paper]
+
+    def paper_of(self, number: str) -> str | None:
+        return self.papers.get(number)
 
 
 def _mark(store: Store, entries: Sequence[Announcement], reason: str = "") -> bool:

@@ -9,9 +9,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from mirror_spider.feed.reader import FeedReader
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import Site, faults
-from mirror_spider.store.layout import DESCRIPTOR, LAST_WRITER, PRIVATE, WITHDRAWALS, Role
+from mirror_spider.store.layout import DESCRIPTOR, FEED_HEAD, LAST_WRITER, PRIVATE, WITHDRAWALS, Role
 from mirror_spider.withdraw.restore import restore
 from mirror_spider.withdraw.withdraw import withdraw
 from tests.support.backups import Backup, failing_writes
@@ -263,6 +264,22 @@ def test_a_full_disk_does_not_hide_a_bundle_that_the_feed_lacks(mirror, registry
     no_space = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))}
     mirror.run("withdraw", paper.arxiv, code=3, env={"PYTHONDONTWRITEBYTECODE": 1}, **no_space)
     assert mirror.held() == {other.number}
+
+
+@pytest.mark.parametrize("damage", ["index", "head"])
+@pytest.mark.parametrize("by", ["arxiv", "number"])
+def test_a_damaged_feed_does_not_stop_a_withdrawal_on_a_full_disk(mirror, registry, damage, by):
+    paper, other = registry.papers[:2]
+    mirror.run("sync", paper.number, other.number)
+    packs = FeedReader.of_store(mirror.store).packs()
+    for key in [FEED_HEAD] if damage == "head" else [pack.index.key for pack in packs]:
+        mirror.store.put(key, b"damaged")
+    no_space = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))}
+    mirror.run("withdraw", getattr(paper, by), code=3, env={"PYTHONDONTWRITEBYTECODE": 1}, **no_space)
+    assert mirror.held() == {other.number} and mirror.held(Kind.CITATION_RECORD) == {other.arxiv}
+    assert not any(mirror.store.read(pack.key) for pack in packs)
+    mirror.run("sync")
+    assert not traces(mirror, paper) and not mirror.run("audit").json["faults"]
 
 
 def test_withdrawn_files_that_are_copied_back_go_at_the_next_run(mirror, registry):
