@@ -497,6 +497,8 @@ class _RecordFetch:
                 FetchReason.STALE, "the stored copy is unusable, and this one is older than it was"
             )
         self._result.actions[document.kind].add(written.action)
+        if written.action == Action.WITHDRAWN:
+            self._result.withdrawn.append(written)
         if not document.kind.is_named_by_paper:
             self._arxiv = document.arxiv
             self._announced |= announced_kinds(values_of(document))

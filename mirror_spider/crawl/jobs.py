@@ -13,6 +13,7 @@ from typing import Final, Literal, NamedTuple
 from mirror_spider.crawl.miss_runs import MissRun
 from mirror_spider.ledger.rows import Job, JobReason, StoredDocument, Validators, arxiv_in
 from mirror_spider.mirror.decide import Action
+from mirror_spider.mirror.write import Written
 from mirror_spider.net.fetch import HOST_REFUSALS, FetchError, FetchReason
 from mirror_spider.net.findings import Problem
 from mirror_spider.pith import ArxivId, Kind, Rejected
@@ -167,6 +168,8 @@ class JobResult:
     #: What the store did with the good copies, from whatever site.
     actions: defaultdict[Kind, set[Action]] = field(default_factory=lambda: defaultdict(set))
     holdings: list[StoredDocument] = field(default_factory=list)
+    #: The results of the copies that the mirror refused as withdrawn.
+    withdrawn: list[Written] = field(default_factory=list)
     validators: Validators = field(default_factory=dict)
     number: str | None = None
     #: The way of the attempt that gave the bundle.

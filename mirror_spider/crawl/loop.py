@@ -21,6 +21,7 @@ from mirror_spider.crawl.results import NO_RESOLVER_ADVICE, ResultWriter
 from mirror_spider.crawl.source_health import SourceHealth
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
 from mirror_spider.mirror.ignored import Ignored
+from mirror_spider.mirror.takedown import learn_papers
 from mirror_spider.net.fetch import FetchReason
 from mirror_spider.net.findings import Alarm, Findings
 from mirror_spider.pith import Kind
@@ -221,6 +222,7 @@ class Crawl:
         contested = self._spread and run.report.outcome_of(result.name) is not None
         for holding in result.holdings:
             run.mirror.record(holding, contested=contested)
+        learn_papers(run.mirror, result.withdrawn)
         is_judged = self._health.add(result)
         if is_judged and not result.is_broken_off:
             return

@@ -195,7 +195,7 @@ class PackReader:
         for entry, written in result.taken:
             self._record(pack.kind, entry, written, may_be_wanted)
         self._note_latest(pack.kind, ((entry, taken.action == Action.STALE) for entry, taken in result.taken))
-        learn_papers(run.mirror, result.withdrawn_papers)
+        learn_papers(run.mirror, (written for _, written in result.taken))
         self._documents_read += pack.documents
         self.edited += result.edited
         untrusted = [problem for _, problem in result.rejected if problem.reason == Reason.UNTRUSTED_KEY]

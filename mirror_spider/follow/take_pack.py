@@ -14,7 +14,7 @@ from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.write import OLDER, WRITTEN, Written
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, Stopping
 from mirror_spider.net.findings import Problem
-from mirror_spider.pith import Document, Kind, Reason, Rejected
+from mirror_spider.pith import Document, Reason, Rejected
 from mirror_spider.pith.verification import claims_of
 from mirror_spider.store.layout import key_for
 from mirror_spider.workers.task import FirstStep, Task
@@ -47,8 +47,6 @@ class PackResult:
     read_up_to: int | None = None
     #: By the serial of a rejected entry, the ids of its keys that no trust file names.
     unknown_keys: dict[int, list[str]] = field(default_factory=dict)
-    #: The paper of each bundle that was refused as withdrawn.
-    withdrawn_papers: dict[str, str] = field(default_factory=dict)
     ignored: list[Entry] = field(default_factory=list)
     #: The valid documents that look edited.
     edited: list[str] = field(default_factory=list)
@@ -151,8 +149,6 @@ class TakePack(Task[PackResult]):
         if written.displaced is not None:
             written = replace(written, displaced=None)
         result.taken.append((entry, written))
-        if written.action == Action.WITHDRAWN and self.pack.kind == Kind.BUNDLE and item.document.arxiv:
-            result.withdrawn_papers[entry.name] = item.document.arxiv.paper
         if written.action in _COMPARED and (signs := _describe_editing(item.document)):
             findings.problem(item.url, "edited", signs, item.body)
             result.edited.append(entry.name)

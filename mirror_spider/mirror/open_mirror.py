@@ -100,19 +100,21 @@ class OpenMirror:
             if refusal is None
         ]
         results = iter(self.settle(cases))
-        return [Written(refusal) if refusal else next(results) for refusal in refusals]
+        return [refusal or next(results) for refusal in refusals]
 
     def settle(self, cases: Sequence[Case]) -> list[Written]:
         return DocumentWriter(self.store, self.keys, self.descriptor.layout, self.withdrawals).settle(cases)
 
-    def _refusal(self, offer: Offer, in_any_scope: bool) -> Action | None:
+    def _refusal(self, offer: Offer, in_any_scope: bool) -> Written | None:
         document = offer.document
         if self.withdrawals.cover(document.name, document.arxiv):
-            return Action.WITHDRAWN
+            if document.kind.is_named_by_paper or document.arxiv is None:
+                return Written(Action.WITHDRAWN)
+            return Written(Action.WITHDRAWN, withdrawn_paper=(document.name, document.arxiv.paper))
         # A narrower scope keeps new documents out. It does not let those that are held go stale.
         if in_any_scope or offer.known or self.descriptor.scope.admits(document):
             return None
-        return Action.OUT_OF_SCOPE
+        return Written(Action.OUT_OF_SCOPE)
 
 
 class UnknownShortNumber(UsageError):

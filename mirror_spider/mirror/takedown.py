@@ -22,6 +22,7 @@ from mirror_spider.mirror.copies import verified_or_none
 from mirror_spider.mirror.locked_mirror import LockedMirror
 from mirror_spider.mirror.state import PRIVATE_COPIES
 from mirror_spider.mirror.withdrawals import Withdrawal, WithdrawalLog
+from mirror_spider.mirror.write import Written
 from mirror_spider.pith import ArxivId, Document, Kind
 from mirror_spider.store.base import ABSENT, Store, Write
 from mirror_spider.store.layout import FEED_FILES, DocRef, Role, document_of, is_history, key_for
@@ -113,8 +114,11 @@ def _update_extents(mirror: LockedMirror) -> None:
     mirror.save_withdrawals(after)
 
 
-def learn_papers(mirror: LockedMirror, papers: Mapping[str, str]) -> None:
-    """`papers` gives the paper of numbers that were withdrawn before they were held."""
+def learn_papers(mirror: LockedMirror, results: Iterable[Written]) -> None:
+    """A number may be withdrawn before it is held. A refused copy then shows which paper it has."""
+    papers = dict(result.withdrawn_paper for result in results if result.withdrawn_paper)
+    if not papers:
+        return
     log = mirror.withdrawals
     learnt = [
         entry.model_copy(update={"of_paper": papers[entry.target]})

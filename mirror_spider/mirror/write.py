@@ -78,6 +78,8 @@ class Written:
     untrusted_version: str | None = None
     #: The key under which the offered copy went to the history, since it is older than the current one.
     archived: str | None = None
+    #: The number and the paper of a copy that was refused as withdrawn.
+    withdrawn_paper: tuple[str, str] | None = None
 
     def report(self, findings: Findings, site: str, url: str, raw: bytes) -> None:
         """Count a valid copy for its source, or against it if it lost to the held one."""

@@ -87,11 +87,8 @@ def _store(run: Run, workers: Workers, root: Path, batch: list[tuple[Path, Docum
     batch.sort(key=lambda pair: list(Kind).index(pair[1].kind))
     findings, jobs = Findings(), []
     results = run.mirror.add([document for _, document in batch])
-    withdrawn_papers = {}
     for (path, document), published in zip(batch, results, strict=True):
         published.report(findings, "files", str(path), document.raw)
-        if published.action == Action.WITHDRAWN and document.kind == Kind.BUNDLE and document.arxiv:
-            withdrawn_papers[document.name] = document.arxiv.paper
         count_document(run, document.kind, document.name, published.action)
         if path == root and published.action == Action.OUT_OF_SCOPE:
             run.report.failures.append(
@@ -102,7 +99,7 @@ def _store(run: Run, workers: Workers, root: Path, batch: list[tuple[Path, Docum
             # Like any seed, it is also asked for at the sources, and leads on to its neighbours.
             target = arxiv_target(document.name) if document.kind.is_named_by_paper else document.name
             jobs.append(Job(target, JobReason.LINK, run.config.depth))
-    learn_papers(run.mirror, withdrawn_papers)
+    learn_papers(run.mirror, results)
     with run.ledger.transaction():
         run.add_findings(findings)
         run.ledger.queue.add(jobs, revive=JobState)

@@ -101,6 +101,21 @@ def test_a_number_that_was_never_held_takes_its_citation_record_when_files_bring
     assert paper.arxiv not in mirror.held(Kind.CITATION_RECORD)
 
 
+@pytest.mark.parametrize("way", ["crawl", "bundle", "record"])
+def test_any_refused_document_shows_which_paper_a_withdrawn_number_has(mirror, registry, way):
+    paper, file = registry.papers[0], mirror.home / "document.json"
+    mirror.run("sync", registry.papers[1].number)
+    mirror.run("withdraw", paper.number)
+    if way == "crawl":
+        mirror.run("sync", paper.arxiv)
+    else:
+        file.write_bytes(getattr(registry, way)(paper))
+        mirror.run("sync", "--offline", file)
+    file.write_bytes(registry.citation_record(paper))
+    mirror.run("sync", "--offline", file)
+    assert paper.arxiv not in mirror.held(Kind.CITATION_RECORD)
+
+
 def test_a_lifting_passes_through_a_mirror_that_has_forgotten_the_withdrawal(
     tmp_path, mirror, follower, registry
 ):
