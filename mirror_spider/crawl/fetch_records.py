@@ -391,7 +391,7 @@ class _RecordFetch:
         wanted = self._plan.wanted
         if wanted is None or wanted.version:
             return None
-        if self._worker.mirror.descriptor.scope.is_partial:
+        if not self._worker.mirror.descriptor.scope.admits_lone_documents:
             return None
         return wanted.paper
 

@@ -50,6 +50,11 @@ class Scope(BaseModel):
     def is_partial(self) -> bool:
         return bool(self.categories or self.since)
 
+    @property
+    def admits_lone_documents(self) -> bool:
+        """A document that is named by its paper shows no category or date. So it needs a version that is held."""
+        return not self.is_partial
+
     def admits(self, document: Document) -> bool:
         """Judged on the signed canonical record. A document without one goes with its paper."""
         if not self.keeps(document.kind):

@@ -20,7 +20,7 @@ from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.mirror.write import Case, Written
 from mirror_spider.net.findings import Findings
 from mirror_spider.net.order import patterns_of, sites_of
-from mirror_spider.pith import Document, Keyring, Kind
+from mirror_spider.pith import ArxivId, Document, Keyring, Kind
 from mirror_spider.store.base import Store, Write
 from mirror_spider.store.layout import DocRef, history_key
 
@@ -68,9 +68,7 @@ class LockedMirror(OpenMirror):
 
     def add(self, documents: Sequence[Document], *, in_any_scope: bool = False) -> list[Written]:
         """Write and record documents that did not come through a worker."""
-        known = self.ledger.holdings.known
-        offers = [Offer(document, known(document.kind, document.name)) for document in documents]
-        results = self.write(offers, in_any_scope=in_any_scope)
+        results = self.write(list(map(self._offer, documents)), in_any_scope=in_any_scope)
         with self.ledger.transaction():
             if in_any_scope:
                 self.ledger.set(meta.OUTSIDE_SCOPE, None)
@@ -78,6 +76,11 @@ class LockedMirror(OpenMirror):
                 if result.holding:
                     self.record(result.holding)
         return results
+
+    def _offer(self, document: Document) -> Offer:
+        holdings = self.ledger.holdings
+        is_lone = document.kind.is_named_by_paper and not holdings.versions_of(ArxivId(document.name))
+        return Offer(document, holdings.known(document.kind, document.name), is_lone=is_lone)
 
     def record(self, holding: StoredDocument, *, contested: bool = False) -> None:
         """Enter what a worker left in the store. If it is `contested`, another process may have written it too."""

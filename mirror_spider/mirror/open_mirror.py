@@ -31,6 +31,8 @@ class Offer:
     probably_new: bool = False
     outranks: bool = False
     from_pack: FromPack | None = None
+    #: It is named by its paper, and no version of that is held.
+    is_lone: bool = False
 
 
 @dataclass
@@ -112,7 +114,10 @@ class OpenMirror:
                 return Written(Action.WITHDRAWN)
             return Written(Action.WITHDRAWN, withdrawn_paper=(document.name, document.arxiv.paper))
         # A narrower scope keeps new documents out. It does not let those that are held go stale.
-        if in_any_scope or offer.known or self.descriptor.scope.admits(document):
+        if in_any_scope or offer.known:
+            return None
+        scope = self.descriptor.scope
+        if scope.admits(document) and (scope.admits_lone_documents or not offer.is_lone):
             return None
         return Written(Action.OUT_OF_SCOPE)
 

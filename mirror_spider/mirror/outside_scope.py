@@ -3,7 +3,8 @@
 A narrower scope only keeps new documents out, so what was stored before stays until `prune` removes it.
 
 1. A record is judged by its signed categories and date. If they cannot be read, it stays.
-2. A document that is named by its paper stays as long as any version of that paper does.
+2. A document that is named by its paper goes only with the last version of that paper. If there is none to judge
+   it by, it stays.
 3. With `--only bundles`, every other document is outside.
 """
 

@@ -1,15 +1,20 @@
 """Storing the documents of the files and folders that are given as seeds.
 
 A file that is named must be a valid document, and must be stored. In a folder, files that are no Pith documents and
-documents outside the scope are skipped.
+documents outside the scope are skipped. In a partial scope, the documents that are named by their paper are stored
+last, because they are in scope only once a version of that paper is held.
 """
 
-from collections.abc import Iterable
-from contextlib import suppress
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
+from mirror_spider.batching import batches
 from mirror_spider.crawl.counting import count_document
+from mirror_spider.ledger.database import scratch_database
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
 from mirror_spider.mirror.decide import Action
 from mirror_spider.mirror.ignored import Ignored
@@ -27,32 +32,84 @@ from mirror_spider.workers.task import ExportStored
 _BATCH = 200
 
 
+class _Found(NamedTuple):
+    path: Path
+    document: Document
+    #: False for a file that was found in a folder.
+    is_seed: bool
+
+
 def store_local_files(run: Run, workers: Workers, paths: Iterable[Path]) -> None:
     ignored = Ignored.of(run.config.ignore)
-    for root in paths:
-        batch: list[tuple[Path, Document]] = []
-        seen = passed_over = 0
-        for file in find_files(root):
+    found = (each for root in paths for each in _documents_under(run, root, ignored))
+    if run.mirror.descriptor.scope.admits_lone_documents:
+        _store_all(run, workers, found)
+        return
+    with closing(_Postponed()) as postponed:
+        _store_all(run, workers, postponed.take_from(found))
+        _store_all(run, workers, postponed.read_again(run, ignored))
+
+
+class _Postponed:
+    """The documents that are named by their paper."""
+
+    def __init__(self) -> None:
+        #: A seed may be a pipe, which cannot be read twice.
+        self._seeds: list[_Found] = []
+        #: A folder may have too many to keep in memory.
+        self._db = scratch_database("CREATE TABLE files (path)")
+
+    def take_from(self, found: Iterable[_Found]) -> Iterator[_Found]:
+        """Gives the others."""
+        for each in found:
+            if not each.document.kind.is_named_by_paper:
+                yield each
+            elif each.is_seed:
+                self._seeds.append(each)
+            else:
+                self._db.execute("INSERT INTO files VALUES (?)", (os.fsencode(each.path),))
+
+    def read_again(self, run: Run, ignored: Ignored) -> Iterator[_Found]:
+        yield from self._seeds
+        for (name,) in self._db.execute("SELECT path FROM files"):
             if run.stop.requested():
-                run.report.note(f"The run was stopped before all of {root} was read.")
-                break
-            seen += 1
-            try:
-                document = _verified(run, file, ignored, in_folder=file.path != root)
-            except _NoDocument:
-                passed_over += 1
-                continue
+                run.report.note("The run was stopped before all of the files were stored.")
+                return
+            file = LocalFile(Path(os.fsdecode(name)))
+            document = _verified(run, file, ignored, in_folder=False)
             if document:
-                batch.append((file.path, document))
-            if len(batch) >= _BATCH:
-                _store(run, workers, root, batch)
-                run.progress.update("Storing files", seen, None, "files")
-        else:
-            if seen == passed_over:
-                run.report.failures.append(f"There are no Pith documents in {root}.")
-        _store(run, workers, root, batch)
-        if passed_over:
-            run.report.note(f"Passed over {counted(passed_over, 'file')} in {root} with no Pith document.")
+                yield _Found(file.path, document, is_seed=False)
+
+    def close(self) -> None:
+        self._db.close()
+
+
+def _store_all(run: Run, workers: Workers, found: Iterable[_Found]) -> None:
+    for batch in batches(found, _BATCH):
+        _store(run, workers, batch)
+
+
+def _documents_under(run: Run, root: Path, ignored: Ignored) -> Iterator[_Found]:
+    seen = passed_over = 0
+    for file in find_files(root):
+        if run.stop.requested():
+            run.report.note(f"The run was stopped before all of {root} was read.")
+            break
+        seen += 1
+        if seen % _BATCH == 0:
+            run.progress.update("Storing files", seen, None, "files")
+        try:
+            document = _verified(run, file, ignored, in_folder=file.path != root)
+        except _NoDocument:
+            passed_over += 1
+            continue
+        if document:
+            yield _Found(file.path, document, is_seed=file.path == root)
+    else:
+        if seen == passed_over:
+            run.report.failures.append(f"There are no Pith documents in {root}.")
+    if passed_over:
+        run.report.note(f"Passed over {counted(passed_over, 'file')} in {root} with no Pith document.")
 
 
 class _NoDocument(Exception):
@@ -83,14 +140,14 @@ def _verified(run: Run, file: LocalFile, ignored: Ignored, *, in_folder: bool) -
     return None
 
 
-def _store(run: Run, workers: Workers, root: Path, batch: list[tuple[Path, Document]]) -> None:
-    batch.sort(key=lambda pair: list(Kind).index(pair[1].kind))
+def _store(run: Run, workers: Workers, batch: list[_Found]) -> None:
+    batch.sort(key=lambda found: list(Kind).index(found.document.kind))
     findings, jobs = Findings(), []
-    results = run.mirror.add([document for _, document in batch])
-    for (path, document), published in zip(batch, results, strict=True):
+    results = run.mirror.add([found.document for found in batch])
+    for (path, document, is_seed), published in zip(batch, results, strict=True):
         published.report(findings, "files", str(path), document.raw)
         count_document(run, document.kind, document.name, published.action)
-        if path == root and published.action == Action.OUT_OF_SCOPE:
+        if is_seed and published.action == Action.OUT_OF_SCOPE:
             run.report.failures.append(
                 f"{path} was not stored, because it is outside this mirror's --category, --since or --only."
                 " To keep it, run again with a wider scope."
@@ -106,9 +163,8 @@ def _store(run: Run, workers: Workers, root: Path, batch: list[tuple[Path, Docum
     if run.config.project is not None:
         stored = [
             (path.absolute().as_uri(), document.raw, str(published.action))
-            for (path, document), published in zip(batch, results, strict=True)
+            for (path, document, _), published in zip(batch, results, strict=True)
         ]
         with suppress(Stopped):
             workers.run(ExportStored(stored))
-    batch.clear()
     run.tick()

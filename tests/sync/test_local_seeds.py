@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import forge
 from tests.support.cli import Mirror
@@ -58,3 +60,18 @@ def test_the_files_of_an_ignored_paper_are_left_out(mirror, registry):
     mirror.run("sync", folder, "--offline", "--ignore", paper.arxiv)
     assert len(mirror.held()) == 7
     assert not any(paper.number in key or paper.arxiv in key for key in mirror.keys(""))
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["bundles first", "bundles last"])
+def test_a_citation_record_is_in_scope_only_with_its_paper(mirror, registry, order):
+    inside, outside = (registry.add(category=name, cross=()) for name in ("cs.DL", "math.AG"))
+    for kind in ("bundle", "citation_record"):
+        (mirror.home / kind).mkdir()
+        for paper in (inside, outside):
+            (mirror.home / kind / f"{paper.arxiv}.json").write_bytes(getattr(registry, kind)(paper))
+    mirror.run("sync", "--offline", *["bundle", "citation_record"][::order], "--category", "cs.DL")
+    assert mirror.held() == {inside.number} and mirror.held(Kind.CITATION_RECORD) == {inside.arxiv}
+
+    result = mirror.run("sync", "--offline", f"citation_record/{outside.arxiv}.json", code=1)
+    assert "outside this mirror's --category" in result.err
+    assert mirror.held(Kind.CITATION_RECORD) == {inside.arxiv}
