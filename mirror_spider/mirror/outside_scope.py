@@ -117,9 +117,15 @@ class OutsideScope:
         return count, int(size)
 
     def batches(self) -> Iterator[list[DocRef]]:
-        """The bundles come last. As long as a bundle is held, the rest of its record can be found."""
+        """The bundles come last. As long as a bundle is held, the rest of its record can be found.
+
+        A paper's latest version comes after its others, so that none of those ever seems to be the latest.
+        """
+        query = (
+            "SELECT name FROM documents LEFT JOIN records ON number = name WHERE kind = ? ORDER BY version"
+        )
         for kind in reversed(Kind):
-            names = self._db.execute("SELECT name FROM documents WHERE kind = ?", (kind,))
+            names = self._db.execute(query, (kind,))
             while batch := names.fetchmany(_AT_ONCE):
                 yield [DocRef(kind, name) for (name,) in batch]
 

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from mirror_spider.mirror import outside_scope
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import Registry
 from mirror_spider.withdraw.prune import prune
@@ -140,3 +141,16 @@ def test_a_prune_that_is_killed_at_any_write_is_finished(mirror, registry, after
         if not was_killed:
             break
     assert 15 < writes < 90
+
+
+def test_every_pruned_version_of_a_paper_comes_back(tmp_path, origin, registry, monkeypatch):
+    firsts = [registry.add(category="math.AG", cross=()) for _ in range(6)]
+    versions = [*firsts, *map(registry.new_version, firsts)]
+    mirror = Mirror(tmp_path / "versions", registry, origin)
+    mirror.run("sync", *numbers(versions), "--only", "bundles")
+    monkeypatch.setattr(outside_scope, "_AT_ONCE", 1)  # as in a large mirror, they go in different batches
+    context = mirror.context("prune", category=["cs.DL"])
+    context.carry_out(lambda context: prune(context, yes=True))
+    assert not mirror.held()
+    mirror.run("sync", "--category", "*")
+    assert mirror.held() == set(numbers(versions))
