@@ -2,7 +2,7 @@
 
 1. Equal hashes are the same copy. A copy that the other side's feed shows as replaced is the older one.
 2. Only if the hashes do not decide are both copies read and verified. Pith signs each copy anew, so two that differ
-   only in what it renews are the same.
+   only in what it renews are the same. The newer of two others is the one that `follow` would keep.
 3. A filter is judged by the signed record. A document that a paper's versions share goes with any of them.
 """
 
@@ -24,10 +24,11 @@ from mirror_spider.feed.signing import load_upstream_key
 from mirror_spider.follow.upstream import Unavailable, Upstream, upstream_address
 from mirror_spider.ledger.database import scratch_database
 from mirror_spider.mirror.copies import verified_or_none
+from mirror_spider.mirror.decide import Evidence, precedence
 from mirror_spider.mirror.descriptor import Scope
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.withdrawals import WithdrawalLog
-from mirror_spider.pith import ArxivId, Document, Freshness, Kind, compare
+from mirror_spider.pith import ArxivId, Document, Freshness, Kind
 from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.run.context import Context
 from mirror_spider.snapshots.inventory import HeldCopy, Inventory, OnProgress
@@ -235,9 +236,16 @@ class Comparison:
         ours = verified_or_none(stored, self.mirror.keys, there.ref)
         theirs = verified_or_none(self.other.body(there), self.mirror.keys, there.ref)
         if ours and theirs:
-            return _BY_FRESHNESS[compare(theirs, ours)]
+            return _BY_FRESHNESS[precedence(theirs, ours, self._evidence_on(there.ref))]
         log.warning("%s does not verify %s. Check --trust.", there.key, "there" if ours else "here")
         return DifferenceKind.DIFFERS
+
+    def _evidence_on(self, ref: DocRef) -> Evidence:
+        evidence = Evidence(ref)
+        if ref.kind == Kind.RECORD:
+            bundle = DocRef(Kind.BUNDLE, ref.name)
+            evidence.bundle = verified_or_none(self.mirror.store.read(bundle.key), self.mirror.keys, bundle)
+        return evidence
 
     def _is_admitted(self, ref: DocRef) -> bool:
         if not self.scope.is_partial:

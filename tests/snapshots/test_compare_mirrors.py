@@ -2,6 +2,7 @@
 
 import csv
 import io
+from datetime import timedelta
 
 from mirror_spider.simulator import Site
 from tests.support.cli import run
@@ -114,3 +115,16 @@ def test_a_followers_configured_key_is_asked_only_of_its_upstream(library, regis
     follower.run("compare", unsigned, "--config", settings)
     refused = follower.run("compare", library.folder, "--config", settings, code=None)
     assert refused.code and "signed" in refused.out + refused.err
+
+
+def test_a_copy_that_follow_would_refuse_is_not_called_newer(library, registry, tmp_path):
+    paper, partner = registry.papers[0], Library(tmp_path / "partner", registry)
+
+    def edit(record):
+        record["paper"]["title"] = "Another title"
+
+    partner.load(registry.record(paper, built_at=registry.now + timedelta(days=1), edit=edit))
+    assert ("record", paper.arxiv, "differs") in differences(library, partner.folder)
+    assert ("record", paper.arxiv, "newer_there") in differences(partner, library.folder)
+    partner.run("follow", library.folder)
+    assert not differences(library, partner.folder)
