@@ -4,6 +4,7 @@ import hashlib
 import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Annotated, TypeVar
 
 import zstandard
@@ -23,7 +24,7 @@ from pydantic import (
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.limits import LIMITS
 from mirror_spider.pith import ArxivId, BadIdentifier, Kind, parse_arxiv, parse_number
-from mirror_spider.pith.fields import arxiv_or_none
+from mirror_spider.pith.fields import arxiv_or_none, parse_time
 from mirror_spider.store.layout import BUNDLES
 
 FORMAT = 1
@@ -195,6 +196,11 @@ class Announcement(BaseModel):
     paper: PaperId | None = None
 
     @property
+    def moment(self) -> datetime:
+        """`at` has more than one spelling, so only this can be compared. What is no time counts as the earliest."""
+        return parse_time(self.at) or datetime.min.replace(tzinfo=UTC)
+
+    @property
     def names(self) -> tuple[str, ...]:
         """Those of the documents that it took out."""
         return (*self.numbers, self.paper) if self.paper else self.numbers
@@ -210,7 +216,7 @@ class Lifting(Announcement):
     def ends(self, withdrawal: Announcement) -> bool:
         """A mirror's later withdrawal of a target replaces its earlier ones, so these end with it."""
         is_same = (withdrawal.target, withdrawal.by) == (self.target, self.by)
-        return is_same and withdrawal.at <= self.at
+        return is_same and withdrawal.moment <= self.moment
 
 
 class WithdrawalList(_Model):

@@ -26,7 +26,6 @@ from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.migrations.withdrawals_1 import migrate_withdrawals
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.pith import ArxivId
-from mirror_spider.pith.fields import parse_time
 from mirror_spider.store.base import Store
 from mirror_spider.store.layout import PRIVATE, WITHDRAWAL_MARK, WITHDRAWALS
 
@@ -46,7 +45,7 @@ class Withdrawal(Announcement):
 
     def merged_with(self, other: "Withdrawal") -> "Withdrawal":
         """Both are one mirror's withdrawals of one target. The later decision stands, and covers what both did."""
-        later = other if other.at > self.at else self
+        later = other if other.moment > self.moment else self
         return later.model_copy(
             update={
                 "numbers": tuple(dict.fromkeys(self.numbers + other.numbers)),
@@ -154,9 +153,8 @@ class WithdrawalLog(BaseModel):
         """Now. If the clock has gone back, a moment after the target's last entry, or an old lifting would end it."""
         moment = datetime.fromtimestamp(time.time(), UTC)
         for entry in (*filter(None, [standing]), *self._liftings.get(target, ())):
-            earlier = parse_time(entry.at)
-            if earlier and earlier.year < datetime.max.year:
-                moment = max(moment, earlier + timedelta(microseconds=1))
+            if entry.moment.year < datetime.max.year:
+                moment = max(moment, entry.moment + timedelta(microseconds=1))
         return _format_time(moment)
 
     def announced(self) -> WithdrawalList:

@@ -2,6 +2,8 @@
 
 import pytest
 
+from mirror_spider.feed.format import Lifting
+from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import faults
 from tests.support.backups import Backup
@@ -134,3 +136,15 @@ def test_a_lifting_passes_through_a_mirror_that_has_forgotten_the_withdrawal(
     mirror.run("restore", paper.number)
     follow_down_the_chain()
     assert third.held() == {paper.number}
+
+
+def test_a_lifting_with_a_time_in_whole_seconds_does_not_end_a_later_withdrawal(mirror, registry):
+    """An earlier release wrote whole seconds, and its clock may have been ahead."""
+    paper = registry.papers[0]
+    mirror.run("sync", paper.number)
+    own_id, ahead = mirror.run("status").json["mirror_id"], "2099-01-01T00:00:00Z"
+    lifting = Lifting(target=paper.number, at=ahead, by=own_id, lifted_at=ahead)
+    WithdrawalLog(lifted=(lifting,)).save(mirror.store)
+    mirror.run("withdraw", paper.number)
+    mirror.run("sync", paper.number)
+    assert not mirror.held()
