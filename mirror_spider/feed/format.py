@@ -73,6 +73,8 @@ class PackRef(FileRef):
     size: Count
     unpacked_size: Count
     index: FileRef
+    #: Set if any of its entries has this. A client reads the earlier packs first.
+    overrules: bool | None = None
     #: Set on a pack that a feed of release 0.1 lists under `more_packs`.
     more: bool | None = None
 
@@ -160,6 +162,8 @@ class Entry(_Model):
     replaced: bool | None = None
     #: How the hashes begin of the copies that the mirror gave up for this one.
     replaces: tuple[Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")], ...] | None = None
+    #: The dates do not show that it replaced those, so only its place in the feed does.
+    overrules: bool | None = None
 
     @property
     def arxiv_id(self) -> ArxivId | None:
@@ -283,6 +287,7 @@ def build_pack(kind: Kind, contents: Sequence[tuple[Entry, bytes]]) -> tuple[Pac
         size=len(packed),
         unpacked_size=len(unpacked),
         index=pin(index),
+        overrules=any(entry.overrules for entry, _ in contents) or None,
     )
     return reference, packed, index
 

@@ -17,7 +17,7 @@ from mirror_spider.ledger.packs import mark_of
 from mirror_spider.limits import Limits
 from mirror_spider.pith import Kind
 from mirror_spider.store.base import Store
-from mirror_spider.store.layout import key_for
+from mirror_spider.store.layout import DocRef, key_for
 
 #: The most replaced copies that one entry names.
 _REPLACES = 8
@@ -79,8 +79,17 @@ class OwedDocuments:
                 at=at,
                 first_stored=int(row.added_at * 1000) if kind == Kind.BUNDLE and row.added_at else None,
                 replaces=tuple(others[-_REPLACES:]) or None,
+                overrules=True if others and self._overrules(DocRef(kind, row.name)) else None,
             )
             yield Owed(entry, body)
+
+    def _overrules(self, ref: DocRef) -> bool:
+        """Whether a client could take a replaced copy for the current one, if it met that copy last."""
+        if ref.kind.has_signed_date:
+            return False
+        if ref.kind.is_optional:
+            return True  # Pith signs a report with its next key without changing any date
+        return self._ledger.history.has_copy_dated_as_late(ref)
 
     def _history(self, kind: Kind, row: Unpublished, at: int) -> Iterator[Owed]:
         for key, digest in self._ledger.history.take_owed(kind, row.name):

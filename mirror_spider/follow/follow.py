@@ -196,12 +196,7 @@ class _Follower:
                 " To copy it too, upgrade mirror-spider."
             )
         self._packs.skip_what_is_held(feed, packs)
-        # Bundles go first, since they decide which other documents are kept.
-        bundles = [pack for pack in packs if pack.kind == Kind.BUNDLE]
-        others = [pack for pack in packs if pack.kind != Kind.BUNDLE and not pack.kind.is_optional]
-        # Only the feed's order tells a report from the same one under Pith's next key. There are few such packs.
-        one_by_one = [[pack] for pack in packs if pack.kind.is_optional]
-        for stage in (bundles, others, *one_by_one):
+        for stage in _stages(packs):
             self._take_slow_packs_singly(feed, self._needed(stage))
             damaged = self._packs.take(feed, self._needed(stage))
             if damaged:
@@ -285,6 +280,22 @@ class _Follower:
             self._bookmark.packs_to_take_singly = _PACKS_TAKEN_SINGLY
             self._bookmark.save(run.ledger, self._upstream.base)
         run.report.failures.append(f"--max-time ended the run before it had taken anything. {advice}")
+
+
+def _stages(packs: Sequence[PackRef]) -> list[list[PackRef]]:
+    """The packs of one stage are taken side by side, and so in any order.
+
+    Bundles go first, since they decide which other documents are kept. A pack that overrules earlier ones begins a
+    new stage.
+    """
+    stages = [[pack for pack in packs if pack.kind == Kind.BUNDLE], []]
+    for pack in packs:
+        if pack.kind == Kind.BUNDLE:
+            continue
+        if pack.overrules:
+            stages.append([])
+        stages[-1].append(pack)
+    return stages
 
 
 def _scope_as_text(scope: Scope, ledger: Ledger) -> str:

@@ -27,6 +27,12 @@ class HistoryTable:
         query = "SELECT 1 FROM history WHERE kind = ? AND name = ? AND digest = ?"
         return self._db.execute(query, (*ref, digest)).fetchone() is not None
 
+    def has_copy_dated_as_late(self, ref: DocRef) -> bool:
+        """Whether a replaced copy may be dated no earlier than the current one."""
+        query = """SELECT 1 FROM history JOIN documents USING (name, kind)
+                   WHERE kind = ? AND name = ? AND coalesce(history.stamp >= documents.stamp, 1)"""
+        return self._db.execute(query, ref).fetchone() is not None
+
     def forget(self, key: str) -> None:
         self._db.execute("DELETE FROM history WHERE key = ?", (key,))
 

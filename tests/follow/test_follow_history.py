@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import permutations
 
 import pytest
@@ -14,7 +14,7 @@ from mirror_spider.mirror.trust import load_keys
 from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.mirror.write import Case, DocumentWriter
 from mirror_spider.pith import Kind
-from mirror_spider.simulator import SigningKey, Site
+from mirror_spider.simulator import SigningKey, Site, faults
 from mirror_spider.store.folder import FolderStore
 from mirror_spider.store.layout import DocRef
 from tests.support.backups import Backup
@@ -150,6 +150,33 @@ def test_a_record_that_the_upstream_gave_up_does_not_win_by_its_date(mirror, ups
         assert not follower.run("follow", mirror.folder).json["problems"]
         assert documents(follower) == documents(mirror)
         assert not follower.run("audit").json["faults"]
+
+
+@pytest.mark.parametrize(("kind", "hours"), [(Kind.RECORD, 0), (Kind.RECORD, 1), (Kind.CITATION_RECORD, 1)])
+def test_a_copy_that_the_upstream_gave_up_does_not_win_by_coming_last(
+    mirror, upstream, registry, tmp_path, kind, hours
+):
+    paper = registry.papers[0]
+    name = paper.arxiv if kind.is_named_by_paper else paper.number
+    date_field = "updated_at" if kind == Kind.RECORD else "as_of"
+
+    def edit(tree):
+        tree.update(note="added")
+        tree[date_field] = (datetime.fromisoformat(tree[date_field]) + timedelta(hours=hours)).isoformat()
+
+    later = getattr(registry, kind)(paper, edit=edit)
+    upstream.publish([*upstream.documents([paper], [Kind.BUNDLE]), (kind, name, later)])
+    mirror.run("follow", upstream.store.address)
+    mirror.run("sync", paper.number)
+    first_pack, _ = (pack for pack in FeedReader.of_store(mirror.store).packs() if pack.kind == kind)
+
+    follower = Mirror(tmp_path / "late", registry)
+    with Site.static(mirror.folder) as site:
+        site.fail(first_pack.path, faults.status(500))
+        follower.run("follow", site.url, code=1)
+        site.heal()
+        follower.run("follow", site.url, "--retry-now")
+    assert documents(follower) == documents(mirror)
 
 
 def test_history_under_an_unknown_or_revoked_key_does_not_fail_a_new_follower(mirror, registry, tmp_path):
