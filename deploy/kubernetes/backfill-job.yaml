@@ -1,5 +1,6 @@
 # This Job loads long lists once. It needs settings.yaml.
 # Name your own categories, months, ranges or list URLs in the command.
+# The nightly runs exit 4 while this Job holds the mirror. To let them in, give it a --max-time, and run it each day.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -39,7 +40,7 @@ spec:
             - secretRef: {name: mirror-spider-s3}
           ports: [{name: metrics, containerPort: 9464}]
           resources:
-            # The disk holds the ledger and a copy of it. For all of arXiv, each takes some gigabytes.
+            # The disk holds the ledger and a copy of it. Its size is an estimate for all of arXiv.
             requests: {cpu: 500m, memory: 512Mi, ephemeral-storage: 10Gi}
             limits: {memory: 1Gi, ephemeral-storage: 20Gi}
           securityContext:

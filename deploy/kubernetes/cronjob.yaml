@@ -40,7 +40,7 @@ spec:
                 - secretRef: {name: mirror-spider-s3}
               ports: [{name: metrics, containerPort: 9464}]
               resources:
-                # The disk holds the ledger and a copy of it. For all of arXiv, each takes some gigabytes.
+                # The disk holds the ledger and a copy of it. Its size is an estimate for all of arXiv.
                 requests: {cpu: 500m, memory: 512Mi, ephemeral-storage: 10Gi}
                 limits: {memory: 1Gi, ephemeral-storage: 20Gi}
               securityContext:

@@ -1,4 +1,5 @@
 # This file starts a Dask scheduler and its workers, for --cluster. It needs settings.yaml.
+# If a worker freezes, its work waits until the scheduler drops it. By default that takes five minutes.
 # Whoever can connect to either can run any code there, with the workers' credentials.
 # This policy keeps other pods out, but only if the cluster's network plugin enforces policies.
 apiVersion: networking.k8s.io/v1

@@ -1,4 +1,5 @@
 # This Job makes a first copy of another mirror, on the workers of dask-cluster.yaml.
+# Apply settings.yaml, then dask-cluster.yaml, and then this file.
 # You can run backfill and audit in the same way.
 apiVersion: batch/v1
 kind: Job
@@ -47,7 +48,7 @@ spec:
             - secretRef: {name: mirror-spider-s3}
           ports: [{name: metrics, containerPort: 9464}]
           resources:
-            # The disk holds the ledger and a copy of it. For all of arXiv, each takes some gigabytes.
+            # The disk holds the ledger and a copy of it. Its size is an estimate for all of arXiv.
             requests: {cpu: 500m, memory: 512Mi, ephemeral-storage: 10Gi}
             limits: {memory: 1Gi, ephemeral-storage: 20Gi}
           securityContext:

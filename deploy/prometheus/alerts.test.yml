@@ -17,7 +17,9 @@ tests:
         eval_time: 50h
         exp_alerts:
           - exp_labels: {severity: critical, mirror: m, command: sync}
-            exp_annotations: {summary: m has had no good sync for two days.}
+            exp_annotations:
+              summary: m has had no good sync for two days.
+              description: "See whether the schedule still runs. Then run `status` and `check`."
 
   - name: a follower of a dead primary goes stale
     interval: 5m
@@ -30,7 +32,9 @@ tests:
         eval_time: 50h
         exp_alerts:
           - exp_labels: {severity: critical, mirror: m, command: follow}
-            exp_annotations: {summary: "m follows its upstream, but the primary has had no good crawl for two days."}
+            exp_annotations:
+              summary: "m follows its upstream, but the primary has had no good crawl for two days."
+              description: "Ask the primary's operator, or follow another mirror."
 
   - name: an audit's metrics do not stand in for a crawl's
     interval: 5m
@@ -102,7 +106,9 @@ tests:
         eval_time: 37h
         exp_alerts:
           - exp_labels: {severity: warning, mirror: m, command: sync, source: gone}
-            exp_annotations: {summary: m cannot use gone.}
+            exp_annotations:
+              summary: m cannot use gone.
+              description: "Run `status` to see the last fault. If it lasts, add another --source."
 
   - name: a run that is killed, one that stalls, and one that goes on
     interval: 5m
