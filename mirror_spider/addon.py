@@ -5,6 +5,18 @@ A project's settings are treated in three ways:
 - One that would remove a guard is refused, with its name.
 - One that is probably meant for the project's other spiders, such as a download delay, is overridden.
 - The project's pipelines, downloader middlewares and extensions run beside ours.
+
+These stock parts of Scrapy are replaced:
+
+- The scheduler, the duplicate filter and `JOBDIR` drop requests with no errback, grow with the crawl, and do not
+  survive a kill. The ledger's queue takes their place.
+- The download handlers fetch `file:` and `s3:` URLs, reach private addresses, and do not limit headers. Ours runs on
+  aiohttp, and judges the address of each socket as it is opened.
+- The robots.txt middleware lets concurrent first requests slip past, allows everything after a 5xx, and ignores
+  Crawl-delay.
+- Retries ignore `Retry-After`, and a redirect keeps the old host's slot or leaves https.
+- Closing a spider waits for ever if an item from `start()` is in the pipelines. `HoldMiddleware` delays the closing
+  until none is.
 """
 
 import logging

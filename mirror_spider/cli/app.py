@@ -174,7 +174,11 @@ def verify(
         ),
     ],
 ) -> int:
-    """Verify documents, snapshots and bags. Nothing is stored."""
+    """Verify documents, snapshots and bags. Nothing is stored.
+
+    In a folder, every file is checked except a mirror's pages and working files. A document in a mirror or at a Pith
+    URL must be the one that its path names.
+    """
     from mirror_spider.audit.verify import verify_inputs
 
     valid = 0
@@ -311,7 +315,11 @@ def demo(
         str, typer.Option("--to", metavar="FOLDER", help="Where to put the demo's mirror.")
     ] = "demo-mirror",
 ) -> None:
-    """Mirror a simulated Pith on this machine. Nothing is fetched from the internet."""
+    """Mirror a simulated Pith on this machine. Nothing is fetched from the internet.
+
+    The demo creates three folders, whose names begin with --to. It replaces those of an earlier demo, and ignores
+    your configuration.
+    """
     from mirror_spider.cli.demo import run_demo
 
     raise typer.Exit(run_demo(to, invoke, say))

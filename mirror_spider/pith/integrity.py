@@ -123,6 +123,7 @@ def _finding_in(event: Json) -> IntegrityFinding:
     payload = event["payload"]
     version = payload.get("paper_version")
     audited_at = parse_time(text_at(payload, "audited_at"))
+    # This is inferred from Pith's schema.
     is_rescinded = payload.get("verdict_class") == "rescinded"
     return IntegrityFinding(
         evidence_hash=text_at(payload, "evidence_hash") or event["payload_sha256"],

@@ -1,6 +1,8 @@
 """The Pith Number that a paper should have, from arXiv's metadata.
 
 The rule is inferred from published records, so its result is a candidate: only a verified bundle confirms it.
+It has been tested on twelve real papers, all in ASCII, with Pith's own value for any field that our copy of their
+metadata lacks. `source.version` is the latest version at the time when Pith numbered the paper.
 """
 
 from collections.abc import Sequence

@@ -76,6 +76,7 @@ def check_record(inspection: Inspection) -> Document:
     inspection.checks.append("source")
 
     record = inspection.conclude(Kind.RECORD, number, arxiv, key, stamp)
+    # A mismatch does not reject the record, because the rule for these hashes is untested beyond ASCII.
     notes = [f"the {part} does not match its signed hash" for part in hash_mismatches(record)]
     return replace(record, notes=(*record.notes, *notes))
 

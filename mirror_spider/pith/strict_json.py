@@ -3,6 +3,9 @@
 Pith hashes sorted, compact JSON in two forms: plain UTF-8, or with DEL and all characters beyond ASCII written as
 escapes. We do not know which it uses where, so each digest may match either. Both spell the same value, so this
 admits no forgery. In both, keys are sorted by code point, before any is escaped.
+
+Pith says that it hashes a canonical record in the plain form, but it has signed findings in the escaped form. Our
+three real documents are pure ASCII, so they do not show which form the other digests use.
 """
 
 import hashlib
