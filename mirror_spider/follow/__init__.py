@@ -1,1 +1,1 @@
-"""`follow`: copying another mirror from its feed."""
+"""`follow` and `compare`: copying another mirror from its feed, and comparing with one."""

@@ -1,1 +1,1 @@
-"""What a mirror does with a store: publish, audit, withdraw, choose the next source."""
+"""The open mirror: which copy stands, writing, withdrawals, the scope and the state folder."""

@@ -146,6 +146,7 @@ class HttpClient:
         tls = self._tls if uses_tls else True
         async with session.get(url, headers=headers, allow_redirects=False, ssl=tls, proxy=proxy) as reply:
             body = io.BytesIO()
+            # With plain http, this is the only refusal of a proxy that can be told from the source's own answer.
             if proxy and reply.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
                 raise _proxy_refusal(proxy, reply.status, _host_of(address))
             if reply.status != 200:

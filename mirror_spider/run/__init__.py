@@ -1,1 +1,1 @@
-"""One run's life: lock, signals, workers, report."""
+"""One run's life: the lock, recovery, pruning and the report. `status` and the metrics are here too."""

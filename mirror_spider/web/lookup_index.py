@@ -2,6 +2,11 @@
 
 It is one sorted list, cut into shards. The root gives each shard's first key. A shard is named by its hash, so
 a reader never gets half of a publication, and only the shards with a change are read from the ledger again.
+
+The index is not signed, so the page confirms each answer in the bundle. These are its files:
+
+    lookup.json         {"shards": [{"start": FIRST_KEY, "name": NAME, "size": BYTES}]}
+    lookup/NAME.json    {"entries": {"ID": ["SHA256 of a replaced bundle"], "arxiv:1904.01631": ["2:ID", "1:ID"]}}
 """
 
 import hashlib

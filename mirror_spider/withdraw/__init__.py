@@ -1,1 +1,1 @@
-"""`withdraw` and `restore`."""
+"""`withdraw`, `restore` and `prune`."""
