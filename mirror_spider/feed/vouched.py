@@ -1,33 +1,28 @@
 """Whether a signed feed lists a document that came by itself, outside any pack."""
 
 import hashlib
-from collections.abc import Sequence
 
 from mirror_spider.feed import format as feed
 from mirror_spider.feed.format import FeedError, Head, PackRef, ReadKey
 from mirror_spider.feed.reader import FeedReader
-from mirror_spider.feed.signing import is_signed_by
-from mirror_spider.pith import Key, Kind
-from mirror_spider.store.layout import FEED_HEAD
+from mirror_spider.pith import Kind
 
 
 class SignedFeed:
     """Reads indexes from the newest on, each once, and only as far back as it must."""
 
-    def __init__(self, read: ReadKey, keys: Sequence[Key]) -> None:
+    def __init__(self, head: Head, read: ReadKey) -> None:
+        """The follower has checked the head's signature."""
+        self.head = head
         self._read = read
-        self._keys = keys
         self._packs: list[PackRef] | None = None
         # Each index as one string of digests, since a set of millions would take ten times the memory.
         self._digests: dict[PackRef, bytes] = {}
 
     def lists(self, kind: Kind, body: bytes) -> bool:
-        """Raises `FeedError` if the head or the catalogue cannot be used."""
+        """Raises `FeedError` if the catalogue cannot be used."""
         if self._packs is None:
-            head = self._read(FEED_HEAD)
-            if head is None or not is_signed_by(head, self._keys):
-                raise FeedError("the head is not signed by any --upstream-key")
-            self._packs = FeedReader(feed.decode(Head, head), self._read).packs()
+            self._packs = FeedReader(self.head, self._read).packs()
         digest = hashlib.sha256(body).digest()
         return any(digest in self._digests_of(pack) for pack in reversed(self._packs) if pack.kind == kind)
 

@@ -95,6 +95,7 @@ class _NewerHead(Exception):
 class _Follower:
     def __init__(self, run: Run, workers: Workers) -> None:
         self._run = run
+        self._workers = workers
         self._upstream = Upstream(run, workers, run.add_findings, run.outages)
         self._scope = run.mirror.descriptor.scope
         self._bookmark = Bookmark.load(run.ledger, self._upstream.base)
@@ -136,6 +137,8 @@ class _Follower:
     def _copy(self, feed: FeedReader) -> None:
         while True:
             self._heads_left -= 1
+            if self._upstream.keys:
+                self._workers.accept_signed_head(feed.head)
             try:
                 self._take_withdrawals(feed)
                 self._move_bookmark(feed)
@@ -233,6 +236,8 @@ class _Follower:
             self._fetch_singly()
 
     def _fetch_singly(self) -> None:
+        if self._upstream.keys and self._workers.spec.signed_head is None:
+            return  # nothing could vouch for them
         fetch_wanted(self._run, self._crawl, self._upstream.base, self._is_served_as_listed)
 
     def _is_served_as_listed(self, document: WantedDocument) -> bool:

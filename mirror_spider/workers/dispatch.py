@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 
 from mirror_spider.config import Config
 from mirror_spider.errors import MirrorError
+from mirror_spider.feed.format import Head
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.net.fetch import FetchError, HttpReply
@@ -213,8 +214,12 @@ class Workers:
             self._stop.request(done.close_reason)
         return done
 
+    def accept_signed_head(self, head: Head) -> None:
+        """Call this between two dispatches."""
+        if head != self.spec.signed_head:
+            self._change_spec(replace(self.spec, signed_head=head))
+
     def _update_withdrawals(self) -> None:
-        """Other processes keep the spec that they began with, so a change of withdrawals needs new ones."""
         if self._mirror is None:
             return
         assert self.spec.destination
@@ -222,11 +227,17 @@ class Workers:
         told = self.spec.destination.withdrawals
         if withdrawals is told or withdrawals == told:
             return
-        self._close_pool()
         destination = replace(self.spec.destination, withdrawals=withdrawals)
-        self.spec = replace(self.spec, id=uuid.uuid4().hex, destination=destination)
+        self._change_spec(replace(self.spec, destination=destination))
         if self._local:
             self._local.worker.mirror.withdrawals = withdrawals
+
+    def _change_spec(self, spec: WorkerSpec) -> None:
+        """Other processes keep the spec that they began with, so a change needs new ones."""
+        self._close_pool()
+        self.spec = replace(spec, id=uuid.uuid4().hex)
+        if self._local:
+            self._local.worker.spec = self.spec
 
     def close(self, stats: Mapping[str, int] | None = None, time_left: float = float("inf")) -> None:
         """`stats` go into Scrapy's closing stats. A project's components get the `time_left` to close."""

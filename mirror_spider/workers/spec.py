@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from mirror_spider.config import DEFAULT_SOURCE, Config, ProjectSettings
+from mirror_spider.feed.format import Head
 from mirror_spider.feed.signing import load_upstream_key
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
@@ -65,6 +66,8 @@ class WorkerSpec:
     upstream_store: StoreAddress | None = None
     #: One of these must have signed the upstream's head, if there are any.
     upstream_keys: tuple[Key, ...] = ()
+    #: With those keys: the head that the follower has accepted. It vouches for the documents that come singly.
+    signed_head: Head | None = field(default=None, repr=False)
     #: The settings of the Scrapy project, under `scrapy crawl`.
     project: ProjectSettings | None = field(default=None, repr=False)
     limits: Limits = LIMITS

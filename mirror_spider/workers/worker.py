@@ -44,6 +44,7 @@ class Worker:
         self._opening: asyncio.Task[OpenCrawler] | None = None
         self._crawler: OpenCrawler | None = None
         self._is_closed = False
+        self._signed_feed: SignedFeed | None = None
         self._signed_feed_lock = asyncio.Lock()
 
     @property
@@ -151,15 +152,20 @@ class Worker:
         assert item.kind
         try:
             async with self._signed_feed_lock:
-                is_listed = await asyncio.to_thread(self._signed_feed.lists, Kind(item.kind), item.body)
+                is_listed = await asyncio.to_thread(
+                    self._open_signed_feed().lists, Kind(item.kind), item.body
+                )
         except FeedError as error:
             raise Rejected(Reason.DIGEST_MISMATCH, str(error)) from None
         if not is_listed:
             raise Rejected(Reason.DIGEST_MISMATCH, "the upstream's signed feed does not list this copy")
 
-    @cached_property
-    def _signed_feed(self) -> SignedFeed:
+    def _open_signed_feed(self) -> SignedFeed:
         """It is used on another thread, and fetches on this worker's event loop."""
+        head = self.spec.signed_head
+        assert head, "the follower has accepted no head"
+        if self._signed_feed and self._signed_feed.head is head:
+            return self._signed_feed
         loop = asyncio.get_running_loop()
 
         def read(key: str) -> bytes | None:
@@ -168,7 +174,8 @@ class Worker:
             reply = asyncio.run_coroutine_threadsafe(fetching, loop).result()
             return reply.body if reply else None
 
-        return SignedFeed(read, self.spec.upstream_keys)
+        self._signed_feed = SignedFeed(head, read)
+        return self._signed_feed
 
     # Starting and ending
 

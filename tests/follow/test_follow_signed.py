@@ -11,6 +11,7 @@ from mirror_spider.errors import UsageError
 from mirror_spider.feed.signing import is_signed_by, load_feed_key, load_upstream_key
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import faults
+from mirror_spider.simulator.exchange import Exchange
 from mirror_spider.store.layout import FEED_HEAD, key_for
 from tests.support.feeds import documents, feed_contents
 
@@ -150,3 +151,23 @@ def test_the_ledger_knows_that_a_feed_was_signed(upstream, accident):
     upstream.key = None
     with pytest.raises(UsageError, match="signed"):
         upstream.writer()
+
+
+def test_a_cached_head_does_not_reject_a_document_that_comes_singly(
+    upstream, served, follower, registry, pair
+):
+    upstream.offer(registry.papers[:1])
+    arguments = ("follow", served.url, "--upstream-key", pair.public, "--hints", "none")
+    follower.run(*arguments)
+    old_head = upstream.store.read(FEED_HEAD)
+    upstream.offer(registry.papers[1:3])
+    served.fail(upstream.packs(Kind.RECORD)[-1].path, faults.status(404))
+
+    def cache(exchange):
+        is_fresh = "no-cache" in exchange.request.headers.get("Cache-Control", "")
+        exchange.serve() if is_fresh else faults.body(old_head)(exchange)
+
+    served.fail(FEED_HEAD, Exchange.serve, times=1)
+    served.fail(FEED_HEAD, cache)
+    follower.run(*arguments)
+    assert feed_contents(follower.store) == feed_contents(upstream.store)
