@@ -21,6 +21,7 @@ from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.wanted import WantedDocument
 from mirror_spider.mirror.descriptor import Scope
 from mirror_spider.mirror.ignored import Ignored
+from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.opening import previewing
 from mirror_spider.mirror.takedown import apply_withdrawals
 from mirror_spider.pith import Kind
@@ -72,7 +73,7 @@ def _preview(context: Context, address: str) -> None:
         scope = mirror.descriptor.scope
         bookmark = Bookmark() if config.from_start else Bookmark.load(ledger, upstream.base)
         if not bookmark.is_ahead_of(feed, signed=bool(upstream.keys)):
-            bookmark.meet(feed, _scope_as_text(scope, ledger))
+            _move_bookmark(bookmark, feed, mirror, ledger)
         try:
             listed = feed.packs(bookmark.cursor.serial)
         except FeedError as error:
@@ -141,7 +142,7 @@ class _Follower:
                 self._workers.accept_signed_head(feed.head)
             try:
                 self._take_withdrawals(feed)
-                self._move_bookmark(feed)
+                self._save_bookmark(feed)
                 self._take_packs(feed)
                 break
             except _NewerHead as moved:
@@ -164,16 +165,10 @@ class _Follower:
             self._look_for_a_newer_head(feed)
             self._run.report.failures.append(f"The upstream's list of withdrawals cannot be used: {error}.")
 
-    def _move_bookmark(self, feed: FeedReader) -> None:
+    def _save_bookmark(self, feed: FeedReader) -> None:
         ledger, bookmark = self._run.ledger, self._bookmark
-        trusted = [key.key_id for key in self._run.mirror.keys if not key.revoked]
-        reason = bookmark.meet(feed, _scope_as_text(self._scope, ledger), trusted)
-        documents = sum(ledger.tally("documents").values())
-        has_lost_much = ledger.wanted.count_losses_asked_for() > max(_FEW_LOSSES, documents // 100)
-        has_lost_much |= self._run.mirror.has_lost_history  # only the packs have that
-        if has_lost_much and not bookmark.has_refilled and reason is None:
-            reason = "This mirror has much to fetch again from the upstream"
-        bookmark.has_refilled = has_lost_much
+        mirror = self._run.mirror
+        reason = _move_bookmark(bookmark, feed, mirror, ledger, has_lost_history=mirror.has_lost_history)
         if reason:
             self._run.report.note(f"{reason}, so its feed is read from the start.")
         with ledger.transaction():
@@ -285,6 +280,27 @@ class _Follower:
             self._bookmark.packs_to_take_singly = _PACKS_TAKEN_SINGLY
             self._bookmark.save(run.ledger, self._upstream.base)
         run.report.failures.append(f"--max-time ended the run before it had taken anything. {advice}")
+
+
+def _move_bookmark(
+    bookmark: Bookmark,
+    feed: FeedReader,
+    mirror: OpenMirror,
+    ledger: Ledger,
+    *,
+    has_lost_history: bool = False,
+) -> str | None:
+    """Move it under a head. If the feed has to be read again from the start, this gives the reason."""
+    trusted = [key.key_id for key in mirror.keys if not key.revoked]
+    reason = bookmark.meet(feed, _scope_as_text(mirror.descriptor.scope, ledger), trusted)
+    documents = sum(ledger.tally("documents").values())
+    has_lost_much = ledger.wanted.count_losses_asked_for() > max(_FEW_LOSSES, documents // 100)
+    has_lost_much |= has_lost_history  # only the packs have that
+    if has_lost_much and not bookmark.has_refilled and reason is None:
+        reason = "This mirror has much to fetch again from the upstream"
+        bookmark.start_again()
+    bookmark.has_refilled = has_lost_much
+    return reason
 
 
 def _stages(packs: Sequence[PackRef]) -> list[list[PackRef]]:

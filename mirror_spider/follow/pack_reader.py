@@ -44,7 +44,6 @@ class PackReader:
         self._scope = run.mirror.descriptor.scope
         self._has_losses = run.ledger.wanted.count_losses_asked_for() > 0
         self._first_copy = not (run.ledger.tally("documents") or self._has_losses)
-        self._only_follows = run.ledger.only_follows()
         self._documents_read = 0
         # The highest serial of each document that this run has seen, and whether that copy was stale.
         self._latest = scratch_database(
@@ -130,7 +129,7 @@ class PackReader:
             self._bookmark.place_in(pack),
             self._ignored,
             probably_new=self._first_copy,
-            only_follows=self._only_follows,
+            only_follows=run.ledger.only_follows(),
         )
         is_bundles = pack.kind == Kind.BUNDLE
         if is_bundles and self._first_copy:

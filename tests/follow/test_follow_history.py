@@ -197,6 +197,7 @@ def test_history_under_an_unknown_or_revoked_key_does_not_fail_a_new_follower(mi
         assert documents(follower) == current
 
     unaware.trust.append(old_key.write_trust_file(unaware.home / "old.json"))
+    assert unaware.run("follow", mirror.folder, "--dry-run").json["dry_run"]["packs"] > 0
     unaware.run("follow", mirror.folder)
     assert documents(unaware).items() >= documents(mirror).items()
 
