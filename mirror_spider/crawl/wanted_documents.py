@@ -118,15 +118,11 @@ def _conclude_listed(
     if is_refused or (outcome != Outcome.FAILED and document.is_update and was_served(document)):
         run.ledger.wanted.give_up(document.ref)
         return
-    detail = (
-        f"the upstream's feed lists a copy of {document.ref.key} that came neither in its pack nor singly"
-    )
     if outcome != Outcome.FAILED:
-        run.report.problem(Problem(document.ref.key, "stale" if document.is_update else "not_found", detail))
+        reason = "stale" if document.is_update else "not_found"
+        run.report.problem(Problem(document.ref.key, reason, document.did_not_come))
         run.report.count(target, Outcome.FAILED)
     run.ledger.wanted.note_failure(document.ref)
-    if document.attempts:
-        run.report.failed_again(target, detail)
 
 
 def _report(run: Run, failing: Sequence[str], gone: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from mirror_spider.crawl.loop import Crawl
+from mirror_spider.crawl.repeated_failures import report_repeated_failures
 from mirror_spider.crawl.wanted_documents import fetch_wanted
 from mirror_spider.errors import MirrorError, UsageError
 from mirror_spider.feed.format import FeedError, PackRef
@@ -117,6 +118,7 @@ class _Follower:
             with suppress(Unavailable):
                 self._fetch_singly()
         self._crawl.conclude()
+        report_repeated_failures(self._run, self._upstream.base)
         self._warn_of_edited_documents()
         self._fail_if_nothing_was_taken()
 

@@ -49,6 +49,10 @@ class WantedDocument:
     def target(self) -> str:
         return arxiv_target(self.ref.name) if self.ref.kind.is_named_by_paper else self.ref.name
 
+    @property
+    def did_not_come(self) -> str:
+        return f"the upstream's feed lists a copy of {self.ref.key} that came neither in its pack nor singly"
+
 
 _COLUMNS = "kind, name, why, arxiv, upstream, listed, reason, detail, outdated NOTNULL, attempts"
 
@@ -122,6 +126,11 @@ class Wanted:
 
     def note_failure(self, ref: DocRef) -> None:
         self._db.execute("UPDATE wanted SET attempts = attempts + 1 WHERE kind = ? AND name = ?", ref)
+
+    def repeated_failures(self, upstream: str) -> Iterator[WantedDocument]:
+        """Those of an upstream's feed that have failed in more than one run."""
+        query = f"SELECT {_COLUMNS} FROM wanted WHERE why = 'listed' AND attempts > 1 AND coalesce(upstream = ?, 1)"
+        return map(_document, self._db.execute(query, (upstream,)))
 
     def defer(self, ref: DocRef) -> None:
         self._db.execute(

@@ -108,10 +108,7 @@ class Report:
         self._outcomes.execute("REPLACE INTO outcomes VALUES (?, ?)", (name, outcome))
 
     def failed_again(self, name: str, detail: str) -> None:
-        """Say that a record has failed in more than one run, and is still failing. `--ignore` must accept `name`.
-
-        Call this in every run until the record is fetched or ignored, also in one that does not ask for it.
-        """
+        """Say that a record has failed in more than one run, and is still failing. `--ignore` must accept `name`."""
         self._failed_again.add(
             name,
             f"{name} has failed in more than one run: {detail.rstrip('.')}."

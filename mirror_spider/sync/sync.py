@@ -12,6 +12,7 @@ from mirror_spider.arxiv.sets import sets_for, split_patterns
 from mirror_spider.clock import unless_in_future
 from mirror_spider.config import Config
 from mirror_spider.crawl.loop import Crawl, supply_of
+from mirror_spider.crawl.repeated_failures import report_repeated_failures
 from mirror_spider.crawl.wanted_documents import fetch_wanted
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger import meta
@@ -269,7 +270,7 @@ def _report(run: Run, lists: ListTable) -> None:
     if run.stop.signal:
         return
     run.ledger.queue.release_active()
-    _report_repeated_failures(run)
+    report_repeated_failures(run)
     if not lists.parts:
         _export(run, run.ledger, lists)
     elif lists.is_whole:
@@ -277,14 +278,6 @@ def _report(run: Run, lists: ListTable) -> None:
         waiting = run.ledger.queue.misses_before(run.report.started)
         run.report.details.known_misses = sum(map(lists.has, waiting))
         _export(run, run.ledger, lists)
-
-
-def _report_repeated_failures(run: Run) -> None:
-    """Also of the records that are waiting and were not asked for: exit 0 would claim that all is well."""
-    ignored = Ignored.of(run.config.ignore)
-    for target, detail in run.ledger.queue.repeated_failures():
-        if not ignored.cover_target(target):
-            run.report.failed_again(target, detail)
 
 
 def _export(context: Context, ledger: Ledger, lists: ListTable) -> None:

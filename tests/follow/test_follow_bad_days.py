@@ -8,7 +8,7 @@ import pytest
 
 from mirror_spider.follow.follow import follow
 from mirror_spider.pith import Kind
-from mirror_spider.simulator import SigningKey, faults
+from mirror_spider.simulator import SigningKey, faults, forge
 from mirror_spider.store.layout import FEED_HEAD, key_for
 from tests.support.feeds import asked, feed_contents
 
@@ -159,3 +159,15 @@ def test_an_upstream_that_refuses_us_is_one_alarm(upstream, served, follower, re
     served.fail("", faults.status(403))
     alarms = follower.run("follow", f"{served.url}/under/a/prefix", code=5).json["alarms"]
     assert [alarm["reason"] for alarm in alarms] == ["refused"]
+
+
+def test_a_document_that_keeps_failing_fails_a_run_that_does_not_ask_for_it(
+    upstream, served, follower, registry
+):
+    victim = registry.papers[0]
+    upstream.publish([(Kind.BUNDLE, victim.number, forge(registry.bundle(victim)))])
+    for _ in range(2):
+        follower.run("follow", served.url, "--hints", "none", code=1)
+    result = follower.run("follow", served.url, "--hints", "none", "--limit", "0", code=1)
+    assert f"{victim.number} has failed in more than one run" in result.err
+    follower.run("follow", served.url, "--hints", "none", "--ignore", victim.number)
