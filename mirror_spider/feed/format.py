@@ -115,6 +115,8 @@ class Head(_Model):
     records_liftings: bool = False
     #: When this mirror, or the primary that it depends on, last had a good crawl.
     current_as_of: AwareDatetime | None = None
+    #: How many records this mirror, or the primary that it depends on, has still to fetch or check.
+    queued: Count | None = None
     #: From this time on, the entries' dates show all that the mirror has held, apart from what it has removed.
     dates_since: AwareDatetime | None = None
     #: The categories that the mirror keeps current, each with its `--depth`.

@@ -276,6 +276,7 @@ class FeedWriter:
             stored = set() if rewrite or not self._head_is_stored else set(_side_files(old))
             changes: dict[str, object] = {"withdrawals": self._announce(withdrawals, stored)}
             changes["lists"] = self.lists or None
+            changes["queued"] = self._ledger.still_to_come() or None
             if self._packs_changed or rewrite:
                 changes |= self._list_packs(stored)
             if renew or self._serial > old.serial or old.time.timestamp() > self._clock() + ALLOWANCE:

@@ -150,6 +150,7 @@ class _Follower:
             except _NewerHead as moved:
                 feed = moved.feed
         head = feed.head
+        self._run.ledger.set(meta.QUEUED_UPSTREAM, head.queued or 0)
         take_upstream_categories(self._run, self._upstream.base, head)
         self._run.report.details.upstream = UpstreamPosition(
             address=self._upstream.base,

@@ -185,6 +185,14 @@ class Ledger:
         as_of = unless_in_future(self.get(meta.CURRENT_AS_OF))
         return min(last_good, as_of) if last_good and as_of else None
 
+    def count_queued(self) -> int:
+        jobs = self.tally("jobs")
+        return jobs.get(JobState.QUEUED, 0) + jobs.get(JobState.ACTIVE, 0)
+
+    def still_to_come(self) -> int:
+        """A mirror that only follows also lacks what its upstream has queued."""
+        return self.count_queued() + (self.get(meta.QUEUED_UPSTREAM) if self.only_follows() else 0)
+
     def only_follows(self) -> bool:
         """Whether the mirror has followed another, and has had no `sync` of its own."""
         return self.get(meta.PACE) is None and bool(self.get(meta.UPSTREAMS))

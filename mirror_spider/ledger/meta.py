@@ -122,6 +122,8 @@ LAST_RUN = MetaKey[LastWriter | None]("last_run", LastWriter | None)
 LAST_GOOD_RUN = MetaKey[float | None]("last_good_run", float | None)
 #: As LAST_GOOD_RUN, but for a follower no later than its upstream's. Read it with `current_as_of`.
 CURRENT_AS_OF = MetaKey[float | None]("current_as_of", float | None)
+#: The `queued` of the upstream's head that was read last.
+QUEUED_UPSTREAM = MetaKey[int]("queued_upstream", int, "0")
 SCAN = MetaKey[Scan | None]("scan", Scan | None)
 INVALID_IN_SCAN = MetaKey[int]("invalid_in_scan", int, "0")
 #: The trusted keys of the last run, to tell when they change.

@@ -147,7 +147,7 @@ def _facts(mirror: LockedMirror, config: Config, this_run: dict[str, Any] | None
         feed_key=public_pem(load_feed_key(config.feed_key)),
         about=descriptor.about,
         lists=descriptor.lists,
-        queued=status.queued,
+        queued=ledger.still_to_come(),
         is_follower=status.refresh is None,
     )
 

@@ -156,8 +156,16 @@ def test_a_mirror_with_a_queue_is_not_called_up_to_date(tmp_path, registry):
         page = mirror.store.read(FRONT_PAGE).decode()
         assert "Still being filled" in page and "1 record<" in page and "3 records still to be" in page
         assert "brought up to date" not in page and ">fresh<" not in page
+        second, third = (Mirror(tmp_path / name, registry) for name in ("second", "third"))
+        for follower, upstream in ((second, mirror), (third, second)):
+            follower.run("follow", upstream.folder)
+            page = follower.store.read(FRONT_PAGE).decode()
+            assert "Still being filled" in page and "3 records still to be" in page and ">fresh<" not in page
         mirror.run("sync")
-    assert b"Still being filled" not in mirror.store.read(FRONT_PAGE)
+    second.run("follow", mirror.folder)
+    third.run("follow", second.folder)
+    for each in (mirror, second, third):
+        assert b"Still being filled" not in each.store.read(FRONT_PAGE)
 
 
 def test_what_does_not_verify_is_not_shown_and_a_fault_is_no_miss(tmp_path, registry):
