@@ -78,6 +78,16 @@ def history_key_of(document: Document) -> str:
     return history_key(document.name, sha256, document.kind)
 
 
+def is_under_own_key(replaced: Document, key: str) -> bool:
+    """A valid copy in the history is sound only under the key that its hash gives."""
+    return history_key_of(replaced) == key
+
+
+def sound_history_copy(raw: bytes | None, keys: Keyring, ref: DocRef, key: str) -> Document | None:
+    replaced = verified_or_none(raw, keys, ref)
+    return replaced if replaced and is_under_own_key(replaced, key) else None
+
+
 def copies_of(document: Document, layout: str) -> list[Write]:
     """The second copy comes first."""
     keys = DocRef.of(document).copy_keys

@@ -9,7 +9,7 @@ from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import StoredDocument
 from mirror_spider.ledger.wanted import Want
-from mirror_spider.mirror.copies import fingerprint_of, history_key_of, verified_or_none
+from mirror_spider.mirror.copies import fingerprint_of, history_key_of, sound_history_copy, verified_or_none
 from mirror_spider.mirror.decide import copy_on_record
 from mirror_spider.mirror.descriptor import Descriptor
 from mirror_spider.mirror.open_mirror import Offer, OpenMirror
@@ -187,9 +187,8 @@ class LockedMirror(OpenMirror):
             found = self.store.read_many([key for _, key in rows])
             with self.ledger.transaction():
                 for (ref, key), stored in zip(rows, found, strict=True):
-                    copy = verified_or_none(stored, self.keys, ref)
-                    is_sound = copy is not None and history_key_of(copy) == key
-                    history.set_examined(ref, key, fingerprint_of(copy) if copy and is_sound else None)
+                    copy = sound_history_copy(stored, self.keys, ref, key)
+                    history.set_examined(ref, key, fingerprint_of(copy) if copy else None)
         self.feed.publish(self.withdrawals.announced(), renew=renew, should_stop=should_stop)
 
     def forget(self, documents: Collection[DocRef], targets: Iterable[str]) -> None:

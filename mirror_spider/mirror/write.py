@@ -11,7 +11,14 @@ from dataclasses import dataclass, replace
 
 from mirror_spider.errors import StoreError
 from mirror_spider.ledger.rows import Fingerprint, StoredDocument
-from mirror_spider.mirror.copies import copies_of, describe, history_key_of, verified_or_none, verify_held
+from mirror_spider.mirror.copies import (
+    copies_of,
+    describe,
+    history_key_of,
+    sound_history_copy,
+    verified_or_none,
+    verify_held,
+)
 from mirror_spider.mirror.decide import (
     Action,
     Decision,
@@ -98,9 +105,10 @@ class Written:
 
 
 def read_history(store: Store, keys: Keyring, ref: DocRef) -> list[Document]:
-    """The valid copies that were replaced, oldest first."""
+    """The sound copies that were replaced, oldest first."""
     listed = [item.key for item in store.scan(ref.history_prefix) if document_of(item.key) == ref]
-    documents = (verified_or_none(found.body, keys, ref) for found in store.get_many(listed) if found)
+    found = zip(listed, store.read_many(listed), strict=True)
+    documents = (sound_history_copy(body, keys, ref, key) for key, body in found)
     return sorted(filter(None, documents), key=lambda document: document.stamp)
 
 
