@@ -6,7 +6,6 @@ from collections.abc import Collection, Sequence
 from mirror_spider.batching import batches
 from mirror_spider.crawl.loop import Crawl
 from mirror_spider.crawl.wanted_documents import fetch_documents, target_for
-from mirror_spider.ledger.wanted import Want
 from mirror_spider.mirror.takedown import apply_withdrawals
 from mirror_spider.run.details import Fault
 from mirror_spider.run.recovery import mend_history, packed_copies
@@ -58,13 +57,11 @@ def _mend_documents(run: Run, refs: Sequence[DocRef]) -> list[DocRef]:
     """Gives those for which the mirror has no sound copy."""
     mirror = run.mirror
     results = mirror.reconcile(
-        refs, {DocRef.of(copy): copy for copy in packed_copies(mirror, refs)}, at_rest=True
+        refs, {DocRef.of(copy): copy for copy in packed_copies(mirror, refs)}, at_rest=True, should_exist=True
     )
     run.report_mending()
     unmended = []
     for ref, result in zip(refs, results, strict=True):
-        if result.lost:
-            run.ledger.wanted.add(ref, Want.LOST)
         if result.holding is None and not mirror.withdrawals.cover(ref.name, None):
             unmended.append(ref)
     return unmended

@@ -129,10 +129,12 @@ class LockedMirror(OpenMirror):
         *,
         rebuilding: bool = False,
         at_rest: bool = False,
+        should_exist: bool = False,
     ) -> list[Written]:
         """Make the store and the ledger agree on some documents, from the mirror's own copies alone.
 
-        `packed` has the feed's current copy of any of them. What cannot be mended becomes wanted.
+        `packed` has the feed's current copy of any of them. One that cannot be mended becomes wanted, if it is on
+        record or if the caller knows that they all `should_exist`.
         """
         cases = [self._case(ref, (packed or {}).get(ref), rebuilding, at_rest) for ref in refs]
         results = self.settle(cases)
@@ -143,7 +145,7 @@ class LockedMirror(OpenMirror):
                     self._enter(result.holding)
                 elif result.untrusted_version is not None:
                     self.ledger.holdings.set_version(*case.ref, result.untrusted_version)
-                elif result.lost and case.known:
+                elif result.lost and (case.known or should_exist):
                     self.ledger.wanted.add(case.ref, Want.LOST)
                 if result.lost or result.displaced is not None:
                     self._return_to_history(case.ref, result.displaced)

@@ -190,10 +190,7 @@ class Recovery:
         for pack, rows in groupby(self._ledger.packs.disputed(), lambda row: row[0]):
             refs = [ref for _, ref in rows if not mirror.withdrawals.cover(ref.name, None)]
             packed = {DocRef.of(copy): copy for copy in _copies_in(mirror, packs[pack], refs)}
-            results = self._reconcile(refs, packed, rebuilding=scan.rebuilding)
-            for ref, result in zip(refs, results, strict=True):
-                if result.lost == Flaw.MISSING:
-                    self._ledger.wanted.add(ref, Want.LOST)
+            self._reconcile(refs, packed, rebuilding=scan.rebuilding, should_exist=True)
             if self._should_stop():
                 return False
         return True
