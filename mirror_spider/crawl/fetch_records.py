@@ -28,14 +28,14 @@ from mirror_spider.crawl.jobs import (
     Route,
     Way,
 )
-from mirror_spider.crawl.outcome import CHANGES, NOT_KEPT
+from mirror_spider.crawl.outcome import NOT_KEPT
 from mirror_spider.crawl.sites import RejectedCopy, SiteCache
 from mirror_spider.items import DocumentItem, Expectation, WrongPaper
 from mirror_spider.ledger.rows import Fingerprint, JobReason
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.decide import Action
 from mirror_spider.mirror.ignored import Ignored
-from mirror_spider.mirror.write import OLDER, Written
+from mirror_spider.mirror.write import OLDER, WRITTEN, Written
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, HttpReply, Stopping
 from mirror_spider.net.order import BundleSite, Search, hints_in, sites_of
 from mirror_spider.net.resolver import RESOLVER_REDIRECT, read_reply, resolver_url
@@ -138,7 +138,7 @@ class _RecordFetch:
             if not self._goes_on_after_bundle():
                 result.sought = frozenset({Kind.BUNDLE})
                 return
-            if result.actions[Kind.BUNDLE] & CHANGES:
+            if result.actions[Kind.BUNDLE] & WRITTEN:
                 result.sought |= all_kinds
         elif self._plan.wanted is None:
             result.number = job.target

@@ -9,6 +9,7 @@
 from mirror_spider.crawl.jobs import LATER_VERSION, RESOLVER, Answer, Conclusion, Goal, JobResult, Retry
 from mirror_spider.ledger.rows import JobReason
 from mirror_spider.mirror.decide import Action
+from mirror_spider.mirror.write import WRITTEN
 from mirror_spider.net.fetch import FetchReason
 from mirror_spider.net.findings import Problem
 from mirror_spider.pith import Kind
@@ -16,7 +17,6 @@ from mirror_spider.run.outcomes import Outcome
 
 #: The copy is good, but this mirror does not keep it.
 NOT_KEPT = frozenset({Action.OUT_OF_SCOPE, Action.WITHDRAWN})
-CHANGES = frozenset({Action.STORED, Action.UPDATED})
 
 
 def decisive_answers(result: JobResult) -> list[Answer]:
@@ -54,7 +54,7 @@ def change_of(result: JobResult) -> Outcome | None:
     """What happened to the record in the store, if anything."""
     if Action.STORED in result.actions[Kind.BUNDLE]:
         return Outcome.STORED
-    changes = CHANGES & set().union(*result.actions.values())
+    changes = WRITTEN & set().union(*result.actions.values())
     if Action.STORED in changes and result.lacks_bundle:
         return Outcome.STORED
     return Outcome.UPDATED if changes else None
@@ -108,7 +108,7 @@ def _conclude_check(
     answered = {kind for kind in result.sought if kind not in failed_goals}
     if not conclusion.checked_with:
         answered.discard(Kind.BUNDLE)
-    conclusion.changed = {kind: bool(result.actions[kind] & CHANGES) for kind in answered}
+    conclusion.changed = {kind: bool(result.actions[kind] & WRITTEN) for kind in answered}
 
 
 def _absent_documents(result: JobResult, misses: dict[Goal, Answer]) -> list[Problem]:

@@ -6,7 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mirror_spider.ledger.meta import UPSTREAMS, decode
-from mirror_spider.ledger.rows import Fingerprint, HeldRecord, StoredDocument, Validators, arxiv_in
+from mirror_spider.ledger.rows import (
+    Fingerprint,
+    HeldRecord,
+    StoredDocument,
+    Validators,
+    arxiv_in,
+    month_bounds,
+)
 from mirror_spider.pith import ArxivId, Kind
 from mirror_spider.store.layout import DocRef
 
@@ -237,7 +244,7 @@ class Holdings:
 
     def last_paper_of(self, month: str) -> str | None:
         row = self._db.execute(
-            "SELECT max(paper) FROM records WHERE paper > ? AND paper < ?", (f"{month}.", f"{month}/")
+            "SELECT max(paper) FROM records WHERE paper > ? AND paper < ?", month_bounds(month)
         ).fetchone()
         return str(row[0]) if row[0] else None
 

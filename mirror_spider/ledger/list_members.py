@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from mirror_spider.ledger.meta import decode, encode
-from mirror_spider.ledger.rows import Job
+from mirror_spider.ledger.rows import Job, month_bounds
 
 HELD = "held"
 LOST = "lost"
@@ -76,7 +76,7 @@ class ListMembers:
     def count(self, saved: SavedList) -> Counter[str | None]:
         """Its targets by `HELD`, `LOST` or the state of their job. Those that nothing asks for count under None."""
         members = _MEMBERS + _OF_MONTH * len(saved.months)
-        bounds = [bound for month in saved.months for bound in (f"{month}.", f"{month}/") * 2]
+        bounds = [bound for month in saved.months for bound in month_bounds(month) * 2]
         values = (saved.name, *bounds)
         not_held = f"""SELECT iif({_RECORD}, '{LOST}', (SELECT state FROM jobs WHERE jobs.target = member.target))
                        FROM ({members}) AS member WHERE {_RECORD} IN (SELECT 0 UNION {_LOST})"""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mirror_spider.ledger.meta import decode
+from mirror_spider.ledger.rows import month_bounds
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,12 +78,10 @@ class Papers:
         return names
 
     def of_month(self, month: str) -> Iterator[str]:
-        rows = self._db.execute(
-            "SELECT paper FROM papers WHERE paper > ? AND paper < ?", (f"{month}.", f"{month}/")
-        )
+        rows = self._db.execute("SELECT paper FROM papers WHERE paper > ? AND paper < ?", month_bounds(month))
         return (paper for (paper,) in rows)
 
     def any_after(self, month: str) -> bool:
         """Whether a paper of a later month is known. Old-style ids begin with a letter, which sorts after `:`."""
         query = "SELECT 1 FROM papers WHERE paper > ? AND paper < ':'"
-        return self._db.execute(query, (f"{month}/",)).fetchone() is not None
+        return self._db.execute(query, month_bounds(month)[1:]).fetchone() is not None

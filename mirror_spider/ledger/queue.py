@@ -16,7 +16,7 @@ from typing import Any
 
 from mirror_spider.clock import latest_plausible
 from mirror_spider.ledger.retries import BackOff
-from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
+from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target, month_bounds
 
 _COLUMNS = "target, origin, depth, source, attempts, reason = 'second_chance', tried_at > 0"
 #: Lower priorities are taken first. Those of citations lie between the first two.
@@ -45,8 +45,8 @@ def _sql_list(states: Iterable[JobState]) -> str:
 
 
 def _month_range(month: str) -> tuple[str, str]:
-    """The targets of a month lie strictly between these two."""
-    return arxiv_target(f"{month}."), arxiv_target(f"{month}/")
+    first, last = month_bounds(month)
+    return arxiv_target(first), arxiv_target(last)
 
 
 class Queue:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import orjson
 
 from mirror_spider.clock import latest_plausible
-from mirror_spider.ledger.rows import Validators
+from mirror_spider.ledger.rows import Validators, month_bounds
 from mirror_spider.pith import Kind
 
 _MOST_DOUBLINGS = 20
@@ -201,7 +201,7 @@ class Refresh:
 
     def of_month(self, month: str) -> Iterator[str]:
         rows = self._db.execute(
-            "SELECT number FROM records WHERE paper > ? AND paper < ?", (f"{month}.", f"{month}/")
+            "SELECT number FROM records WHERE paper > ? AND paper < ?", month_bounds(month)
         )
         return (number for (number,) in rows)
 

@@ -24,6 +24,11 @@ def arxiv_target(arxiv: ArxivId | str) -> str:
     return f"{ARXIV_PREFIX}{arxiv}"
 
 
+def month_bounds(month: str) -> tuple[str, str]:
+    """The arXiv ids of a month, given as YYMM, lie strictly between these two."""
+    return f"{month}.", f"{month}/"
+
+
 class JobReason(StrEnum):
     """Why a record is wanted."""
 

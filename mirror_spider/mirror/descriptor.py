@@ -46,6 +46,9 @@ class Scope(BaseModel):
     def keeps(self, kind: Kind) -> bool:
         return kind == Kind.BUNDLE or self.only != "bundles"
 
+    def has_more_kinds_than(self, earlier: "Scope | None") -> bool:
+        return earlier is not None and len(earlier.kinds) < len(self.kinds)
+
     @property
     def is_partial(self) -> bool:
         return bool(self.categories or self.since)

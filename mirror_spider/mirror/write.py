@@ -41,7 +41,7 @@ from mirror_spider.pith.verification import claims_of
 from mirror_spider.store.base import ABSENT, Store, Stored, Write
 from mirror_spider.store.layout import DocRef, document_of, history_key
 
-WRITTEN = (Action.STORED, Action.UPDATED)
+WRITTEN = frozenset({Action.STORED, Action.UPDATED})
 #: A valid copy that lost to the one held.
 OLDER = (Action.STALE, Action.CONFLICT)
 

@@ -224,7 +224,7 @@ def _apply_changed_options(context: Context, mirror: LockedMirror) -> bool:
                 f"This mirror's saved --category {pattern!r} matches no category of arXiv."
                 " Give --category again, with all the names that it should keep."
             )
-    if earlier and len(earlier.kinds) < len(scope.kinds) and context.report.command != "follow":
+    if scope.has_more_kinds_than(earlier) and context.report.command != "follow":
         ledger.queue.add([Job(number, JobReason.REFRESH) for number in ledger.refresh.incomplete()])
     ledger.queue.release_active()
     if context.config.retry_now:

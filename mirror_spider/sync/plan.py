@@ -189,8 +189,7 @@ class Plan:
     def _count_refreshes(self) -> int:
         if not self._is_backfill:
             self.refresher.find_due()
-        earlier = self._ledger.get(SCOPE)
-        if earlier and len(earlier.kinds) < len(self._mirror.descriptor.scope.kinds):
+        if self._mirror.descriptor.scope.has_more_kinds_than(self._ledger.get(SCOPE)):
             return max(self.refresher.due, sum(1 for _ in self._ledger.refresh.incomplete()))
         return self.refresher.due
 
