@@ -27,7 +27,7 @@ from mirror_spider.lists.entries import NamedPaper
 from mirror_spider.lists.lists import Row
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.open_mirror import OpenMirror
-from mirror_spider.mirror.opening import reading
+from mirror_spider.mirror.opening import reading, require_store
 from mirror_spider.pith import Kind
 from mirror_spider.pith.fields import arxiv_or_none, parse_time
 from mirror_spider.seeds import Seed
@@ -214,6 +214,7 @@ class FrozenCatalog(Catalog):
         self.is_current = True
 
     def refresh(self, *, wait: bool = True) -> None:
+        require_store(self.mirror.store)
         self.mirror.reload_withdrawals()
         self.db.purge(self.mirror)
 

@@ -3,6 +3,7 @@
 1. The catalog only finds papers. Their documents are read from the store and verified each time.
 2. Every answer is checked against the log of withdrawals, even while the catalog cannot be updated.
 3. While the catalog is far behind, the ledger stands in for it, unless the store is older than the ledger.
+4. A store that has vanished is an error, and never an empty mirror.
 """
 
 import logging
@@ -25,7 +26,7 @@ from mirror_spider.ledger.database import delete_database, is_corruption
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.open_mirror import OpenMirror, UnknownShortNumber
-from mirror_spider.mirror.opening import reading
+from mirror_spider.mirror.opening import reading, require_store
 from mirror_spider.mirror.withdrawals import Withdrawal
 from mirror_spider.pith import ArxivId, Document, Kind, Rejected
 from mirror_spider.seeds import Seed, ShortNumber, parse_seed
@@ -62,11 +63,12 @@ class Catalog:
         self.is_current = False
 
     def refresh(self, *, wait: bool = True) -> None:
-        """Take in what the mirror has gained and lost. Two small reads if that is nothing.
+        """Take in what the mirror has gained and lost. A few small reads if that is nothing.
 
         Without `wait`, a long update is left to others, and `is_current` says so. The withdrawals hold either way.
         """
         self.is_current = False
+        require_store(self.mirror.store)
         try:
             with self.db.updating(wait=wait):
                 repeat_if_moved(lambda: self._update(wait))
@@ -183,6 +185,8 @@ class Catalog:
 
         bundles, records = (read(kind, numbers) for kind in (Kind.BUNDLE, Kind.RECORD))
         mains = [main for number in numbers if (main := bundles.get(number) or records.get(number))]
+        if len(mains) < len(numbers):
+            require_store(self.mirror.store)
         names = [main.arxiv.paper for main in mains if main.arxiv]
         citing = read(Kind.CITATION_RECORD, names)
         # Few papers have a report, so the catalog is asked first if it can tell.

@@ -18,7 +18,7 @@ from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.store.base import Store
 from mirror_spider.store.connect import open_store
 from mirror_spider.store.guard import StoreGuard
-from mirror_spider.store.layout import DESCRIPTOR
+from mirror_spider.store.layout import DESCRIPTOR, FEED_HEAD, LAST_WRITER
 
 
 def find_descriptor(store: Store, ledger: Ledger | None, config: Config) -> Descriptor | None:
@@ -62,6 +62,15 @@ def require_descriptor(store: Store, config: Config) -> Descriptor:
     if descriptor is None:
         raise no_mirror_in(store)
     return descriptor
+
+
+def require_store(store: Store) -> None:
+    """A folder that is gone reads as empty. Ask this before saying that something is not held.
+
+    `find_descriptor` can recognise a mirror by any of these three files.
+    """
+    if all(store.read(key) is None for key in (DESCRIPTOR, FEED_HEAD, LAST_WRITER)):
+        raise no_mirror_in(store)
 
 
 def no_mirror_in(store: Store) -> UsageError:

@@ -23,6 +23,7 @@ from mirror_spider.ledger.database import scratch_database
 from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.mirror.last_writer import has_seen_the_end, read_last_writer
 from mirror_spider.mirror.open_mirror import OpenMirror
+from mirror_spider.mirror.opening import require_store
 from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.pith import ArxivId, Document, Kind, Rejected
 from mirror_spider.pith.fields import arxiv_or_none
@@ -221,6 +222,7 @@ class Inventory:
             ref = document_at(key)
             if ref:
                 faults += self._read_from_store(mirror, ref)
+        require_store(mirror.store)
         mirror.reload_withdrawals()
         self.remove_withdrawn(mirror.withdrawals)
         return [

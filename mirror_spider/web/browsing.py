@@ -19,14 +19,12 @@ from mirror_spider.errors import MirrorError
 from mirror_spider.ledger.rows import arxiv_target
 from mirror_spider.limits import Limits
 from mirror_spider.mirror.open_mirror import OpenMirror
-from mirror_spider.mirror.opening import no_mirror_in
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.pith import Kind, Reason, Rejected, parse_json
 from mirror_spider.pith.documents import bundle_sha256_of
 from mirror_spider.pith.fields import text_at
 from mirror_spider.seeds import Seed, ShortNumber
 from mirror_spider.store import layout
-from mirror_spider.store.base import Store
 from mirror_spider.text import printable
 from mirror_spider.web.page import key_entries, key_ids_in, owner_of
 from mirror_spider.web.rendering import render
@@ -148,7 +146,6 @@ class Browsing:
             self._opened.close()
         if self._catalog is None:
             self._catalog = self._opened.enter_context(open_catalog(self._config, with_ledger=False))
-        require_store(self._catalog.mirror.store)
         try:
             self._catalog.refresh(wait=False)
             if not self._catalog.is_current and (self._building is None or self._building.done()):
@@ -169,12 +166,6 @@ class Browsing:
                 catalog.refresh()
         except MirrorError as error:
             log.warning("Cannot build the catalog: %s", printable(str(error)))
-
-
-def require_store(store: Store) -> None:
-    """A folder that is gone reads as empty. Ask this before saying that something is not held."""
-    if store.read(layout.DESCRIPTOR) is None and store.read(layout.FEED_HEAD) is None:
-        raise no_mirror_in(store)
 
 
 def _results(catalog: Catalog, rows: Iterable[record_rows.RecordRow], page: int) -> Results:

@@ -18,6 +18,7 @@ from mirror_spider.errors import MirrorError, StoreError, UsageError
 from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.limits import Limits
 from mirror_spider.mirror.descriptor import read_descriptor
+from mirror_spider.mirror.opening import require_store
 from mirror_spider.net.resolver import RESOLVER_PATH
 from mirror_spider.pith import ArxivId, BadIdentifier, Kind, Rejected, parse_json
 from mirror_spider.pith.fields import arxiv_or_none, number_or_none, text_at
@@ -28,7 +29,7 @@ from mirror_spider.store.layout import Role
 from mirror_spider.text import printable
 from mirror_spider.web import replies
 from mirror_spider.web.arxiv_table import ArxivTable
-from mirror_spider.web.browsing import STATUSES, Browsing, NoRecord, require_store
+from mirror_spider.web.browsing import STATUSES, Browsing, NoRecord
 from mirror_spider.web.clients import Clients
 from mirror_spider.web.files import Files
 from mirror_spider.web.typed import is_like_a_word, mistake_in, read_typed

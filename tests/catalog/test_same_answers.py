@@ -1,0 +1,36 @@
+"""The commands, the pages and the Python interface give the same answer to the same question."""
+
+import pytest
+
+import mirror_spider
+from mirror_spider.store.layout import DESCRIPTOR, FEED_HEAD
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_store_that_has_vanished_is_an_error_and_not_an_empty_mirror(library, registry, frozen):
+    seed = registry.papers[0].arxiv
+    library.run("snapshot", "s.txt")
+    snapshot = library.home / "s.txt" if frozen else None
+    with mirror_spider.open_mirror(
+        library.folder, state=library.state, trust=library.trust, snapshot=snapshot
+    ) as mirror:
+        begun = iter(mirror)
+        away = library.folder.rename(library.home / "away")
+        questions = [
+            lambda: seed in mirror,
+            lambda: mirror.search("simulated"),
+            lambda: len(mirror),
+            lambda: list(begun),
+            mirror.changes,
+            mirror.notices,
+        ]
+        for ask in questions:
+            with pytest.raises(mirror_spider.MirrorError, match="no mirror"):
+                ask()
+        away.rename(library.folder)
+        assert seed in mirror and len(mirror) == 6
+
+
+def test_a_store_that_has_lost_only_its_descriptor_and_head_has_not_vanished(library):
+    library.store.delete_many([DESCRIPTOR, FEED_HEAD])
+    assert len(library.rows("list")) == 6
