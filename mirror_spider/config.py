@@ -406,7 +406,7 @@ def load_config(flags: Mapping[str, Any], file: str | None, accepted: Collection
 
     One file serves every command, so options that this command does not accept are checked and left out.
     """
-    path = _find_file(file)
+    path = find_config_file(file)
     values: dict[str, Any] = {}
     if path:
         values |= _checked(_read_file(path), lambda name: f"`{name}` in {path}")
@@ -418,7 +418,7 @@ def load_config(flags: Mapping[str, Any], file: str | None, accepted: Collection
     return config
 
 
-def _find_file(given: str | None) -> Path | None:
+def find_config_file(given: str | None) -> Path | None:
     named = given or os.environ.get(ENV_PREFIX + "CONFIG")
     if named:
         return Path(named).expanduser()

@@ -22,6 +22,7 @@ from mirror_spider.catalog.tables import Tables, require_pyarrow
 from mirror_spider.catalog.update import READ_AT_ONCE
 from mirror_spider.errors import Exit, MirrorError, UsageError
 from mirror_spider.ledger.database import scratch_database
+from mirror_spider.mirror.private_files import require_outside_store
 from mirror_spider.pith import Document, Kind, Rejected
 from mirror_spider.snapshots.inventory import HeldCopy, Inventory
 from mirror_spider.snapshots.snapshot_file import IN_EXPORT, SnapshotHeader, write_snapshot
@@ -65,12 +66,11 @@ class ExportResult:
         return {"destination": str(self.destination), "as": self.form, **counts, "digest": self.digest}
 
 
-def check_destination(destination: str, store_address: str, form: Form) -> Path:
+def check_destination(destination: str, store: str, form: Form) -> Path:
     if "://" in destination or not destination:
         raise UsageError("An export goes to a folder on this machine.", "Copy it from there when it is done.")
+    require_outside_store("The export", destination, store)
     path = Path(destination).expanduser().resolve()
-    if path.is_relative_to(store_address):
-        raise UsageError(f"{path} lies inside the mirror.", "Give a folder outside --to.")
     if path.exists() and (not path.is_dir() or any(path.iterdir()) or path.is_mount() or path == Path.cwd()):
         raise UsageError(f"{path} exists, and an export replaces nothing.", "Give the name of a new folder.")
     if form == "parquet":

@@ -28,6 +28,7 @@ from mirror_spider.lists.lists import Row
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.opening import reading, require_store
+from mirror_spider.mirror.private_files import require_outside_store
 from mirror_spider.pith import Kind
 from mirror_spider.pith.fields import arxiv_or_none, parse_time
 from mirror_spider.seeds import Seed
@@ -76,12 +77,11 @@ def parse_at(text: str) -> float:
     return at
 
 
-def check_snapshot_path(file: str, store_address: str) -> Path:
+def check_snapshot_path(file: str, store: str) -> Path:
     if "://" in file or file in ("", "-"):
         raise UsageError("A snapshot goes to a file on this machine.", "Give the name of a new file.")
+    require_outside_store("The snapshot", file, store)
     path = Path(file).expanduser().resolve()
-    if path.is_relative_to(store_address):
-        raise UsageError(f"{path} lies inside the mirror.", "Give a file outside --to.")
     if path.exists():
         raise UsageError(f"{path} exists, and a snapshot replaces nothing.", "Give the name of a new file.")
     if not path.parent.is_dir():

@@ -19,6 +19,7 @@ from mirror_spider.arxiv.sets import split_patterns
 from mirror_spider.config import OPTIONS, Config, with_paths_from
 from mirror_spider.errors import UsageError
 from mirror_spider.feed.signing import Unsigned, load_feed_key, public_pem
+from mirror_spider.mirror.private_files import require_outside_store
 from mirror_spider.mirror.saved_lists import refuse_wrong_category
 from mirror_spider.mirror.state import default_folder
 from mirror_spider.store.connect import normal_address
@@ -77,9 +78,8 @@ def init(config: Config, file: str) -> Initialised:
     if config.feed_key and config.feed_key.lower() != Unsigned.BY_CHOICE.value:
         public_key = f"{values['feed_key']}.pub"
         files = _key_files(Path(values["feed_key"]), Path(public_key)) | files
-    for place in [*files, Path(values["state"])]:
-        if place.resolve().is_relative_to(store):
-            raise UsageError(f"{place} lies inside the store, where it would be served to everyone.")
+    require_outside_store("The configuration file", path, store)
+    require_outside_store("The state", values["state"], store)
     if str(path) in (public_key, values.get("feed_key")):
         raise UsageError("The configuration file and the key need different names.")
 

@@ -12,8 +12,17 @@ import typer
 from mirror_spider.cli.help import RARELY_NEEDED
 from mirror_spider.cli.logs import set_up_logging
 from mirror_spider.cli.printing import exit_for_closed_pipe
-from mirror_spider.config import OPTIONS, Config, ProjectSettings, is_negatable, is_repeatable, load_config
+from mirror_spider.config import (
+    OPTIONS,
+    Config,
+    ProjectSettings,
+    find_config_file,
+    is_negatable,
+    is_repeatable,
+    load_config,
+)
 from mirror_spider.errors import UsageError
+from mirror_spider.mirror.private_files import check_private_options
 
 #: A heading in the help, and the names of the options under it.
 Group = tuple[str, tuple[str, ...]]
@@ -83,7 +92,11 @@ def config_from(context: Any) -> Config:
     """The configuration of a parsed command line."""
     params = {name.removesuffix("_"): value for name, value in context.params.items()}
     given = {name: value for name, value in params.items() if name in OPTIONS and value not in (None, (), [])}
-    return load_config(given, params.get("config", os.devnull), OPTIONS.keys() & params.keys())
+    file = params.get("config", os.devnull)
+    config = load_config(given, file, OPTIONS.keys() & params.keys())
+    if "to" in params:
+        check_private_options(config, find_config_file(file))
+    return config
 
 
 def _in_project(config: Config, project: ProjectSettings) -> Config:

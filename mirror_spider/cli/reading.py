@@ -183,13 +183,12 @@ def export(
     """Write a BagIt bag for an archive, or tables for analysis."""
     from mirror_spider.catalog.export import check_destination, export
     from mirror_spider.cli.record_view import export_lines
-    from mirror_spider.store.connect import normal_address
 
     form = config.export_as or ("bagit" if config.snapshot else None)
     if form is None:
         raise UsageError("`export` needs --as.", "Give --as bagit, --as csv or --as parquet.")
     selection = _selection(None, lists, list_column, _filter(config, categories, submitted_since))
-    folder = check_destination(destination, normal_address(config.to), form)
+    folder = check_destination(destination, config.to, form)
     with _exiting_on_signals(), _catalog(config) as catalog:
         _require_ledger(catalog, selection)
         done = export(catalog, selection, folder, form)
@@ -212,10 +211,9 @@ def snapshot(
     from mirror_spider.cli.snapshot_views import snapshot_lines
     from mirror_spider.feed.signing import load_feed_key
     from mirror_spider.mirror.ignored import Ignored
-    from mirror_spider.store.connect import normal_address
 
     selection = _selection(None, lists, list_column, _filter(config, categories, submitted_since))
-    path = check_snapshot_path(file, normal_address(config.to))
+    path = check_snapshot_path(file, config.to)
     at = None if config.at is None else parse_at(config.at)
     key = load_feed_key(config.feed_key)
     ignored = Ignored.of(config.ignore)

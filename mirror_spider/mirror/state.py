@@ -21,12 +21,13 @@ from pathlib import Path
 from platformdirs import user_state_path
 
 from mirror_spider.config import Config
-from mirror_spider.errors import MirrorError, UsageError
+from mirror_spider.errors import MirrorError
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger, OldFormat, delete_database, is_corruption, read_identity
 from mirror_spider.migrations.ledger_1 import migrate_ledger
 from mirror_spider.migrations.withdrawals_1 import withdrawals_in_ledger
 from mirror_spider.mirror.descriptor import read_descriptor
+from mirror_spider.mirror.private_files import require_outside_store
 from mirror_spider.store.base import Store
 from mirror_spider.store.connect import normal_address, open_store
 from mirror_spider.store.folder import FolderStore
@@ -54,12 +55,8 @@ class StateFolder:
         self._remote = bool(given and given.startswith(S3_SCHEME))
         self._is_default = given is None or self._remote
         self._folder = default_folder(store, given, config) if self._is_default else Path(str(given))
-        for place in filter(None, (given, str(self._folder))):
-            if f"{place}/".startswith(f"{store.rstrip('/')}/"):
-                raise UsageError(
-                    f"The state {place} lies inside the store, where it would be served to everyone.",
-                    "Give --state a place outside --to.",
-                )
+        for place in filter(None, (config.state, str(self._folder))):
+            require_outside_store("The state", place, store)
         #: The folder that a moved store has left behind, with its status, until a writer takes it along.
         self._left_behind: tuple[Path, os.stat_result] | None = None
         earlier = None if given else _folder_before_a_move(self._folder, config)
