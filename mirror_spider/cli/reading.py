@@ -272,15 +272,14 @@ def _flags(**given: object) -> Config:
 
 
 def _filter(config: Config, categories: list[str] | None, since: str | None) -> "Filter":
-    from mirror_spider.arxiv.sets import split_patterns
     from mirror_spider.catalog.record_rows import Filter, Status
+    from mirror_spider.mirror.descriptor import Scope
 
-    flags = _flags(category=categories, since=since)
+    scope = Scope().with_options(_flags(category=categories, since=since))
     names = [name.lower().replace("-", "_").replace(" ", "_") for name in _split(config.status)]
     for name in set(names).difference(Status):
         raise UsageError(f"{name!r} is not a status.", f"Give --status one of {', '.join(Status)}.")
-    since = None if flags.since == "all" else flags.since
-    return Filter(tuple(map(Status, names)), split_patterns(flags.category), since, config.notices)
+    return Filter(tuple(map(Status, names)), scope.categories, scope.since, config.notices)
 
 
 def _split(values: tuple[str, ...]) -> tuple[str, ...]:

@@ -35,6 +35,15 @@ class Scope(BaseModel):
             fields.pop("implied", None)
         return fields
 
+    def with_options(self, config: Config) -> "Scope":
+        """What the options do not mention stays as it is. `--category '*'` and `--since all` lift a limit."""
+        globs = split_patterns(config.category)
+        return Scope(
+            only=config.only or self.only,
+            categories=() if "*" in globs else globs or self.categories,
+            since=None if config.since == "all" else config.since or self.since,
+        )
+
     def with_implied(self) -> "Scope":
         return self.model_copy(update={"implied": implied_by(self.categories)})
 
@@ -148,12 +157,6 @@ def apply_options(existing: Descriptor | None, config: Config) -> Descriptor:
             f"This mirror was created with --layout {descriptor.layout}, which cannot change.",
             "Leave --layout out, or create a new mirror with `follow` from this one.",
         )
-    old = descriptor.scope
-    globs = split_patterns(config.category)
-    scope = Scope(
-        only=config.only or old.only,
-        categories=() if "*" in globs else globs or old.categories,
-        since=None if config.since == "all" else config.since or old.since,
-    )
+    scope = descriptor.scope.with_options(config)
     about = None if config.about == "none" else config.about or descriptor.about
     return descriptor.changed(scope=scope.with_implied(), about=about)

@@ -3,6 +3,7 @@
 import pytest
 
 import mirror_spider
+from mirror_spider.simulator import Site
 from mirror_spider.store.layout import DESCRIPTOR, FEED_HEAD
 
 
@@ -34,3 +35,11 @@ def test_a_store_that_has_vanished_is_an_error_and_not_an_empty_mirror(library, 
 def test_a_store_that_has_lost_only_its_descriptor_and_head_has_not_vanished(library):
     library.store.delete_many([DESCRIPTOR, FEED_HEAD])
     assert len(library.rows("list")) == 6
+
+
+def test_a_star_for_the_category_leaves_nothing_out(library):
+    with Site(library.registry) as library.source:
+        library.run("backfill", "2401.09999")
+    for filters in ([], ["--category", "*"], ["--category", "cs.AI,*"]):
+        rows = library.rows("list", "--status", "missing", *filters)
+        assert [row["arxiv"] for row in rows] == ["2401.09999"]
