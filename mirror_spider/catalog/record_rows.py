@@ -1,6 +1,5 @@
 """The rows of `list` and `search`: what the catalog holds, with what the ledger knows of it and of the rest."""
 
-import time
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -284,8 +283,8 @@ def _by_the_ledger(ledger: Ledger, number: str, row: RecordRow) -> RecordRow:
     record = ledger.holdings.record(number)
     if record and not ledger.holdings.numbers(number):
         return row._replace(status=Status.FAILING, reason="the store has lost its bundle", is_faulty=True)
-    if record and record.source:
-        row = row._replace(last_checked=timestamp(min(record.checked_at, time.time())))
+    if record and (checked := record.last_checked):
+        row = row._replace(last_checked=timestamp(checked))
     if since := ledger.refresh.gone_since(number):
         return row._replace(status=Status.GONE, reason=f"no source has had it since {timestamp(since)}")
     state, reason, detail = ledger.standing(number) or (None, "", "")

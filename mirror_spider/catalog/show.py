@@ -1,12 +1,12 @@
 """The work of `show`: all that the mirror knows of one record. The fields of these results are those of its JSON."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from mirror_spider.catalog.descriptions import Claim, Notice, Paper, paper_of
 from mirror_spider.catalog.differences import Difference, differences, summary
 from mirror_spider.catalog.open_catalog import Catalog, Citation
+from mirror_spider.clock import unless_in_future
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
 from mirror_spider.mirror.copies import expected
 from mirror_spider.mirror.open_mirror import OpenMirror
@@ -263,6 +263,8 @@ def _date(document: Document) -> str:
 def _details(catalog: Catalog, paper: Paper) -> PaperDetails:
     ledger = catalog.ledger
     held = ledger.holdings.record(paper.number) if ledger else None
+    added = unless_in_future(held.added_at) if held else None
+    checked = held.last_checked if held else None
     gone_since = ledger.refresh.gone_since(paper.number) if ledger else None
     versions = catalog.numbers(arxiv_target(paper.arxiv)) if paper.arxiv else []
     hinted = hints_in(paper.documents[0]).sites
@@ -272,8 +274,8 @@ def _details(catalog: Catalog, paper: Paper) -> PaperDetails:
         cites_total=paper.cites_total,
         cited_by_total=paper.cited_by_total,
         cited_by_is_complete=catalog.is_current,
-        first_stored=timestamp(held.added_at) if held else None,
-        last_checked=timestamp(min(held.checked_at, time.time())) if held else None,
+        first_stored=timestamp(added) if added else None,
+        last_checked=timestamp(checked) if checked else None,
         gone_since=timestamp(gone_since) if gone_since else None,
         sources=ShownSources(held.source if held else None, [site.base for site in hinted]),
         histories={kind: _history(catalog, kind, paper) for kind in Kind},

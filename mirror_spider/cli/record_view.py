@@ -121,8 +121,8 @@ def _document_lines(document: ShownDocument) -> Iterator[str]:
 def _provenance_lines(details: PaperDetails) -> Iterator[str]:
     yield ""
     yield labelled("First stored", details.first_stored or "unknown")
-    answered = details.sources.answered
-    yield labelled("Last checked", f"{details.last_checked} with {answered}" if answered else "not known")
+    checked = details.last_checked
+    yield labelled("Last checked", f"{checked} with {details.sources.answered}" if checked else "not known")
     yield labelled("Hinted sites", ", ".join(details.sources.hinted) or "none")
     if details.other_versions:
         yield labelled(

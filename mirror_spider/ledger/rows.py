@@ -6,6 +6,7 @@ They also travel to and from workers. So they have no slots, which make a frozen
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from mirror_spider.clock import unless_in_future
 from mirror_spider.limits import LIMITS
 from mirror_spider.pith import ArxivId, Kind, parse_arxiv
 
@@ -93,6 +94,11 @@ class HeldRecord:
     source: str | None
     known: dict[Kind, Fingerprint]
     is_latest_version: bool
+
+    @property
+    def last_checked(self) -> float | None:
+        """When a named source last answered for it. Until one has, `checked_at` only says when it is due."""
+        return unless_in_future(self.checked_at) if self.source else None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,9 @@
 """The commands, the pages and the Python interface give the same answer to the same question."""
 
+import sqlite3
+import time
+from contextlib import closing
+
 import pytest
 
 import mirror_spider
@@ -43,3 +47,24 @@ def test_a_star_for_the_category_leaves_nothing_out(library):
     for filters in ([], ["--category", "*"], ["--category", "cs.AI,*"]):
         rows = library.rows("list", "--status", "missing", *filters)
         assert [row["arxiv"] for row in rows] == ["2401.09999"]
+
+
+def test_a_record_was_last_checked_only_when_a_source_answered_and_not_in_the_future(library, registry):
+    paper = registry.papers[0]
+
+    def last_checked():
+        [row] = library.rows("list", paper.arxiv)
+        assert library.run("show", paper.arxiv).json["last_checked"] == row["last_checked"]
+        lines = library.run("show", paper.arxiv, text=True).out.splitlines()
+        [line] = (line for line in lines if line.startswith("Last checked"))
+        assert (row["last_checked"] or "not known") in line
+        return row["last_checked"]
+
+    assert last_checked() is None  # it came from a file
+    with Site(registry) as library.source:
+        library.run("sync", paper.number)
+    assert last_checked()
+    with closing(sqlite3.connect(library.state / "ledger.sqlite")) as db, db:
+        db.execute("UPDATE records SET checked_at = ?1, added_at = ?1", [time.time() + 86400])
+    assert last_checked() is None
+    assert library.run("show", paper.arxiv).json["first_stored"] is None
