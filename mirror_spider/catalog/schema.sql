@@ -31,7 +31,7 @@ CREATE TABLE papers (
     level TEXT
 );
 CREATE INDEX papers_in_order ON papers (coalesce(paper, ''), coalesce(version, 0), number);
--- The text is as `words.fold` spells it, by the spelling rules number 2.
+-- The text is as `words.fold` spells it, by the spelling rules number 3.
 CREATE VIRTUAL TABLE words USING fts5(title, authors, abstract, claims);
 
 -- What is left of a row of `papers` after a withdrawal, whose own list gives neither the year nor the version.

@@ -1,7 +1,7 @@
 """Text as it is indexed and searched for. The spellings of one word must give the same words in the same order.
 
-1. Capitals, accents and TeX's fonts are dropped.
-2. A number is a word of its own, so `MoS2`, `MoS₂` and `MoS$_2$` are all `mos 2`.
+1. Capitals, accents, and the fonts of TeX and HTML are dropped.
+2. A number is a word of its own, so `MoS2`, `MoS₂`, `MoS$_2$` and `MoS<sub>2</sub>` are all `mos 2`.
 3. A letter that is raised or lowered stays in its word, so `Tc` and `$T_c$` are both `tc`.
 4. A Greek letter is a word of its own, which is its name, so `ΛCDM` and `$\\Lambda$CDM` are both `lambda cdm`.
 
@@ -20,6 +20,7 @@ _GREEK_NAMES = (
 )
 _GREEK = dict(zip("αβγδεζηθικλμνξοπρστυφχψω", _GREEK_NAMES.split("|"), strict=True))
 
+_HTML_TAG = re.compile(r"<(/?)(sub|sup|i|b|u|em|strong)>", re.IGNORECASE)
 _TEX_LETTER = re.compile(r"\\(ss|aa|ae|oe|dh|dj|th|[oilj])(?![a-z]) ?", re.IGNORECASE)
 _TEX_ACCENT = re.compile(r"""\\[`'^"~=.] ?|\\[uvHcdbrkt](?![A-Za-z]) ?""")
 _TEX_COMMAND = re.compile(r"\\([A-Za-z]+)( ?)")
@@ -57,11 +58,19 @@ _WORD = re.compile(r"[^\W_]+")
 
 def fold(text: str) -> str:
     """It adds no space, so what was typed as one term stays one."""
-    text = _without_tex(text)
+    text = _without_tex(_without_html(text))
     # Most texts have neither, and these two tests are much quicker than the pattern.
     if _INNER_CAPITAL.search(text) or any(name in text for name in _NAMES_AFTER_A_SYMBOL):
         text = _BEFORE_OR_AFTER_A_NAME.sub(r"\g<0>-", text)
     return _DIGITS.sub(lambda digits: f"-{digits[0]}-", _in_plain_letters(text))
+
+
+def _without_html(text: str) -> str:
+    """Physicists write a mean as `<b>`, so a font's tag counts as one only if the text also closes it."""
+    if "<" not in text:
+        return text
+    tags = {"sub", "sup"} | {name.lower() for slash, name in _HTML_TAG.findall(text) if slash}
+    return _HTML_TAG.sub(lambda tag: "" if tag[2].lower() in tags else tag[0], text)
 
 
 def _without_tex(text: str) -> str:

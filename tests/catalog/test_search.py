@@ -41,9 +41,10 @@ def test_a_tex_command_is_not_taken_for_an_accent():
 
 FORMULAS = [
     ("MoS2", "mos2", "MoS₂", "MoS_2", "MoS$_2$", r"$\mathrm{MoS}_{2}$", r"MoS\textsubscript{2}"),
-    ("CO2", "CO$_2$", r"${\rm CO}_{\text{2}}$", r"\ce{CO2}"),
+    ("Teff", "T$_{eff}$", "T<sub>eff</sub>", "<i>T</i><SUB>eff</SUB>", "<em><b>T</b></em><sub>eff"),
+    ("CO2", "CO<sub>2</sub>", "CO$_2$", r"${\rm CO}_{\text{2}}$", r"\ce{CO2}"),
     ("Bi2Se3", "Bi$_2$Se$_3$", "Bi₂Se₃"),
-    ("13CO", "$^{13}$CO", "¹³CO"),
+    ("13CO", "$^{13}$CO", "¹³CO", "<sup>13</sup>CO"),
     ("high-Tc", "high-$T_c$", r"High-T$_{\rm c}$"),
     ("ΛCDM", r"$\Lambda$CDM", r"{\Lambda}CDM", "LambdaCDM", "lambdacdm", "Lambda-CDM"),
     ("Lyman-α", r"Lyman-$\alpha$", r"Lyman $\alpha$", "Lyman alpha", "Lymanα"),  # noqa: RUF001
@@ -101,3 +102,15 @@ def test_the_command_says_when_it_leaves_results_out(library, registry):
     assert len(result.out.splitlines()) == 50 and "give --limit" in result.err
     assert len({row["arxiv"] for row in library.rows("search", "simulated", "--limit", "60")}) == 55
     assert "at most 2,000 characters" in library.run("search", "a " * 1001, code=2).err
+
+
+def test_tags_in_a_title_are_no_words_but_other_angle_brackets_keep_theirs(library, registry):
+    tagged = registry.add(title="MoS<sub>2</sub> in <i>Escherichia</i> coli")
+    plain = registry.add(title="Quokkas with a<b and c>d, and the mean <i>")
+    library.add(tagged, plain)
+    with library.open() as mirror:
+        for query in ("MoS2", "MoS<sub>2</sub>", '"in Escherichia coli"'):
+            assert [paper.arxiv for paper in mirror.search(query)] == [tagged.arxiv]
+        assert mirror.search("Escherichia sub") == []
+        for query in ('"a b and c d"', "a<b quokkas", '"mean i"'):
+            assert [paper.arxiv for paper in mirror.search(query)] == [plain.arxiv]
