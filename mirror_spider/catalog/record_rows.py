@@ -60,9 +60,11 @@ _OF_JOBS = {
 }
 _ORDER = "coalesce(paper, ''), coalesce(version, 0), number"
 _OF_PAPER = "FROM documents WHERE name IN (number, paper)"
+#: A record with any of these is failing, and no search finds it.
+_FAULTS = "FROM documents INDEXED BY documents_faulty WHERE name IN (number, paper) AND fault IS NOT NULL"
 _COLUMNS = f"""number, pith_number, paper, version, title, authors, submitted, level,
     {MAY_HAVE_NOTICES}, categories, (SELECT max(changed_at) {_OF_PAPER}),
-    (SELECT 'the stored ' || replace(kind, '_', ' ') || ' does not verify: ' || fault {_OF_PAPER} AND fault NOT NULL)"""
+    (SELECT 'the stored ' || replace(kind, '_', ' ') || ' does not verify: ' || fault {_FAULTS})"""
 # A word counts most in the title, and least in a machine's summary and claims.
 _RANK = "bm25(words, 10, 5, 1, 0.5)"
 _PAGE = 1000
@@ -219,7 +221,7 @@ def search_papers(catalog: Catalog, query: str, skip: int, limit: int) -> tuple[
         f"""SELECT id, count(*) OVER (), max(coalesce(version, 0))
             FROM (SELECT rowid AS id, {_RANK} AS score FROM words WHERE words MATCH ? LIMIT -1)
             JOIN papers USING (id)
-            WHERE number NOT IN (SELECT name FROM documents WHERE fault IS NOT NULL AND kind = 'bundle')
+            WHERE NOT EXISTS (SELECT 1 {_FAULTS})
             GROUP BY coalesce(paper, number) ORDER BY score, id LIMIT ? OFFSET ?""",
         (expression, limit, skip),
     ).fetchall()

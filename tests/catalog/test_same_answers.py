@@ -1,5 +1,6 @@
 """The commands, the pages and the Python interface give the same answer to the same question."""
 
+import json
 import sqlite3
 import time
 from contextlib import closing
@@ -7,8 +8,11 @@ from contextlib import closing
 import pytest
 
 import mirror_spider
+from mirror_spider.pith import Kind
 from mirror_spider.simulator import Site
 from mirror_spider.store.layout import DESCRIPTOR, FEED_HEAD
+from tests.support.damage import key_of, packs_of
+from tests.support.serving import serving
 
 
 @pytest.mark.parametrize("frozen", [False, True])
@@ -68,3 +72,18 @@ def test_a_record_was_last_checked_only_when_a_source_answered_and_not_in_the_fu
         db.execute("UPDATE records SET checked_at = ?1, added_at = ?1", [time.time() + 86400])
     assert last_checked() is None
     assert library.run("show", paper.arxiv).json["first_stored"] is None
+
+
+@pytest.mark.parametrize("kind", [Kind.BUNDLE, Kind.RECORD, Kind.CITATION_RECORD])
+def test_every_search_leaves_out_a_record_with_a_document_that_does_not_verify(library, registry, kind):
+    faulty, *sound = registry.papers
+    library.store.delete_many(packs_of(library))
+    library.store.put(key_of(faulty, kind), b"{}")
+    found = {row["arxiv"] for row in library.rows("search", "simulated", code=1)}
+    assert found == {paper.arxiv for paper in sound}
+    with serving(library) as server:
+        assert {
+            row["arxiv"] for row in json.loads(server.ask("/search?q=simulated").body)["results"]
+        } == found
+        page = server.ask("/search?q=simulated", Accept="text/html").body.decode()
+    assert {paper.arxiv for paper in registry.papers if paper.number in page} == found
