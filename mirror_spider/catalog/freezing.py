@@ -159,7 +159,7 @@ def _held_number(catalog: Catalog, held: Inventory, row: RecordRow, listed: Row 
         paper = arxiv_target(row.arxiv)
         seeds = (entry.seed for entry in listed.entries if isinstance(entry, NamedPaper))
         if any(isinstance(seed, Seed) and seed.target == paper for seed in seeds):
-            numbers += catalog.numbers(paper)
+            numbers = catalog.numbers(paper)
     for number in numbers:
         if any(map(held.get, documents_of_record(number, None))):
             return number
@@ -217,6 +217,10 @@ class FrozenCatalog(Catalog):
         require_store(self.mirror.store)
         self.mirror.reload_withdrawals()
         self.db.purge(self.mirror)
+
+    def is_stored(self, number: str) -> bool:
+        """Each copy was found when the catalog was opened, perhaps in the history."""
+        return bool(self.db.numbers(number))
 
 
 @contextmanager

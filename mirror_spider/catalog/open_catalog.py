@@ -150,6 +150,22 @@ class Catalog:
             return []
         return [number for number in index.numbers(target) if not withdrawals.cover_target(number)]
 
+    def number_meant(self, target: str) -> str | None:
+        """The ID that a target means. An arXiv id without a version means the latest version that is held.
+
+        The store may have lost a version that is still listed here. So it is asked, but only if there is a choice.
+        """
+        arxiv = arxiv_in(target)
+        if arxiv is None:
+            return target
+        numbers = self.numbers(target)
+        if len(numbers) > 1:
+            for number in numbers:
+                version = ArxivId(arxiv.paper, self.version(number))
+                if not self.mirror.withdrawals.cover(number, version) and self.is_stored(number):
+                    return number
+        return numbers[0] if numbers else None
+
     def version(self, number: str) -> int | None:
         record = self.ledger.holdings.record(number) if self.ledger and not self.is_current else None
         if record and record.arxiv:
@@ -163,10 +179,8 @@ class Catalog:
             target = self.target(parse_seed(seed))
         except UnknownShortNumber:
             return None
-        for number in self.numbers(target) if arxiv_in(target) else [target]:
-            for paper in self.papers([number]):
-                return paper
-        return None
+        number = self.number_meant(target)
+        return next(self.papers([number]), None) if number else None
 
     def papers(self, numbers: Sequence[str], damaged: list[Kind] | None = None) -> Iterator[Paper]:
         """Those that the store has, read from it and verified now.
@@ -240,12 +254,12 @@ class Catalog:
     def citation(self, work: Work) -> Citation:
         if work.arxiv is None:
             return Citation(work, None, False)
-        numbers = self.numbers(arxiv_target(work.arxiv))
-        if not numbers:
+        number = self.number_meant(arxiv_target(work.arxiv))
+        if number is None:
             return Citation(work, None, self.is_withdrawn(work.arxiv))
         # Nobody signs a citation record, so a held paper's own title counts for more.
-        title = self.db.one("SELECT title FROM papers WHERE number = ?", numbers[0])
-        return Citation(replace(work, title=title or work.title), numbers[0], False)
+        title = self.db.one("SELECT title FROM papers WHERE number = ?", number)
+        return Citation(replace(work, title=title or work.title), number, False)
 
     def history(self, document: Document) -> list[Document]:
         """The valid copies that it replaced, oldest first."""

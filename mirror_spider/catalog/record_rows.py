@@ -87,7 +87,7 @@ class RecordRow(NamedTuple):
     last_checked: str | None = None
     last_changed: str | None = None
     reason: str | None = None
-    #: It was stored, but is lost or does not verify.
+    #: What was asked for was stored, but is lost or does not verify.
     is_faulty: bool = False
     #: It is held, but its last check failed.
     is_failing: bool = False
@@ -176,17 +176,20 @@ def absent(catalog: Catalog, statuses: Sequence[Status]) -> Iterator[RecordRow]:
 
 
 def row_of(catalog: Catalog, seed: Seed | ShortNumber) -> RecordRow:
-    """An arXiv id without a version means the latest that is held."""
     try:
         target = catalog.target(seed)
     except UnknownShortNumber:
         return RecordRow(Status.UNKNOWN, reason="no held record has this short number")
     except UsageError as error:
         return RecordRow(Status.UNREADABLE, reason=error.cause)
-    for number in catalog.numbers(target):
-        for row in _rows(catalog, "number = ?", [number]):
-            return row
-    return _with_notices(catalog, _not_held(catalog, target))
+    number = catalog.number_meant(target)
+    row = next(_rows(catalog, "number = ?", [number]), None) if number else None
+    if row is None:
+        return _with_notices(catalog, _not_held(catalog, target))
+    for latest in catalog.numbers(target)[:1]:
+        if latest != number and not catalog.is_stored(latest):
+            return row._replace(reason=f"the store has lost its later version {latest}", is_faulty=True)
+    return row
 
 
 def with_doi(catalog: Catalog, row: RecordRow, doi: str | None) -> RecordRow:

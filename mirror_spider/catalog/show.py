@@ -178,10 +178,8 @@ def _examine_target(catalog: Catalog, target: str) -> list[DocumentVerdict] | No
     """A verdict on each of its stored documents. None if they turn out to be of a withdrawn paper."""
     mirror = catalog.mirror
     arxiv = arxiv_in(target)
-    numbers = catalog.numbers(target) if arxiv else [target]
-    verdicts = []
-    if numbers:
-        verdicts = _examine_all(mirror, numbers[0], by_paper=False)
+    number = catalog.number_meant(target)
+    verdicts = _examine_all(mirror, number, by_paper=False) if number else []
     first = next((verdict.document for verdict in verdicts if verdict.document), None)
     if first:
         if mirror.withdrawals.cover(first.name, first.arxiv):

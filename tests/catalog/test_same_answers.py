@@ -87,3 +87,30 @@ def test_every_search_leaves_out_a_record_with_a_document_that_does_not_verify(l
         } == found
         page = server.ask("/search?q=simulated", Accept="text/html").body.decode()
     assert {paper.arxiv for paper in registry.papers if paper.number in page} == found
+
+
+def test_a_paper_without_a_version_means_the_latest_that_the_store_has(library, registry):
+    first, citing = registry.papers[:2]
+    registry.cite(citing, first)
+    library.add(second := registry.new_version(first), citing)
+    (library.home / "list.txt").write_text(first.arxiv)
+
+    with serving(library) as server, library.open() as mirror:
+
+        def answers():
+            page = server.ask(f"/pith/{citing.number}", Accept="text/html").body.decode()
+            return {
+                library.rows("list", first.arxiv)[0]["pith_number"],
+                library.run("show", first.arxiv).json["paper"]["pith_number"],
+                mirror.get(first.arxiv).pith_number,
+                server.resolve(first.arxiv),
+                *(version.pith_number for version in (first, second) if f"pith/{version.number}" in page),
+            }
+
+        assert answers() == {second.pith_number}
+        library.store.delete_many([key for key in library.keys("") if second.number in key])
+        assert answers() == {first.pith_number}
+
+    # Neither may quietly put the earlier version in its place.
+    assert second.number in library.run("export", "out", "--as", "csv", "--list", "list.txt", code=1).err
+    assert second.number in library.run("snapshot", "s.txt", "--list", "list.txt", code=1).err
