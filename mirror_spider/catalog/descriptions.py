@@ -1,7 +1,6 @@
 """What verified documents say about a paper. No I/O happens here."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from datetime import date
@@ -11,14 +10,13 @@ from typing import Any
 from mirror_spider.pith import Document, Kind, Level
 from mirror_spider.pith.agreement import disagreements
 from mirror_spider.pith.documents import description_of, graph_snapshot_of, values_of
-from mirror_spider.pith.fields import arxiv_or_none, dig, list_at, text_at
+from mirror_spider.pith.fields import dig, list_at, text_at
 from mirror_spider.pith.integrity import findings_of
+from mirror_spider.pith.links import cited_paper, citing_paper, doi_in
 
 #: Tells whether the arXiv paper of this id is withdrawn from the mirror.
 IsWithdrawn = Callable[[str], bool]
 
-_DOI = re.compile(r"10\.\d{4,9}/\S+")
-_ARXIV_DOI = "10.48550/arxiv."
 # A larger total is no count of citations, and would not fit a table's column.
 _LARGEST_TOTAL = 2**31
 
@@ -231,7 +229,7 @@ def references(citation_record: Document, is_withdrawn: IsWithdrawn = lambda _: 
 def citing_papers(citation_record: Document, is_withdrawn: IsWithdrawn = lambda _: False) -> Iterator[Work]:
     for item in values_of(citation_record)["inbound"]:
         paper = dig(item, "citation", "citing_paper")
-        yield _work([dig(paper, "arxiv_id")], paper, text_at(paper, "title"), is_withdrawn)
+        yield _work(citing_paper(item), paper, text_at(paper, "title"), is_withdrawn)
 
 
 def notices(document: Document, is_withdrawn: IsWithdrawn = lambda _: False) -> list[Notice]:
@@ -275,22 +273,9 @@ def _items(value: Any) -> list[Any]:
 
 def _cited(item: Any, is_withdrawn: IsWithdrawn) -> Work:
     paper, work = dig(item, "citation", "cited_paper"), dig(item, "citation", "cited_work")
-    ids = [
-        dig(paper, "arxiv_id"),
-        dig(work, "pith_arxiv_id"),
-        text_at(item, "links", "cited_paper").partition("/paper/")[2] or None,
-        dig(work, "arxiv_id"),
-    ]
-    return _work(ids, work, text_at(paper, "title") or text_at(work, "title"), is_withdrawn)
+    return _work(cited_paper(item), work, text_at(paper, "title") or text_at(work, "title"), is_withdrawn)
 
 
-def _work(ids: list[Any], about: Any, title: str, is_withdrawn: IsWithdrawn) -> Work:
-    # A DOI may be written as an address, or with `doi:` in front.
-    written = text_at(about, "doi")
-    bare = _DOI.search(written)
-    doi = bare[0] if bare else written
-    if doi.lower().startswith(_ARXIV_DOI):
-        ids = [*ids, doi[len(_ARXIV_DOI) :]]
-    arxiv = next((found.paper for found in map(arxiv_or_none, ids) if found), None)
+def _work(arxiv: str | None, about: Any, title: str, is_withdrawn: IsWithdrawn) -> Work:
     hidden = arxiv is not None and is_withdrawn(arxiv)
-    return Work(arxiv, doi or None, None if hidden else title or None)
+    return Work(arxiv, doi_in(about) or None, None if hidden else title or None)

@@ -1,5 +1,6 @@
 """Where documents lead: other places for a bundle, optional documents, and other papers."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,9 @@ from mirror_spider.pith.integrity import shows_findings
 #: Stands for the ID in the address of a bundle, as in Pith's manifest.
 SUFFIX = "{suffix}"
 BUNDLE_PATHS = (f"/.well-known/pith/{SUFFIX}/bundle.json", f"/pith/{SUFFIX}/bundle.json")
+
+_DOI = re.compile(r"10\.\d{4,9}/\S+")
+_ARXIV_DOI = "10.48550/arxiv."
 
 
 def hinted_urls(bundle: Document) -> Iterator[str]:
@@ -36,15 +40,42 @@ def announced_kinds(tree: Json) -> set[Kind]:
 def neighbours(citation_record: Document) -> list[str]:
     """The arXiv papers that this one cites or is cited by, each once."""
     tree = citation_record._tree
-    named = [dig(item, "citation", "citing_paper", "arxiv_id") for item in tree["inbound"]]
-    for item in tree["outbound"]:
-        named += [
-            dig(item, "citation", "cited_paper", "arxiv_id"),
-            dig(item, "citation", "cited_work", "pith_arxiv_id"),
-            text_at(item, "links", "cited_paper").partition("/paper/")[2],
-        ]
-    papers = (arxiv.paper for arxiv in map(arxiv_or_none, named) if arxiv)
-    return [paper for paper in dict.fromkeys(papers) if paper != citation_record.name]
+    papers = [*map(citing_paper, tree["inbound"]), *map(cited_paper, tree["outbound"])]
+    return [paper for paper in dict.fromkeys(papers) if paper and paper != citation_record.name]
+
+
+def cited_paper(item: Any) -> str | None:
+    """The arXiv paper that an item of `outbound` names. `citedWork` in web/scripts/view.js must agree."""
+    work = dig(item, "citation", "cited_work")
+    return _first_paper(
+        dig(item, "citation", "cited_paper", "arxiv_id"),
+        dig(work, "pith_arxiv_id"),
+        text_at(item, "links", "cited_paper").partition("/paper/")[2],
+        *_ids_of(work),
+    )
+
+
+def citing_paper(item: Any) -> str | None:
+    """The arXiv paper that an item of `inbound` names. `citingWorks` in web/scripts/view.js must agree."""
+    return _first_paper(*_ids_of(dig(item, "citation", "citing_paper")))
+
+
+def doi_in(work: Any) -> str:
+    """A citation's DOI, or "". It may be written as an address, or with `doi:` in front."""
+    written = text_at(work, "doi")
+    bare = _DOI.search(written)
+    return bare[0] if bare else written
+
+
+def _ids_of(work: Any) -> list[str]:
+    """What may be its arXiv id: that field, and the end of a DOI that arXiv has registered."""
+    doi = doi_in(work)
+    in_doi = doi[len(_ARXIV_DOI) :] if doi.lower().startswith(_ARXIV_DOI) else ""
+    return [text_at(work, "arxiv_id"), in_doi]
+
+
+def _first_paper(*ids: Any) -> str | None:
+    return next((arxiv.paper for arxiv in map(arxiv_or_none, filter(None, ids)) if arxiv), None)
 
 
 def _addresses(mirror: Any, *names: str) -> list[str]:

@@ -125,3 +125,20 @@ def test_every_seed_ends_in_exactly_one_outcome(mirror, registry, origin):
     assert result.counts == {"stored": 3, "failed": 2, "not_found": 1}
     assert result.reasons == ["not_found", "redirect_loop", "wrong_record"]
     assert all(paper.number in result.err for paper in (misdirected, looping, gone))
+
+
+@pytest.mark.parametrize(
+    ("field", "form"), [("arxiv_id", "{}"), ("doi", "https://doi.org/10.48550/arXiv.{}")]
+)
+def test_every_arxiv_paper_that_show_lists_as_cited_is_fetched(mirror, registry, field, form):
+    citing, cited = registry.add(), registry.add()
+    registry.cite(citing, "10.5555/to-be-replaced")
+
+    def name_it(record):
+        record["outbound"][0]["citation"]["cited_work"][field] = form.format(cited.arxiv)
+
+    build = registry.citation_record
+    registry.citation_record = lambda paper, **_: build(paper, edit=name_it if paper == citing else None)
+    mirror.run("sync", citing.arxiv, "--depth", "1")
+    works = [work for work in mirror.run("show", citing.arxiv).json["cites"] if work["arxiv"]]
+    assert [(work["arxiv"], work["held"]) for work in works] == [(cited.arxiv, True)]

@@ -84,18 +84,21 @@ export function readingView({ tree }) {
   return section("Summary and claims", "a machine's reading", summary && element("p", { dir: "auto" }, summary), rows(items));
 }
 
-/** What an item of a citation record's `outbound` cites. */
+const doiIn = (work) => textAt(work, "doi").match(/10\.\d{4,9}\/\S+/)?.[0] ?? textAt(work, "doi");
+const idsOf = (work) => [dig(work, "arxiv_id"), doiIn(work).match(/^10\.48550\/arxiv\.(.+)/i)?.[1]];
+const firstPaper = (ids) => ids.map((id) => arxivOf(id ?? null)).find(Boolean);
+
+/** What an item of a citation record's `outbound` cites. This and `citingWorks` must agree with pith/links.py. */
 export function citedWork(item) {
   const [paper, cited] = [dig(item, "citation", "cited_paper"), dig(item, "citation", "cited_work")];
-  const doi = textAt(cited, "doi").match(/10\.\d{4,9}\/\S+/)?.[0] ?? textAt(cited, "doi");
   const linked = textAt(item, "links", "cited_paper").split("/paper/")[1];
-  const ids = [dig(paper, "arxiv_id"), dig(cited, "pith_arxiv_id"), linked, dig(cited, "arxiv_id"), doi.match(/^10\.48550\/arxiv\.(.+)/i)?.[1]];
-  return { arxiv: ids.map((id) => arxivOf(id ?? null)).find(Boolean), doi, title: textAt(paper, "title") || textAt(cited, "title") };
+  const arxiv = firstPaper([dig(paper, "arxiv_id"), dig(cited, "pith_arxiv_id"), linked, ...idsOf(cited)]);
+  return { arxiv, doi: doiIn(cited), title: textAt(paper, "title") || textAt(cited, "title") };
 }
 
 /** The papers that a citation record says cite its own. */
 export const citingWorks = ({ tree }) =>
-  tree.inbound.map((item) => dig(item, "citation", "citing_paper")).map((paper) => ({ arxiv: arxivOf(dig(paper, "arxiv_id")), title: textAt(paper, "title") }));
+  tree.inbound.map((item) => dig(item, "citation", "citing_paper")).map((paper) => ({ arxiv: firstPaper(idsOf(paper)), title: textAt(paper, "title") }));
 
 /** Pith cuts its lists, and gives their totals apart. */
 function shownOf(listed, total) {
