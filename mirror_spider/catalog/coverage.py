@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from mirror_spider.arxiv.sets import ArxivSet, sets_for
 from mirror_spider.catalog.open_catalog import Catalog
-from mirror_spider.catalog.record_rows import Status
 from mirror_spider.catalog.selection import Selection
-from mirror_spider.ledger.rows import arxiv_target
+from mirror_spider.ledger.rows import Status, arxiv_target
 from mirror_spider.mirror.saved_lists import category_in
 from mirror_spider.text import counted
 

@@ -11,8 +11,8 @@ from mirror_spider.catalog import changes
 from mirror_spider.catalog.descriptions import NoticeKind, Relation, Work
 from mirror_spider.catalog.notice_index import FoundNotice
 from mirror_spider.catalog.open_catalog import Catalog
-from mirror_spider.catalog.record_rows import IN_STORE, RecordRow, Status
-from mirror_spider.ledger.rows import arxiv_target
+from mirror_spider.catalog.record_rows import IN_STORE, RecordRow
+from mirror_spider.ledger.rows import Status, arxiv_target
 from mirror_spider.lists.entries import Row
 from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.text import timestamp

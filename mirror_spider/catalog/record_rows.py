@@ -4,7 +4,6 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
@@ -15,26 +14,20 @@ from mirror_spider.catalog.words import match_expression
 from mirror_spider.errors import UsageError
 from mirror_spider.feed.format import Announcement
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.ledger.rows import JobState, arxiv_in, arxiv_target
+from mirror_spider.ledger.rows import (
+    STATUS_IF_NOT_HELD,
+    STATUS_OF_JOB,
+    JobState,
+    Status,
+    arxiv_in,
+    arxiv_target,
+)
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.descriptor import Scope
 from mirror_spider.mirror.open_mirror import UnknownShortNumber
 from mirror_spider.pith import ArxivId, BadIdentifier
 from mirror_spider.seeds import Seed, ShortNumber, parse_seed
 from mirror_spider.text import timestamp
-
-
-class Status(StrEnum):
-    HELD = "held"
-    GONE = "gone"
-    MISSING = "missing"
-    FAILING = "failing"
-    PENDING = "pending"
-    WITHDRAWN = "withdrawn"
-    OUT_OF_SCOPE = "out_of_scope"
-    UNREADABLE = "unreadable"
-    UNKNOWN = "unknown"
-
 
 IN_STORE = (Status.HELD, Status.GONE)
 FIELDS = (
@@ -49,14 +42,14 @@ FIELDS = (
     "reason",
 )
 
-_OF_JOBS = {
-    JobState.QUEUED: (Status.PENDING, "waits for the next run"),
-    JobState.ACTIVE: (Status.PENDING, "is being fetched, or waits for the next run"),
-    JobState.PENDING: (Status.PENDING, "the upstream has it in no form that could be stored"),
-    JobState.FAILED: (Status.FAILING, "could not be fetched"),
-    JobState.MISSING: (Status.MISSING, "no source has it"),
-    JobState.GONE: (Status.MISSING, "no source has it any more"),
-    JobState.OUT_OF_SCOPE: (Status.OUT_OF_SCOPE, "outside this mirror's --category or --since"),
+_WHY_NOT_HELD = {
+    JobState.QUEUED: "waits for the next run",
+    JobState.ACTIVE: "is being fetched, or waits for the next run",
+    JobState.PENDING: "the upstream has it in no form that could be stored",
+    JobState.FAILED: "could not be fetched",
+    JobState.MISSING: "no source has it",
+    JobState.GONE: "the store has lost it, and no source has it any more",
+    JobState.OUT_OF_SCOPE: "outside this mirror's --category or --since",
 }
 _ORDER = "coalesce(paper, ''), coalesce(version, 0), number"
 _OF_PAPER = "FROM documents WHERE name IN (number, paper)"
@@ -164,7 +157,7 @@ def _place(row: RecordRow) -> tuple[str, int, str]:
 
 def absent(catalog: Catalog, statuses: Sequence[Status]) -> Iterator[RecordRow]:
     """What was asked for and is not held, and what is withdrawn."""
-    for state, (status, _) in _OF_JOBS.items():
+    for state, status in STATUS_IF_NOT_HELD.items():
         if catalog.ledger and status in statuses:
             for target, *_ in catalog.ledger.in_state(state):
                 if not catalog.numbers(target):
@@ -292,9 +285,12 @@ def _by_the_ledger(ledger: Ledger, number: str, row: RecordRow) -> RecordRow:
         row = row._replace(last_checked=timestamp(checked))
     if since := ledger.refresh.gone_since(number):
         return row._replace(status=Status.GONE, reason=f"no source has had it since {timestamp(since)}")
-    state, reason, detail = ledger.standing(number) or (None, "", "")
-    if state == JobState.FAILED:
-        return row._replace(reason=f"its last check failed: {detail or reason}", is_failing=True)
+    targets = [number]
+    if row.arxiv and record and record.is_latest_version:
+        targets.append(arxiv_target(row.arxiv))
+    for state, reason, detail in filter(None, map(ledger.standing, targets)):
+        if STATUS_OF_JOB[state] == Status.FAILING:
+            return row._replace(reason=f"its last check failed: {detail or reason}", is_failing=True)
     return row
 
 
@@ -330,10 +326,12 @@ def _why_not_held(catalog: Catalog, target: str) -> RecordRow:
     if catalog.ledger is None:
         return _named(Status.UNKNOWN, target, "not held; only the ledger could say why")
     if job := catalog.ledger.standing(target):
-        status, reason = _OF_JOBS[job[0]]
-        is_waiting = job[0] in (JobState.QUEUED, JobState.ACTIVE)
-        return _named(status, target, reason if is_waiting else job[2] or reason)
-    if catalog.is_current and catalog.ledger.holdings.numbers(target):
+        state, _, detail = job
+        status = STATUS_IF_NOT_HELD[state]
+        if status == Status.PENDING or state == JobState.GONE:
+            detail = ""  # the last try does not explain these
+        return _named(status, target, detail or _WHY_NOT_HELD[state])
+    if catalog.is_current and catalog.ledger.holdings.numbers(target, lost_too=True):
         return _named(Status.FAILING, target, "the store has lost it; the next run fetches it again")
     arxiv = arxiv_in(target)
     if arxiv and catalog.numbers(arxiv_target(arxiv.paper)):

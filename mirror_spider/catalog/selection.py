@@ -8,9 +8,9 @@ from typing import NoReturn
 from mirror_spider.arxiv.sets import ALL, ArxivSet
 from mirror_spider.catalog import record_rows
 from mirror_spider.catalog.open_catalog import Catalog
-from mirror_spider.catalog.record_rows import EVERYTHING, IN_STORE, Filter, RecordRow, Status
+from mirror_spider.catalog.record_rows import EVERYTHING, IN_STORE, Filter, RecordRow
 from mirror_spider.errors import UsageError
-from mirror_spider.ledger.rows import arxiv_target
+from mirror_spider.ledger.rows import Status, arxiv_target
 from mirror_spider.lists import lists
 from mirror_spider.lists.cells import doi_of_row
 from mirror_spider.lists.entries import Category, Entry, Month, NamedPaper, OutOfScope, Unreadable

@@ -272,7 +272,8 @@ def _flags(**given: object) -> Config:
 
 
 def _filter(config: Config, categories: list[str] | None, since: str | None) -> "Filter":
-    from mirror_spider.catalog.record_rows import Filter, Status
+    from mirror_spider.catalog.record_rows import Filter
+    from mirror_spider.ledger.rows import Status
     from mirror_spider.mirror.descriptor import Scope
 
     scope = Scope().with_options(_flags(category=categories, since=since))
@@ -305,7 +306,7 @@ def _selection(
 
 def _require_ledger(catalog: "Catalog", selection: "Selection") -> None:
     """Without one, no row would have such a status, and that would pass for good news."""
-    from mirror_spider.catalog.record_rows import Status
+    from mirror_spider.ledger.rows import Status
 
     needing = [
         status

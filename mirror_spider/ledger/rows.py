@@ -3,8 +3,11 @@
 They also travel to and from workers. So they have no slots, which make a frozen class several times slower to pickle.
 """
 
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from mirror_spider.clock import unless_in_future
 from mirror_spider.limits import LIMITS
@@ -49,6 +52,41 @@ class JobState(StrEnum):
     GONE = "gone"  # held, but no source had it at the last try
     OUT_OF_SCOPE = "out_of_scope"
     PENDING = "pending"  # in an upstream's feed, but not in a form that could be stored
+
+
+class Status(StrEnum):
+    """What users are told of a record."""
+
+    HELD = "held"
+    GONE = "gone"
+    MISSING = "missing"
+    FAILING = "failing"
+    PENDING = "pending"
+    WITHDRAWN = "withdrawn"
+    OUT_OF_SCOPE = "out_of_scope"
+    UNREADABLE = "unreadable"
+    UNKNOWN = "unknown"
+
+
+#: `list`, `status`, the metrics and the front page all go by this table.
+STATUS_OF_JOB = {
+    JobState.QUEUED: Status.PENDING,
+    JobState.ACTIVE: Status.PENDING,
+    JobState.FAILED: Status.FAILING,
+    JobState.PENDING: Status.FAILING,
+    JobState.MISSING: Status.MISSING,
+    JobState.GONE: Status.GONE,
+    JobState.OUT_OF_SCOPE: Status.OUT_OF_SCOPE,
+}
+#: Only a stored record gets the state `GONE`. If it is not held, the store has lost it.
+STATUS_IF_NOT_HELD = STATUS_OF_JOB | {JobState.GONE: Status.FAILING}
+
+
+def count_by_status(by_state: Mapping[Any, int], table: Mapping[JobState, Status]) -> Counter[Status]:
+    counts: Counter[Status] = Counter()
+    for state, status in table.items():
+        counts[status] += by_state.get(state, 0)
+    return counts
 
 
 @dataclass(frozen=True)

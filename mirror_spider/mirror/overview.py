@@ -13,7 +13,7 @@ from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.meta import Pace
 from mirror_spider.ledger.refresh import Schedule
-from mirror_spider.ledger.rows import HostHealth, JobState
+from mirror_spider.ledger.rows import STATUS_OF_JOB, HostHealth, JobState, Status, count_by_status
 from mirror_spider.mirror.descriptor import Descriptor, Scope
 from mirror_spider.mirror.pace import IGNORED, usual_pace
 from mirror_spider.net.host import UNUSABLE
@@ -101,7 +101,8 @@ def describe_mirror(
     descriptor: Descriptor, ledger: Ledger, config: Config, pace: Pace | None = None
 ) -> Overview:
     documents = ledger.tally("documents")
-    jobs = ledger.tally("jobs")
+    not_in_queue = {JobState.PENDING: sum(ledger.wanted.count_listed().values())}
+    jobs = count_by_status(ledger.tally("jobs") | not_in_queue, STATUS_OF_JOB)
     held = documents.get(Kind.BUNDLE, 0)
     last_good = unless_in_future(ledger.get(meta.LAST_GOOD_RUN))
     as_of = ledger.current_as_of()
@@ -114,11 +115,11 @@ def describe_mirror(
         gone=ledger.refresh.count_gone(),
         documents={str(kind): documents.get(kind, 0) for kind in Kind},
         bytes=sum(ledger.tally("bytes").values()),
-        queued=jobs.get(JobState.QUEUED, 0) + jobs.get(JobState.ACTIVE, 0),
-        failing=jobs.get(JobState.FAILED, 0) + sum(ledger.wanted.count_listed().values()),
+        queued=jobs[Status.PENDING],
+        failing=jobs[Status.FAILING],
         lost=sum(ledger.wanted.count_lost().values()),
-        missing=jobs.get(JobState.MISSING, 0),
-        out_of_scope=jobs.get(JobState.OUT_OF_SCOPE, 0),
+        missing=jobs[Status.MISSING],
+        out_of_scope=jobs[Status.OUT_OF_SCOPE],
         outside_scope=ledger.get(meta.OUTSIDE_SCOPE),
         refresh=_refresh(descriptor.scope, ledger, pace or usual_pace(ledger, config), held),
         last_good_run=timestamp(last_good) if last_good else None,

@@ -8,7 +8,7 @@ from typing import Any
 from mirror_spider.config import Config
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.list_members import HELD, LOST, SavedList
-from mirror_spider.ledger.rows import JobState
+from mirror_spider.ledger.rows import STATUS_IF_NOT_HELD, STATUS_OF_JOB, Status, count_by_status
 from mirror_spider.mirror.last_audit import LastAudit
 from mirror_spider.mirror.opening import reading
 from mirror_spider.mirror.overview import Overview, describe_mirror
@@ -140,15 +140,16 @@ def _list_status(ledger: Ledger, saved: SavedList) -> ListStatus:
     if saved.read_at is None:
         return ListStatus(saved.name, saved.depth)
     counts = ledger.lists.count(saved)
+    jobs = count_by_status(counts, STATUS_IF_NOT_HELD)
     return ListStatus(
         saved.name,
         saved.depth,
         listed=counts.total(),
         held=counts[HELD],
-        missing=counts[JobState.MISSING] + counts[JobState.GONE],
-        pending=counts[JobState.QUEUED] + counts[JobState.ACTIVE],
-        failing=counts[JobState.FAILED] + counts[LOST],
-        left_out=counts[JobState.OUT_OF_SCOPE] + counts[None],
+        missing=jobs[Status.MISSING],
+        pending=jobs[Status.PENDING],
+        failing=jobs[Status.FAILING] + counts[LOST],
+        left_out=jobs[Status.OUT_OF_SCOPE] + counts[None],
         read_at=timestamp(saved.read_at),
     )
 
@@ -162,7 +163,8 @@ def _is_too_old(overview: Overview, max_age: float | None) -> bool:
 def _failing_records(ledger: Ledger) -> list[FailingRecord]:
     records = [
         FailingRecord(target, reason, detail, attempts, timestamp(next_try))
-        for state in (JobState.FAILED, JobState.PENDING)
+        for state, status in STATUS_OF_JOB.items()
+        if status == Status.FAILING
         for target, reason, detail, attempts, next_try in ledger.in_state(state, _RECORDS_SHOWN)
     ]
     return records[:_RECORDS_SHOWN]

@@ -16,7 +16,7 @@ from mirror_spider.catalog.descriptions import Notice, Paper
 from mirror_spider.catalog.open_catalog import Catalog, open_catalog
 from mirror_spider.config import Config
 from mirror_spider.errors import MirrorError
-from mirror_spider.ledger.rows import arxiv_target
+from mirror_spider.ledger.rows import Status, arxiv_target
 from mirror_spider.limits import Limits
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.trust import load_keys
@@ -176,9 +176,9 @@ def _results(catalog: Catalog, rows: Iterable[record_rows.RecordRow], page: int)
 
 def _number_of(catalog: Catalog, seed: Seed | ShortNumber) -> str:
     row = record_rows.row_of(catalog, seed)
-    if row.status == record_rows.Status.WITHDRAWN:
+    if row.status == Status.WITHDRAWN:
         raise NoRecord("withdrawn", f"It was {row.reason}")
-    if row.status == record_rows.Status.UNREADABLE:
+    if row.status == Status.UNREADABLE:
         raise NoRecord("ambiguous", row.reason or "")
     if row.number:
         return row.number

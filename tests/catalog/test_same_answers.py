@@ -9,9 +9,10 @@ import pytest
 
 import mirror_spider
 from mirror_spider.pith import Kind
-from mirror_spider.simulator import Site
-from mirror_spider.store.layout import DESCRIPTOR, FEED_HEAD
+from mirror_spider.simulator import Site, faults, forge
+from mirror_spider.store.layout import DESCRIPTOR, FEED_FILES, FEED_HEAD
 from tests.support.damage import key_of, packs_of
+from tests.support.library import Library
 from tests.support.serving import serving
 
 
@@ -114,3 +115,46 @@ def test_a_paper_without_a_version_means_the_latest_that_the_store_has(library, 
     # Neither may quietly put the earlier version in its place.
     assert second.number in library.run("export", "out", "--as", "csv", "--list", "list.txt", code=1).err
     assert second.number in library.run("snapshot", "s.txt", "--list", "list.txt", code=1).err
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_document_that_an_upstream_forged_is_failing_in_list_and_status(
+    upstream, tmp_path, registry, is_held
+):
+    paper, follower = registry.papers[0], Library(tmp_path / "follower", registry)
+    if is_held:
+        upstream.offer([paper])
+        follower.run("follow", tmp_path / "upstream")
+        registry.update(paper)
+    upstream.publish([(Kind.BUNDLE, paper.number, forge(registry.bundle(paper)))])
+    follower.run("follow", tmp_path / "upstream", code=1)
+    status = follower.run("status").json
+    assert (status["failing"], status["queued"]) == (1, 0)
+    assert follower.rows("list", "--status", "pending") == []
+    [row] = follower.rows("list", "--status", "failing")
+    assert paper.number in row["pith_number"] and row["status"] == ("held" if is_held else "failing")
+
+
+def test_a_held_paper_whose_check_by_arxiv_id_failed_is_failing_in_list_and_status(library, registry):
+    paper = registry.papers[0]
+    with Site(registry) as library.source:
+        library.source.fail(paper.number, faults.forged())
+        library.run("sync", paper.arxiv, "--refresh-after", "9999d", code=None)
+    assert library.run("status").json["failing"] == 1
+    assert [row["arxiv"] for row in library.rows("list", "--status", "failing")] == [paper.arxiv]
+
+
+def test_a_lost_record_that_is_also_gone_at_the_source_is_not_missing_in_list_or_status(library, registry):
+    paper = registry.papers[0]
+    with Site(registry) as library.source:
+        library.source.fail(paper.number, faults.status(404))
+        library.run("sync", "--refresh-after", "0s", code=None)
+        library.store.delete_many([key for key in library.keys("") if paper.number in key])
+        library.store.delete_many(library.keys(FEED_FILES))
+        library.run("audit", "--repair", code=1)
+    status = library.run("status").json
+    assert status["missing"] == 0 and status["lost"]
+    assert library.rows("list", "--status", "missing") == []
+    for rows in (library.rows("list", "--status", "failing"), library.rows("list", paper.number)):
+        assert [(row["status"], paper.number in row["pith_number"]) for row in rows] == [("failing", True)]
+    assert library.rows("list", paper.arxiv)[0]["status"] == "failing"
