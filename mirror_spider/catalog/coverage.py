@@ -1,17 +1,32 @@
-"""Whether an answer about a whole category can be complete. It cannot unless the category has been listed here."""
+"""Whether an answer can be complete. An empty one must not pass for good news.
 
-from collections.abc import Iterator
+Most statuses need the ledger, and a whole category needs to have been listed here.
+"""
+
+from collections.abc import Iterable, Iterator
 
 from mirror_spider.arxiv.sets import ArxivSet, sets_for
 from mirror_spider.catalog.open_catalog import Catalog
 from mirror_spider.catalog.selection import Selection
-from mirror_spider.ledger.rows import Status, arxiv_target
+from mirror_spider.errors import UsageError
+from mirror_spider.ledger.rows import STATUS_OF_JOB, Status, arxiv_target
 from mirror_spider.mirror.saved_lists import category_in
 from mirror_spider.text import counted
 
 
+def require_ledger(catalog: Catalog, statuses: Iterable[Status]) -> None:
+    """Raises `UsageError` if there is none, and one of these statuses comes from it."""
+    for status in statuses:
+        if catalog.ledger is None and status in STATUS_OF_JOB.values():
+            raise UsageError(
+                f"Only the mirror's ledger knows what is {status}, and there is none here.", "Check --state."
+            )
+
+
 def gaps_in(catalog: Catalog, selection: Selection) -> Iterator[str]:
-    """A message for each category of which the selection may lack rows, with the command that would list it."""
+    """A message for each kind of row that the selection may lack, with what to do about it."""
+    if catalog.ledger is None and Status.FAILING in selection.keep.statuses:
+        yield "Only the mirror's ledger knows what could not be fetched, and there is none here. Check --state."
     wanted = [category for category in map(category_in, selection.lists) if category]
     asks_what_is_missing = Status.MISSING in selection.keep.statuses
     if asks_what_is_missing and not selection.names_records:

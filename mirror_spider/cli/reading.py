@@ -67,14 +67,16 @@ def list_records(
     at_most: Limit = None,
 ) -> int:
     """List what is held, or say what became of each row of a list."""
-    from mirror_spider.catalog.coverage import gaps_in
+    from mirror_spider.catalog.coverage import gaps_in, require_ledger
     from mirror_spider.catalog.selection import select
     from mirror_spider.cli.row_views import print_records
+    from mirror_spider.ledger.rows import Status
 
     selection = _selection(seeds, lists, list_column, _filter(config, categories, submitted_since))
     limit = _limit(at_most)
     with _catalog(config, prints_rows=True) as catalog:
-        _require_ledger(catalog, selection)
+        # The copies that do not verify can be listed without a ledger. `gaps_in` says what is left out.
+        require_ledger(catalog, [status for status in selection.keep.statuses if status != Status.FAILING])
         print_records(config, _counting(catalog, islice(select(catalog, selection), limit)), bool(lists))
         gaps = list(gaps_in(catalog, selection))
         for gap in gaps:
@@ -98,10 +100,12 @@ def search(
 ) -> int:
     """Search titles, authors, abstracts, and Pith's summaries and claims."""
     from mirror_spider.catalog import record_rows
+    from mirror_spider.catalog.coverage import require_ledger
     from mirror_spider.cli.row_views import print_records
 
     keep, limit = _filter(config, categories, submitted_since), _limit(at_most)
     with _catalog(config, prints_rows=True) as catalog:
+        require_ledger(catalog, keep.statuses)
         found = record_rows.search(catalog, " ".join(words), None, keep)
         shown = islice(found, LIMITS.search_results if limit is None else limit)
         print_records(config, ((row, None) for row in shown), from_lists=False)
@@ -181,6 +185,7 @@ def export(
     submitted_since: Since = None,
 ) -> int:
     """Write a BagIt bag for an archive, or tables for analysis."""
+    from mirror_spider.catalog.coverage import require_ledger
     from mirror_spider.catalog.export import check_destination, export
     from mirror_spider.cli.record_view import export_lines
 
@@ -190,7 +195,7 @@ def export(
     selection = _selection(None, lists, list_column, _filter(config, categories, submitted_since))
     folder = check_destination(destination, config.to, form)
     with _exiting_on_signals(), _catalog(config) as catalog:
-        _require_ledger(catalog, selection)
+        require_ledger(catalog, selection.keep.statuses)
         done = export(catalog, selection, folder, form)
     print_result(config, done, export_lines)
     _warn_of_rows_not_held(done.not_held)
@@ -207,6 +212,7 @@ def snapshot(
     submitted_since: Since = None,
 ) -> int:
     """Write down the hash of each held document. You can then cite and export exactly these copies."""
+    from mirror_spider.catalog.coverage import require_ledger
     from mirror_spider.catalog.freezing import check_snapshot_path, parse_at, take_snapshot
     from mirror_spider.cli.snapshot_views import snapshot_lines
     from mirror_spider.feed.signing import load_feed_key
@@ -218,7 +224,7 @@ def snapshot(
     key = load_feed_key(config.feed_key)
     ignored = Ignored.of(config.ignore)
     with _exiting_on_signals(), _catalog(config, wait=None) as catalog:
-        _require_ledger(catalog, selection)
+        require_ledger(catalog, selection.keep.statuses)
         done = take_snapshot(catalog, selection, path, at=at, key=key, ignored=ignored)
     print_result(config, done, snapshot_lines)
     _warn_of_rows_not_held(done.not_held)
@@ -302,21 +308,6 @@ def _selection(
                 continue
         named.append(read_seed(seed, " For a file, use --list." if os.path.isfile(seed) else ""))
     return Selection(named, lists or (), column, keep)
-
-
-def _require_ledger(catalog: "Catalog", selection: "Selection") -> None:
-    """Without one, no row would have such a status, and that would pass for good news."""
-    from mirror_spider.ledger.rows import Status
-
-    needing = [
-        status
-        for status in (Status.GONE, Status.MISSING, Status.PENDING)
-        if status in selection.keep.statuses
-    ]
-    if needing and catalog.ledger is None:
-        raise UsageError(
-            f"Only the mirror's ledger knows what is {needing[0]}, and there is none here.", "Check --state."
-        )
 
 
 @contextmanager

@@ -178,3 +178,16 @@ def test_a_held_record_whose_check_failed_is_among_the_failing(library, registry
         library.run("sync", "--refresh-after", "0s", code=None)
     [row] = library.rows("list", "--status", "failing")
     assert (row["arxiv"], row["status"]) == (paper.arxiv, "held") and "last check failed" in row["reason"]
+
+
+@pytest.mark.parametrize("status", ["gone", "missing", "pending", "out_of_scope", "failing"])
+def test_no_command_gives_good_news_about_what_only_a_ledger_could_know(library, status):
+    library.state = library.home / "elsewhere"
+    for command in (["list"], ["search", "simulated"], ["export", "out", "--as", "csv"], ["snapshot", "s"]):
+        code = 1 if (command, status) == (["list"], "failing") else 2
+        assert "Only the mirror's ledger knows" in library.run(*command, "--status", status, code=code).err
+
+
+def test_copies_that_do_not_verify_are_listed_without_a_ledger(library):
+    library.state, library.trust = library.home / "elsewhere", []
+    assert len(library.rows("list", "--status", "failing", code=1)) == 6
