@@ -21,7 +21,7 @@ from mirror_spider.catalog.catalog_file import Database
 from mirror_spider.catalog.indexer import Copy, Indexer
 from mirror_spider.config import Config
 from mirror_spider.feed.format import Entry, FeedError, PackRef
-from mirror_spider.feed.reader import Cursor, FeedMoved, FeedReader, Rewind
+from mirror_spider.feed.reader import Cursor, FeedReader, Rewind, raise_if_moved
 from mirror_spider.ledger.packs import mark_of
 from mirror_spider.limits import LIMITS, MIB
 from mirror_spider.mirror.last_writer import read_last_writer
@@ -137,8 +137,7 @@ class Update:
         self._db.set("cursor", asdict(cursor))
 
     def _check_that_the_head_stands(self) -> None:
-        if _feed_and_state(self._mirror)[1] != self._state:
-            raise FeedMoved
+        raise_if_moved(self._store, self._mirror.descriptor.mirror_id, self._feed)
 
     def _read_feed(self) -> None:
         feed = self._feed

@@ -155,3 +155,13 @@ class FeedReader:
         if self.head.withdrawals is None:
             return WithdrawalList(withdrawals=())
         return feed.read_pinned(WithdrawalList, self.head.withdrawals, self._read)
+
+
+def raise_if_moved(store: Store, mirror_id: str, reader: FeedReader | None) -> None:
+    """After a `FeedError`, this tells a new head from damage. `reader` is None if there was no usable head."""
+    before = reader.head.fingerprint if reader else None
+    now = None
+    with suppress(FeedError):
+        now = FeedReader.of_mirror(store, mirror_id).head.fingerprint
+    if now != before:
+        raise FeedMoved

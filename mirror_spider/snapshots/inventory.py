@@ -17,7 +17,7 @@ from typing import NamedTuple
 from mirror_spider.errors import StoreError, UsageError
 from mirror_spider.feed.format import FeedError, PackRef
 from mirror_spider.feed.own_head import StoredHead, compare_heads
-from mirror_spider.feed.reader import FeedMoved, FeedReader, read_head, repeat_if_moved
+from mirror_spider.feed.reader import FeedReader, raise_if_moved, repeat_if_moved
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import scratch_database
 from mirror_spider.ledger.rows import arxiv_in
@@ -250,9 +250,7 @@ def _with_own_feed(mirror: OpenMirror, read: Callable[[FeedReader], None]) -> No
         try:
             read(feed)
         except FeedError:
-            head = read_head(mirror.store)
-            if head and head.fingerprint != feed.head.fingerprint:
-                raise FeedMoved from None
+            raise_if_moved(mirror.store, mirror.descriptor.mirror_id, feed)
             raise
 
     repeat_if_moved(attempt)

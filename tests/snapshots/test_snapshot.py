@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import threading
 import time
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -15,7 +16,10 @@ import pytest
 
 import mirror_spider
 from mirror_spider.errors import MirrorError
+from mirror_spider.feed.reader import FeedReader
+from mirror_spider.mirror.opening import reading
 from mirror_spider.pith import Kind
+from mirror_spider.snapshots.inventory import Inventory
 from mirror_spider.snapshots.snapshot_file import MAX_BYTES
 from mirror_spider.store.layout import FEED_HEAD, document_of
 from mirror_spider.text import timestamp
@@ -278,3 +282,17 @@ def test_the_manuals_commands_add_and_check_a_timestamp(library, tmp_path, opens
     with (tmp_path / "holdings.txt").open("a") as file:
         file.write("# edited\n")
     assert openssl(*shlex.split(check)[1:], check=False).returncode
+
+
+def test_a_head_that_goes_while_the_feed_is_read_is_no_damaged_index(library, monkeypatch, caplog):
+    read_index = FeedReader.index
+
+    def lose_the_feed(feed, pack):
+        library.store.delete_many([FEED_HEAD, pack.index.key])
+        return read_index(feed, pack)
+
+    monkeypatch.setattr(FeedReader, "index", lose_the_feed)
+    with reading(library.context("snapshot").config) as mirror, closing(Inventory()) as inventory:
+        assert inventory.read_present(mirror, lambda *_: None) == []
+        assert {copy.key for copy in inventory} >= set(library.keys("paper/"))
+    assert "no feed of its own" in caplog.text
