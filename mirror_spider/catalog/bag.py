@@ -1,6 +1,5 @@
 """An export as a BagIt bag (RFC 8493). Its manifests are written as the documents pass, so memory stays flat."""
 
-import base64
 import hashlib
 import json
 from contextlib import ExitStack
@@ -12,7 +11,7 @@ from mirror_spider.catalog.csv_cells import CsvTable
 from mirror_spider.catalog.descriptions import Paper
 from mirror_spider.catalog.record_rows import RecordRow
 from mirror_spider.mirror.open_mirror import OpenMirror
-from mirror_spider.pith import Document, Keyring, Kind
+from mirror_spider.pith import Document, Kind
 from mirror_spider.store.layout import Role, key_for
 from mirror_spider.text import timestamp
 
@@ -69,19 +68,11 @@ class Bag:
 
     def finish(self) -> None:
         self.close()
-        keys = [
-            {
-                "key_id": key.key_id,
-                "algorithm": "ed25519",
-                "public_key_b64": base64.b64encode(key.raw).decode(),
-                "fingerprint": key.fingerprint,
-            }
-            for key in self._mirror.keys
-            if key.key_id in self._key_ids
-        ]
-        (self._folder / "public-keys.json").write_text(json.dumps(keys, indent=2) + "\n")
+        keys = [key for key in self._mirror.keys if key.key_id in self._key_ids]
+        entries = [key.to_object() for key in keys]
+        (self._folder / "public-keys.json").write_text(json.dumps(entries, indent=2) + "\n")
         # A key that comes with the bag proves nothing by itself, so the command names it only if it has to.
-        are_built_in = all(map(Keyring.builtin().get, self._key_ids))
+        are_built_in = all(key.is_built_in for key in keys)
         information = {
             "Bagging-Date": datetime.now(UTC).date(),
             "Bag-Software-Agent": f"mirror-spider {__version__}",

@@ -74,5 +74,5 @@ def _listed(key: Key) -> ListedKey:
         fingerprint=key.fingerprint,
         status=status,
         not_after=timestamp(key.not_after.timestamp()) if key.not_after else None,
-        built_in=Keyring.builtin().get(key.key_id) is not None,
+        built_in=key.is_built_in,
     )

@@ -57,6 +57,23 @@ class Key:
             raise BadKey(f"`revoked` of key {key_id!r} must be true or false")
         return cls(key_id, spellings.pop(), _not_after(key_id, entry.get("not_after")), revoked)
 
+    def to_object(self) -> dict[str, Any]:
+        """As a trust file has it, with its limits. `from_object` reads it back."""
+        return {
+            "key_id": self.key_id,
+            "algorithm": "ed25519",
+            "public_key_b64": base64.b64encode(self.raw).decode(),
+            "fingerprint": self.fingerprint,
+            "revoked": self.revoked,
+            "not_after": self.not_after and self.not_after.isoformat().replace("+00:00", "Z"),
+        }
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it needs no trust file. Pith's key under another id does need one."""
+        own = Keyring.builtin().get(self.key_id)
+        return own is not None and own.raw == self.raw
+
     @property
     def fingerprint(self) -> str:
         return hashlib.sha256(self.raw).hexdigest()[:32]

@@ -1,6 +1,5 @@
 """The pages and the Atom feed that a run publishes."""
 
-import base64
 import html
 import json
 import re
@@ -163,20 +162,12 @@ def render_changes(facts: PageFacts) -> bytes:
 
 
 def key_entries(keys: Iterable[Key]) -> list[dict[str, Any]]:
-    """As in a trust file, with whose key each is."""
-    return [
-        {
-            "key_id": key.key_id,
-            "public_key_b64": base64.b64encode(key.raw).decode(),
-            "revoked": key.revoked,
-            "not_after": key.not_after and text.timestamp(key.not_after.timestamp()),
-            "owner": owner_of(key),
-        }
-        for key in keys
-    ]
+    """As in a trust file, with whose key each is, and whether it is built in."""
+    return [key.to_object() | {"owner": owner_of(key), "built_in": key.is_built_in} for key in keys]
 
 
 def owner_of(key: Key) -> str:
+    """What Pith has signed is Pith's under any id, so this goes by the key's bytes."""
     if any(key.raw == own.raw for own in Keyring.builtin()):
         return "pith"
     return "simulator" if key.key_id.startswith(_SIMULATOR_KEY_PREFIX) else "operator"

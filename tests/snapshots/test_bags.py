@@ -59,3 +59,11 @@ def test_a_bag_with_no_snapshot_is_checked_by_the_command_that_it_names(library,
     run(*command, cwd=bag)
     shutil.rmtree(bag / "data/pith" / registry.papers[0].number)
     assert "missing" in run(*command, cwd=bag, code=1).out
+
+
+def test_a_bag_passes_on_the_limit_of_a_retired_key(library, registry):
+    registry.key.write_trust_file(library.trust[0], not_after="2020-01-31")
+    library.run("export", "bag", "--as", "bagit")
+    keys = library.home / "bag/public-keys.json"
+    assert run("keys", "--json", "--trust", keys).json == library.run("keys").json
+    run("verify", library.home / "bag", "--trust", keys)

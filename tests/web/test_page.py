@@ -1,10 +1,12 @@
 import base64
 import hashlib
+import json
 import subprocess
 import sys
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from html.parser import HTMLParser
+from urllib.parse import unquote
 from uuid import UUID
 from xml.etree import ElementTree
 
@@ -21,8 +23,10 @@ from mirror_spider.web.page import (
     PageFacts,
     RunLine,
     SourceLine,
+    key_entries,
     render_changes,
     render_front_page,
+    render_record_page,
 )
 from mirror_spider.web.rendering import is_ours
 
@@ -148,7 +152,11 @@ def page_saying(words):
 )
 def test_markup_stays_text(hostile):
     page = page_saying(hostile)
-    assert page.elements == page_saying("harmless").elements
+    for element, harmless in zip(page.elements, page_saying("harmless").elements, strict=True):
+        if "download" in element[1]:  # this link carries the key's id, percent-encoded
+            assert json.loads(unquote(element[1].pop("href").partition(",")[2]))[0]["key_id"] == hostile
+            del harmless[1]["href"]
+        assert element == harmless
     assert page.text.count(hostile) == page_saying("harmless").text.count("harmless")
 
 
@@ -283,3 +291,11 @@ def test_knows_its_own_page():
 def test_rendering_does_not_load_the_server():
     code = "import sys, mirror_spider.web.page; sys.exit('aiohttp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_piths_key_under_another_id_is_piths_but_needs_a_trust_file():
+    [own] = Keyring.builtin()
+    assert b"--trust mirror-keys.json" not in render_record_page([own])
+    keys = Keyring.builtin().with_keys(own.to_object() | {"key_id": "renamed"})
+    assert b"--trust mirror-keys.json" in render_record_page(keys)
+    assert [entry["owner"] for entry in key_entries(keys)] == ["pith", "pith"]
