@@ -5,7 +5,6 @@ at most that record.
 """
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, time, timedelta
 from io import BytesIO
@@ -19,6 +18,7 @@ from mirror_spider.arxiv.raw_record import read_record
 from mirror_spider.ledger.papers import ArxivPaper
 from mirror_spider.limits import LIMITS
 from mirror_spider.pith import BadIdentifier
+from mirror_spider.pith.fields import parse_time
 
 NO_RECORDS = "noRecordsMatch"
 NO_SUCH_ID = "idDoesNotExist"
@@ -121,7 +121,9 @@ def _parse(body: bytes) -> OaiPage | None:
             if elements > LIMITS.oai_page_elements:
                 raise BadReply(f"its reply has over {LIMITS.oai_page_elements:,} elements")
         elif element.tag == f"{_OAI}responseDate":
-            sent = _time(element.text or "")
+            sent = parse_time(_text(element).strip())
+            if sent is None:
+                raise ValueError("its responseDate is not a time")
             # This is when arXiv's tokens expire. It also serves for a service that states no expiry.
             midnight = datetime.combine(sent.date() + timedelta(days=1), time(), UTC)
             page = OaiPage(sent, expires=midnight)
@@ -138,10 +140,9 @@ def _parse(body: bytes) -> OaiPage | None:
 
 def _add_token(page: OaiPage, element: Element) -> None:
     page.token = _text(element).strip()
-    with suppress(ValueError):  # the expiry is optional
-        expires = _time(element.get("expirationDate", ""))
-        if expires > page.sent:
-            page.expires = expires
+    expires = parse_time(element.get("expirationDate", "").strip())  # it is optional
+    if expires and expires > page.sent:
+        page.expires = expires
 
 
 def _add_record(page: OaiPage, record: Element) -> None:
@@ -183,8 +184,3 @@ def _text(element: Element) -> str:
     if text.isascii():
         return text
     return _STAND_IN_CHARACTER.sub(lambda match: _ORIGINAL[match[0]], text)
-
-
-def _time(text: str) -> datetime:
-    moment = datetime.fromisoformat(text.strip())
-    return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)

@@ -1,5 +1,6 @@
 """Sets, pages and records, as read from the simulator's stand-in for arXiv."""
 
+import re
 from urllib.request import urlopen
 
 import pytest
@@ -93,3 +94,11 @@ def test_a_deleted_record_is_passed_over_and_one_with_no_id_is_reported(registry
 def test_a_record_that_lacks_something_is_a_paper_with_no_numbers(registry, damage):
     paper = read_record(snapshot_line(registry.papers[0], "2025-01-01") | damage)
     assert (paper.id, paper.numbers) == (registry.papers[0].arxiv, ())
+
+
+@pytest.mark.parametrize("expiry", ["soon", "9999-12-31T23:59:59-01:00"])
+def test_an_expiry_that_is_no_time_does_not_spoil_its_page(registry, expiry):
+    with Site(registry, oai_page_size=4) as site:
+        body = get(oai.list_url(site.oai_url, None, None))
+    body = re.sub(rb"<resumptionToken[^>]*", f'<resumptionToken expirationDate="{expiry}"'.encode(), body)
+    assert oai.read_page(body).token
