@@ -9,7 +9,7 @@ from mirror_spider.errors import UsageError
 from mirror_spider.limits import LIMITS
 from mirror_spider.pith.ids import ARCHIVES, BadIdentifier, parse_arxiv, parse_number, serial_width
 from mirror_spider.text import printable
-from mirror_spider.urls import site_of
+from mirror_spider.urls import is_on, site_of
 
 _FLAGS = re.ASCII | re.IGNORECASE
 _TYPOGRAPHY = str.maketrans("\u2010\u2011\u2013\u2212", "----", "\ufeff\u200b\u200e\u200f\u2060\u00ad")
@@ -151,8 +151,8 @@ def is_never_fetched(url: str) -> bool:
     except ValueError:
         return False
     is_action = "/action/" in parts.path and _RECORD_PATH.search(parts.path) is not None
-    is_arxiv_page = _is_on(parts.hostname, "arxiv.org") and not _ARXIV_FEED.match(parts.path)
-    return is_action or is_arxiv_page or _is_on(parts.hostname, "doi.org")
+    is_arxiv_page = is_on(parts.hostname, "arxiv.org") and not _ARXIV_FEED.match(parts.path)
+    return is_action or is_arxiv_page or is_on(parts.hostname, "doi.org")
 
 
 def _arxiv_target(text: str) -> str | None:
@@ -200,7 +200,7 @@ def _from_url(url: str) -> Seed | ShortNumber:
     if not (host := parts.hostname) or not url.isprintable():
         raise BadIdentifier(f"{shown(url)!r} is not a valid URL.")
     path = parts.path.rstrip("/")
-    if _is_on(host, "doi.org") and (match := _DOI.fullmatch(unquote(path).removeprefix("/"))):
+    if is_on(host, "doi.org") and (match := _DOI.fullmatch(unquote(path).removeprefix("/"))):
         return _from_doi(match, url)
     if seed := _from_site(host, parts, url) or _from_pith_url(parts, path, url):
         return seed
@@ -217,7 +217,7 @@ def _from_site(host: str, parts: SplitResult, url: str) -> Seed | None:
         return Seed(_required_arxiv(f"{match[1]}.{match[2]}" if match[1] else f"{match[3]}/{match[4]}", url))
     if target := next(filter(None, map(_arxiv_target, path.split("/"))), None):
         return Seed(target)
-    if _is_on(host, "arxiv.org") and (match := _ARXIV_PATH.fullmatch(path.rstrip("/"))):
+    if is_on(host, "arxiv.org") and (match := _ARXIV_PATH.fullmatch(path.rstrip("/"))):
         return Seed(_required_arxiv(match[1], url))
     if _ID_IN_PATH.search(query):
         raise BadIdentifier(f"{shown(url)!r} is a query, not a paper's address. Give the id that it holds.")
@@ -238,7 +238,7 @@ def _from_pith_url(parts: SplitResult, path: str, url: str) -> Seed | ShortNumbe
         name = unquote(match[1])
         if number := _NUMBER.fullmatch(name):
             return _number(number[1], _site(parts, match), "record" if match[2] else None)
-        if len(name) > 16 or _is_on(parts.hostname, "pith.science"):
+        if len(name) > 16 or is_on(parts.hostname, "pith.science"):
             raise BadIdentifier(f"{shown(url)!r} does not hold a Pith Number: 26 of A to Z and 2 to 7.")
     if match := _PAPER_PATH.search(path):
         name = unquote(match[1])
@@ -246,7 +246,7 @@ def _from_pith_url(parts: SplitResult, path: str, url: str) -> Seed | ShortNumbe
         if target := _arxiv_target(name):
             return Seed(target, _site(parts, match), kind)
         # Other sites have `/paper/deepwalk`, which would pass for a short number.
-        if (number := _NUMBER.fullmatch(name)) and (name.isupper() or _is_on(parts.hostname, "pith.science")):
+        if (number := _NUMBER.fullmatch(name)) and (name.isupper() or is_on(parts.hostname, "pith.science")):
             return _number(number[1], _site(parts, match), kind)
         if kind or _DECIMAL.fullmatch(name):
             raise _unreadable(name, url)
@@ -257,10 +257,6 @@ def _site(parts: SplitResult, pith_path: re.Match[str]) -> str:
     userinfo, at, host = parts.netloc.rpartition("@")
     prefix = parts.path[: pith_path.start()].rstrip("/")
     return f"{parts.scheme}://{userinfo}{at}{host.lower()}{prefix}"
-
-
-def _is_on(host: str | None, domain: str) -> bool:
-    return f".{host}".rstrip(".").endswith(f".{domain}")
 
 
 def _unreadable(part: str, whole: str) -> BadIdentifier:

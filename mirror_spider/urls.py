@@ -61,6 +61,11 @@ def _origin(start_of_url: str) -> str:
     return f"{parts.scheme}://{host}{port}"
 
 
+def is_on(host: str | None, domain: str) -> bool:
+    """Whether a host is this domain or lies under it. A final dot makes no difference."""
+    return f".{host}".rstrip(".").endswith(f".{domain}")
+
+
 def host_and_port(url: str) -> tuple[str, int]:
     parts = urlsplit(url)
     return parts.hostname or "", parts.port or _DEFAULT_PORTS[parts.scheme]

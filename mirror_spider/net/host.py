@@ -30,6 +30,7 @@ from mirror_spider.net.fetch import (
     is_transient_status,
 )
 from mirror_spider.text import timestamp
+from mirror_spider.urls import is_on
 
 #: Seconds between requests after a host has first asked us to slow down.
 _FIRST_SLOWDOWN = 0.1
@@ -63,7 +64,7 @@ class Host:
         self.crawl_delay = 0.0
         self._spacing = 1 / rate if rate else 0.0
         self._connections = LIMITS.connections
-        if f".{urlsplit(origin).hostname}".rstrip(".").endswith(".arxiv.org"):
+        if is_on(urlsplit(origin).hostname, "arxiv.org"):
             # arXiv's terms hold whatever --rate says.
             self._spacing = max(self._spacing, LIMITS.arxiv_pace)
             self._connections = 1
