@@ -30,6 +30,7 @@ from mirror_spider.mirror.descriptor import read_descriptor
 from mirror_spider.mirror.private_files import require_outside_store
 from mirror_spider.store.base import Store
 from mirror_spider.store.connect import normal_address, open_store
+from mirror_spider.store.disk import PARTIAL_PREFIX
 from mirror_spider.store.folder import FolderStore
 from mirror_spider.store.lock import Lock, file_lock
 from mirror_spider.store.names import S3_SCHEME
@@ -43,7 +44,7 @@ _WITHDRAWALS_FORM = meta.MetaKey[tuple[str, str]](_WITHDRAWALS, tuple[str, str],
 #: The names that a run gives to what it puts in the folder.
 _OWN_NAMES = re.compile(
     r"(ledger\..*|catalog-.*|(audit|offered-key)-.*\.json|withdrawals\.json|resolver-reply\.body|lock|holder)"
-    r"|quarantine|withdrawn|\.mirror-spider"
+    rf"|quarantine|withdrawn|\.mirror-spider|{re.escape(PARTIAL_PREFIX)}\d+"
 )
 
 

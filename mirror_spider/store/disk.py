@@ -18,6 +18,8 @@ from mirror_spider.errors import StoreError
 #: From this many paths on, one flush of the whole file system is cheaper than one for each.
 SYNCFS_FROM = 24
 SORTED_RUN = 50_000
+#: The start of the name under which `replacing` writes a file.
+PARTIAL_PREFIX = ".mirror-spider-partial-"
 FULL = (errno.ENOSPC, errno.EDQUOT)
 
 _syncfs = getattr(ctypes.CDLL(None, use_errno=True), "syncfs", None) if sys.platform == "linux" else None
@@ -82,14 +84,52 @@ def make_folder(path: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole."""
-    partial = path.with_name(path.name + ".partial")
-    try:
-        with partial.open("wb") as file:
+    partial, file = _create_partial(path.parent)
+    with file:  # closing it ends the lock, so that comes last
+        try:
             yield file
-        flush([str(partial)], str(partial))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+            file.flush()
+            flush([str(partial)], str(partial))
+            partial.replace(path)
+        except BaseException:
+            _remove_if_same(file, partial)
+            raise
+
+
+def _create_partial(folder: Path) -> tuple[Path, BinaryIO]:
+    """A new, locked file, under the first of some numbered names that no living writer has.
+
+    Random names would pile up after kills. With these, the next writer removes what a killed one has left.
+    """
+    number = 0
+    while True:
+        partial = folder / f"{PARTIAL_PREFIX}{number}"
+        number += 1
+        with suppress(OSError), partial.open("r+b") as left:
+            fcntl.flock(left, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _remove_if_same(left, partial)
+        try:
+            file = partial.open("xb")
+        except FileExistsError:
+            continue
+        with suppress(OSError):  # on a file system with no locks, nobody removes it either
+            fcntl.flock(file, fcntl.LOCK_EX)
+        if _is_same(file, partial):
+            return partial, file
+        file.close()  # another writer removed it before it was locked
+
+
+def _is_same(file: BinaryIO, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), path.lstat())
+    except FileNotFoundError:
+        return False
+
+
+def _remove_if_same(file: BinaryIO, path: Path) -> None:
+    """Once a file has been renamed, its old name may be another writer's."""
+    if _is_same(file, path):
+        path.unlink()
 
 
 def sort_names(names: Iterable[str]) -> Iterator[str]:
