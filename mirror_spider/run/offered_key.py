@@ -11,6 +11,7 @@ from typing import Any
 from mirror_spider.pith import BadKey, Key, Reason, Rejected, parse_json
 from mirror_spider.pith.fields import list_at
 from mirror_spider.run.report import Report
+from mirror_spider.store.disk import replacing
 
 
 def leave_offered_keys(report: Report) -> None:
@@ -28,8 +29,7 @@ def leave_offered_keys(report: Report) -> None:
             # With the fingerprint in its name, a file that the operator trusts never comes to hold another key.
             file = quarantine.with_name(f"offered-key-{key.fingerprint}.json")
             with suppress(OSError):
-                if not file.exists():
-                    file.write_text(json.dumps(entry, indent=2) + "\n")
+                _write_unless_whole(file, entry)
                 steps = (
                     f"The offered key is in {file}, and is not trusted."
                     f" 1. Confirm its fingerprint with Pith, by another channel than {alarm.source}."
@@ -38,6 +38,15 @@ def leave_offered_keys(report: Report) -> None:
                 )
                 report.alarms[name] = replace(alarm, message=f"{alarm.message} {steps}")
             break
+
+
+def _write_unless_whole(file: Path, entry: Any) -> None:
+    """The operator may have added a limit to a file that is whole."""
+    try:
+        parse_json(file.read_bytes())
+    except (FileNotFoundError, Rejected):
+        with replacing(file) as new:
+            new.write(json.dumps(entry, indent=2).encode() + b"\n")
 
 
 def _keys_in(quarantine: Path) -> Iterator[tuple[Key, Any]]:

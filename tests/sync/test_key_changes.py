@@ -78,3 +78,16 @@ def test_the_built_in_key_can_be_retired_and_revoked(mirror, pith_data):
     assert refused.reasons == ["untrusted_key"]
     limit.write_text(json.dumps({"key_id": PITH_KEY, "revoked": True}))
     assert list(faults_in(mirror.run("audit", code=1)).values()) == ["revoked_key"]
+
+
+def test_an_offered_key_that_was_cut_short_is_written_again_and_an_edited_one_is_not(mirror, registry):
+    registry.key = SigningKey()
+    offered = mirror.state / f"offered-key-{registry.key.fingerprint}.json"
+    sync = ("sync", registry.papers[0].number, "--retry-now")
+    mirror.run(*sync, code=5)
+    whole = offered.read_text()
+    edited = json.dumps(json.loads(whole) | {"revoked": True})
+    for before, after in ((whole[:20], whole), (edited, edited)):
+        offered.write_text(before)
+        assert str(offered) in mirror.run(*sync, code=5).err
+        assert offered.read_text() == after
