@@ -260,11 +260,24 @@ def _scratch_ledger(stack: ExitStack) -> Path:
 
 
 def _move_ledger(ledger: Path, to: Path) -> Path:
+    """The write-ahead log has both names while the ledger moves, so a kill cannot part the two.
+
+    SQLite discards a log that it finds beside a new, empty ledger.
+    """
     delete_database(to)
-    for suffix in ("", "-wal", "-shm"):
+    if ledger.exists():
         with suppress(FileNotFoundError):
-            os.replace(f"{ledger}{suffix}", f"{to}{suffix}")
+            _link_or_copy(f"{ledger}-wal", f"{to}-wal")
+        os.replace(ledger, to)
+    delete_database(ledger)
     return to
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # some file systems have no hard links
+        shutil.copy(source, target)
 
 
 def default_folder(store: str, remote_state: str | None, config: Config) -> Path:

@@ -1,11 +1,16 @@
 """Another state folder, a moved store or a lost file loses nothing in silence."""
 
 import json
+import os
 import shutil
 import stat
+from contextlib import closing
 
 import pytest
 
+from mirror_spider.ledger import meta
+from mirror_spider.ledger.database import Ledger, read_identity
+from mirror_spider.mirror.state import StateFolder
 from mirror_spider.pith import Kind
 from mirror_spider.store.layout import DESCRIPTOR, Role
 from tests.support.backups import Backup
@@ -156,3 +161,30 @@ def test_without_mirror_json_and_ledger_the_operator_has_to_give_the_scope(mirro
     assert "--layout and --category" in mirror.run("sync", registry.papers[2].number, code=2).err
     assert mirror.run("sync", "--layout", "full", "--category", "*").json["held"] == 2
     assert json.loads(mirror.store.read(DESCRIPTOR))["mirror_id"] == mirror_id
+
+
+@pytest.mark.parametrize("has_hard_links", [True, False])
+def test_a_kill_does_not_part_a_ledger_from_its_write_ahead_log(mirror, monkeypatch, has_hard_links):
+    # As a killed run leaves it: the last commits are only in the log.
+    mirror.state.mkdir()
+    with closing(Ledger(mirror.home / "ledger.sqlite")) as ledger:
+        ledger.set(meta.MIRROR_ID, "in the log")
+        for name in ("ledger.sqlite", "ledger.sqlite-wal"):
+            shutil.copy(mirror.home / name, mirror.state)
+    rename = os.replace
+
+    def rename_and_die(*paths):
+        rename(*paths)
+        raise KeyboardInterrupt
+
+    def refuse(*_):
+        raise PermissionError
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "replace", rename_and_die)
+        if not has_hard_links:
+            patch.setattr(os, "link", refuse)
+        StateFolder(mirror.context("sync").config).set_ledger_aside()
+    assert read_identity(mirror.state / "ledger.old.sqlite").mirror_id == "in the log"
+    with closing(Ledger(mirror.state / "ledger.sqlite")) as new:
+        assert new.get(meta.MIRROR_ID) is None
