@@ -4,7 +4,7 @@
 2. If `FeedReader` says that the feed was restored or replaced, the catalog starts again. If it cannot tell, the
    catalog reads the feed's indexes, and takes only what differs.
 3. What a run has stored but not yet published is read from the store, and checked again after each other run.
-4. If the feed cannot be read, the whole store is.
+4. If the feed cannot be read, the whole store is, and the catalog forgets what the store lacks.
 5. Each document is verified, unless this user's own ledger shows that a run has verified the same bytes.
 """
 
@@ -103,7 +103,7 @@ class Update:
                 log.warning(
                     "The feed cannot be read (%s), so the whole store is. Run `audit --repair`.", error
                 )
-                self._enter(self._from_store(self._everything()))
+                self._read_whole_store()
             self._db.set("state", self._state)
         self._enter(self._from_store(self._unpublished_in_ledger(), time.time()))
         self._check_unpublished()
@@ -238,12 +238,28 @@ class Update:
             self._enter(self._from_store(documents, time.time()))
             self._db.set("writer", writer)
 
-    def _everything(self) -> Iterator[DocRef]:
+    def _read_whole_store(self) -> None:
+        db = self._db
+        db.execute("DROP TABLE IF EXISTS temp.stored")
+        db.execute("CREATE TEMP TABLE stored (kind, name, PRIMARY KEY (name, kind)) WITHOUT ROWID")
+        self._enter(self._from_store(self._list_store()))
+        with db.transaction():
+            lost = db.execute(
+                """SELECT name, kind FROM documents WHERE (held OR fault IS NOT NULL)
+                   AND (name, kind) NOT IN (SELECT name, kind FROM stored)"""
+            ).fetchall()
+            if lost:
+                db.forget(lost)
+                # They may come back with no new entry. A cursor with no head makes the next update compare all.
+                self._save_cursor(replace(self._cursor, fingerprint=""))
+
+    def _list_store(self) -> Iterator[DocRef]:
+        """Every stored document. Each is also put in the temporary table `stored`."""
         for prefix in DOCUMENT_FOLDERS:
-            for item in self._store.scan(prefix):
-                ref = document_at(item.key)
-                if ref:
-                    yield ref
+            for items in batches(self._store.scan(prefix), _ENTERED_AT_ONCE):
+                documents = list(filter(None, (document_at(item.key) for item in items)))
+                self._db.executemany("INSERT OR IGNORE INTO stored VALUES (?, ?)", documents)
+                yield from documents
 
     def _from_store(self, documents: Iterable[DocRef], at: float | None = None) -> Iterator[Copy]:
         """The copies that differ from the catalog's. It forgets the documents that the store lacks."""

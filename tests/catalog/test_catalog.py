@@ -18,7 +18,7 @@ from mirror_spider.pith import BadIdentifier, Kind, Rejected, verify
 from mirror_spider.run.writing import write_to_mirror
 from mirror_spider.simulator import forge
 from mirror_spider.store.connect import open_store
-from mirror_spider.store.layout import FEED_HEAD, key_for
+from mirror_spider.store.layout import FEED_HEAD, LAST_WRITER, key_for
 from tests.support.cli import Mirror, run
 
 SECRET = "Xylophonic Quagmires"
@@ -265,3 +265,25 @@ def test_withdrawals_during_an_update_are_neither_damage_nor_kept(library, regis
         catalog.refresh()
         assert (record_rows.count(catalog), catalog.count_faulty(), caplog.text) == (76, 0, "")
         assert not holds_secret(library.state)
+
+
+@pytest.mark.parametrize("is_faulty", [False, True])
+def test_what_the_store_has_lost_is_not_held_while_the_feed_cannot_be_read(library, registry, is_faulty):
+    lost, *kept = registry.papers
+    whole = {key: library.store.read(key) for key in library.keys("")}
+    with library.open(ledger=False) as mirror:
+        assert len(mirror) == 6
+        if is_faulty:
+            library.store.put(key_for(Kind.BUNDLE, lost.number), b"damaged")
+        library.store.put(FEED_HEAD, b"damaged")
+        if is_faulty:
+            with pytest.warns(RuntimeWarning):
+                mirror.changes()
+            library.store.delete_many([LAST_WRITER])  # so that the store is read again
+        library.store.delete_many([key for key in whole if lost.number in key])
+        assert len(mirror) == 5 and lost.arxiv not in mirror
+
+        # No entry of the feed is new, and the record must still come back.
+        for key, body in whole.items():
+            library.store.put(key, body)
+        assert arxiv_ids(mirror) == arxiv_ids([lost, *kept]) and len(mirror.changes()) == 6
