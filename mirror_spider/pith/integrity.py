@@ -24,18 +24,10 @@ class IntegrityFinding:
 
     #: Identifies the finding.
     evidence_hash: str
-    paper_version: int | None
-    severity: str
-    finding_type: str
-    detector: str
-    note: str
-    #: The DOI and the arXiv id of the reference in question, as the paper printed them. Either may be empty.
-    doi: str
-    cited_arxiv: str
     audited_at: datetime | None
     #: Pith has taken it back.
     rescinded: bool
-    rescinded_at: datetime | None
+    #: What was found. Readers are given this whole, as a notice's `content`.
     payload: Json = field(repr=False)
 
 
@@ -94,9 +86,7 @@ def findings_of(report: Document) -> list[IntegrityFinding]:
     for finding in stated:
         earlier = findings.get(finding.evidence_hash)
         if earlier and finding.rescinded:
-            findings[finding.evidence_hash] = replace(
-                earlier, rescinded=True, rescinded_at=finding.rescinded_at
-            )
+            findings[finding.evidence_hash] = replace(earlier, rescinded=True)
         else:
             findings[finding.evidence_hash] = finding
     return list(findings.values())
@@ -121,21 +111,9 @@ def _is_finding(payload: Json) -> bool:
 
 def _finding_in(event: Json) -> IntegrityFinding:
     payload = event["payload"]
-    version = payload.get("paper_version")
-    audited_at = parse_time(text_at(payload, "audited_at"))
-    # This is inferred from Pith's schema.
-    is_rescinded = payload.get("verdict_class") == "rescinded"
     return IntegrityFinding(
         evidence_hash=text_at(payload, "evidence_hash") or event["payload_sha256"],
-        paper_version=version if type(version) is int else None,
-        severity=text_at(payload, "severity"),
-        finding_type=text_at(payload, "finding_type"),
-        detector=text_at(payload, "detector"),
-        note=text_at(payload, "note"),
-        doi=text_at(payload, "detected_doi"),
-        cited_arxiv=text_at(payload, "detected_arxiv_id"),
-        audited_at=audited_at,
-        rescinded=is_rescinded,
-        rescinded_at=audited_at if is_rescinded else None,
+        audited_at=parse_time(text_at(payload, "audited_at")),
+        rescinded=payload.get("verdict_class") == "rescinded",  # this is inferred from Pith's schema
         payload=payload,
     )

@@ -43,7 +43,7 @@ def test_each_real_event_verifies_in_a_report_of_its_own_paper_alone(pith_data):
         paper = event["payload"]["arxiv_id"]
         tree = {"schema": report.json()["schema"], "arxiv_id": paper, "events": [event]}
         (finding,) = findings_of(verify(json.dumps(tree).encode(), Keyring.builtin(), now=NOW))
-        assert (finding.doi, finding.rescinded) == (event["payload"]["detected_doi"], False)
+        assert (finding.payload, finding.rescinded) == (event["payload"], False)
         with pytest.raises(Rejected, match="about another paper"):
             verify(json.dumps(tree | {"arxiv_id": "1904.01631"}).encode(), Keyring.builtin(), now=NOW)
 
@@ -83,7 +83,7 @@ def test_findings_come_from_the_signed_payloads_in_any_order(registry):
         tree["integrity"]["findings"] = [{"detected_doi": "10.5555/unsigned"}]
 
     findings = findings_of(checked(registry, edited(registry.integrity_report(paper), edit)))
-    assert [(found.doi, found.rescinded) for found in findings] == [
+    assert [(found.payload["detected_doi"], found.rescinded) for found in findings] == [
         ("10.5555/made-up.1", False),
         ("10.5555/sound", True),
     ]
