@@ -174,9 +174,10 @@ class Database:
     def _covered_by(self, entry: Announcement) -> list[tuple[str, str]]:
         """The name and kind of each document."""
         arxiv = arxiv_in(entry.target)
-        paper = entry.paper or (arxiv.paper if arxiv and arxiv.version is None else None)
+        names = {*entry.names, *self.numbers(entry.target)}
+        if arxiv and arxiv.version is None:
+            names.add(arxiv.paper)
         query = "SELECT name, kind FROM documents WHERE name = ? AND (held OR fault IS NOT NULL)"
-        names = {*entry.numbers, *self.numbers(entry.target), paper}
         return [document for name in names for document in self.execute(query, (name,))]
 
     def forget(self, documents: Collection[tuple[str, str]]) -> None:

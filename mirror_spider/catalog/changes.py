@@ -42,6 +42,8 @@ _ADD_EVENT = """INSERT INTO changes (at, kind, action, name, paper, what)
 class Change:
     """One thing that happened to a record."""
 
+    #: When it happened in this mirror. For an upstream's withdrawal, it is when the upstream decided. If the feed
+    #: gives no time, it is the document's own date.
     at: datetime
     #: Give it as `after` to get the changes that follow this one.
     cursor: str

@@ -23,7 +23,14 @@ from mirror_spider.ledger.packs import PackTable
 from mirror_spider.ledger.papers import Papers
 from mirror_spider.ledger.queue import Queue
 from mirror_spider.ledger.refresh import Refresh
-from mirror_spider.ledger.rows import ARXIV_PREFIX, HostHealth, JobState
+from mirror_spider.ledger.rows import (
+    ARXIV_PREFIX,
+    STATUS_OF_JOB,
+    HostHealth,
+    JobState,
+    Status,
+    count_by_status,
+)
 from mirror_spider.ledger.wanted import Wanted
 from mirror_spider.limits import LIMITS
 
@@ -185,13 +192,10 @@ class Ledger:
         as_of = unless_in_future(self.get(meta.CURRENT_AS_OF))
         return min(last_good, as_of) if last_good and as_of else None
 
-    def count_queued(self) -> int:
-        jobs = self.tally("jobs")
-        return jobs.get(JobState.QUEUED, 0) + jobs.get(JobState.ACTIVE, 0)
-
     def still_to_come(self) -> int:
-        """A mirror that only follows also lacks what its upstream has queued."""
-        return self.count_queued() + (self.get(meta.QUEUED_UPSTREAM) if self.only_follows() else 0)
+        """How many records are queued. A mirror that only follows also lacks what its upstream has queued."""
+        queued = count_by_status(self.tally("jobs"), STATUS_OF_JOB)[Status.PENDING]
+        return queued + (self.get(meta.QUEUED_UPSTREAM) if self.only_follows() else 0)
 
     def only_follows(self) -> bool:
         """Whether the mirror has followed another, and has had no `sync` of its own."""

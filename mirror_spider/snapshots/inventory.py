@@ -126,7 +126,7 @@ class Inventory:
         names: set[str] = set()
         for entry in withdrawals.withdrawals:
             arxiv = arxiv_in(entry.target)
-            names.update(filter(None, [arxiv.paper if arxiv else entry.target, *entry.numbers, entry.paper]))
+            names.update([arxiv.paper if arxiv else entry.target, *entry.names])
         if not names:
             return
         rows = self._db.execute(

@@ -1,5 +1,5 @@
 // The checks on each kind of document. They run in the order of pith/, so that the same
-// document gets the same reason here and there.
+// document gets the same reason here and there. Unlike pith/, these scripts cannot read UTF-32 or ISO week dates.
 
 import { arxivOf, numberFromDigest, numberOf } from "./ids.js";
 import { demandDigest, demandEd25519, hex, isSigned, parseTime, readKey } from "./signatures.js";
