@@ -306,7 +306,8 @@ def _selection(
             with suppress(BadIdentifier):  # `read_seed` explains it
                 named.append(seed_or_doi(seed))
                 continue
-        named.append(read_seed(seed, " For a file, use --list." if os.path.isfile(seed) else ""))
+        advice = " A journal article's DOI works too." if keep.notices else ""
+        named.append(read_seed(seed, " For a file, use --list." if os.path.isfile(seed) else advice))
     return Selection(named, lists or (), column, keep)
 
 
