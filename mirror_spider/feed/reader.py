@@ -43,6 +43,23 @@ class Rewind(Enum):
     UNKNOWN = "does not say which heads came before its present one"
 
 
+def rewind_from(cursor: Cursor, head: Head) -> Rewind | None:
+    """None if the head goes on from the cursor."""
+    if not cursor.mirror_id:
+        return None
+    if cursor.mirror_id != head.mirror_id:
+        return Rewind.REPLACED
+    if cursor.session != head.session:
+        return Rewind.RESTARTED
+    previous = head.previous or ()
+    if cursor.fingerprint == head.fingerprint or cursor.fingerprint in previous:
+        return None
+    if cursor.serial > head.serial:
+        return Rewind.RESTORED
+    names_all = head.previous is not None and feed.EARLIER_HEADS_UNKNOWN not in previous
+    return Rewind.RESTORED if names_all and cursor.fingerprint else Rewind.UNKNOWN
+
+
 class News(NamedTuple):
     #: The packs with an entry above `after`, oldest first.
     packs: list[PackRef]
@@ -107,20 +124,7 @@ class FeedReader:
 
     def rewind_from(self, cursor: Cursor) -> Rewind | None:
         """None if this head goes on from the cursor. No file is read."""
-        head = self.head
-        if not cursor.mirror_id:
-            return None
-        if cursor.mirror_id != head.mirror_id:
-            return Rewind.REPLACED
-        if cursor.session != head.session:
-            return Rewind.RESTARTED
-        previous = head.previous or ()
-        if cursor.fingerprint == head.fingerprint or cursor.fingerprint in previous:
-            return None
-        if cursor.serial > head.serial:
-            return Rewind.RESTORED
-        names_all = head.previous is not None and feed.EARLIER_HEADS_UNKNOWN not in previous
-        return Rewind.RESTORED if names_all and cursor.fingerprint else Rewind.UNKNOWN
+        return rewind_from(cursor, self.head)
 
     def since(self, cursor: Cursor) -> News:
         rewind = self.rewind_from(cursor)

@@ -90,7 +90,12 @@ class FeedWriter:
 
     def _remember(self, head: Head) -> None:
         written = meta.OwnHead(
-            _digest(head), head.session, head.serial, head.time.timestamp(), bool(head.signature)
+            _digest(head),
+            head.session,
+            head.serial,
+            head.time.timestamp(),
+            bool(head.signature),
+            head.fingerprint,
         )
         self._ledger.set(meta.FEED, written)
 

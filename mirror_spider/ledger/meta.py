@@ -110,6 +110,7 @@ class OwnHead:
     serial: int
     time: float = 0
     signed: bool = False
+    fingerprint: str = ""
 
 
 #: Time, number, action, title and arXiv id.

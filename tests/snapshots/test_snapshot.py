@@ -156,6 +156,14 @@ def test_a_restored_store_gives_no_holdings_for_a_time_after_its_backup(library,
     backup.restore(ledger=False)
     assert "only up to" in library.run("snapshot", tmp_path / "then.txt", "--at", then, code=2).err
 
+    # A run with another state folder uses the lost serials again.
+    own_state, library.state = library.state, tmp_path / "other-state"
+    library.add(registry.add(), registry.add())
+    library.state = own_state
+    library.run("snapshot", tmp_path / "then.txt", "--at", then, code=2)
+    library.add(registry.add())
+    library.run("snapshot", tmp_path / "then.txt", "--at", then, code=2)
+
 
 def test_the_store_has_the_last_word_over_the_feed(library, registry, tmp_path):
     head = library.store.read(FEED_HEAD)
