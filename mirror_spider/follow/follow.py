@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from itertools import groupby
 
 from mirror_spider.crawl.loop import Crawl
 from mirror_spider.crawl.repeated_failures import report_repeated_failures
@@ -309,16 +310,20 @@ def _move_bookmark(
 def _stages(packs: Sequence[PackRef]) -> list[list[PackRef]]:
     """The packs of one stage are taken side by side, and so in any order.
 
-    Bundles go first, since they decide which other documents are kept. A pack that overrules earlier ones begins a
-    new stage.
+    Bundles go first, since they decide which other documents are kept. Those that are named by their paper go last,
+    since they need a version of it. A pack that overrules earlier ones begins a new stage.
     """
-    stages = [[pack for pack in packs if pack.kind == Kind.BUNDLE], []]
-    for pack in packs:
-        if pack.kind == Kind.BUNDLE:
-            continue
-        if pack.overrules:
-            stages.append([])
-        stages[-1].append(pack)
+
+    def rank(pack: PackRef) -> tuple[bool, bool]:
+        return pack.kind != Kind.BUNDLE, pack.kind.is_named_by_paper
+
+    stages: list[list[PackRef]] = []
+    for _, of_rank in groupby(sorted(packs, key=rank), rank):
+        stages.append([])
+        for pack in of_rank:
+            if pack.overrules:
+                stages.append([])
+            stages[-1].append(pack)
     return stages
 
 

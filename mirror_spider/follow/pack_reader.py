@@ -134,7 +134,6 @@ class PackReader:
         is_bundles = pack.kind == Kind.BUNDLE
         if is_bundles and self._first_copy:
             return task
-        # A record whose bundle is out of scope, ignored or rejected gets none of its other documents either.
         lacks_bundles = bool(self._ignored or run.ledger.wanted.count_listed())
         is_selective = self._scope.is_partial or (lacks_bundles and not is_bundles)
         # A copy may be older than one that the store has lost, which only the ledger still knows.
@@ -148,9 +147,21 @@ class PackReader:
         task = replace(task, known={name: known for name, known in found if known}, probably_new=True)
         if is_bundles or not is_selective:
             return task
-        return replace(
-            task, wanted=frozenset(entry.name for entry in entries if record_of(run, pack.kind, entry.name))
-        )
+        names = (entry.name for entry in entries if self._is_worth_offering(DocRef(pack.kind, entry.name)))
+        return replace(task, wanted=frozenset(names))
+
+    def _is_worth_offering(self, ref: DocRef) -> bool:
+        """A record whose bundle is out of scope, ignored or rejected gets none of its other documents either."""
+        ledger = self._run.ledger
+        if ref.kind.is_named_by_paper:
+            if not ledger.holdings.is_lone(ref):
+                return True
+            return self._scope.admits_lone_documents and not ledger.wanted.may_have_bundle_of(ref.name)
+        if ledger.holdings.numbers(ref.name):
+            return True
+        if self._run.report.outcome_of(ref.name) == Outcome.OUT_OF_SCOPE:
+            return False
+        return ledger.wanted.get(DocRef(Kind.BUNDLE, ref.name)) is None
 
     def _entries(self, feed: FeedReader, pack: PackRef) -> Sequence[Entry] | None:
         """From the index, or else from the pack itself."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from importlib import resources
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -29,9 +30,10 @@ from mirror_spider.ledger.rows import (
     HostHealth,
     JobState,
     Status,
+    arxiv_in,
     count_by_status,
 )
-from mirror_spider.ledger.wanted import Wanted
+from mirror_spider.ledger.wanted import Want, Wanted
 from mirror_spider.limits import LIMITS
 
 SCHEMA_VERSION = 2
@@ -174,8 +176,12 @@ class Ledger:
 
     def standing(self, target: str) -> tuple[JobState, str, str] | None:
         """Why a target is not held, or not whole: its state, and the reason and detail of its last try."""
-        for document in self.wanted.listed(name=target.removeprefix(ARXIV_PREFIX)):
-            return JobState.PENDING, document.listed.reason, document.listed.detail
+        arxiv = arxiv_in(target)
+        by_name = self.wanted.listed(name=target.removeprefix(ARXIV_PREFIX))
+        by_paper = self.wanted.listed_of(arxiv) if arxiv and not self.holdings.numbers(target) else ()
+        for document in chain(by_name, by_paper):
+            if document.why == Want.LISTED:
+                return JobState.PENDING, document.listed.reason, document.listed.detail
         return self.queue.standing(target)
 
     def in_state(self, state: JobState, count: int = -1) -> Iterator[tuple[str, str, str, int, float]]:

@@ -178,6 +178,10 @@ class Holdings:
         )
         return [number for number, version in rows if arxiv.version in (None, version)]
 
+    def is_lone(self, ref: DocRef) -> bool:
+        """Whether a document is named by its paper, and no version of that is on record."""
+        return ref.kind.is_named_by_paper and not self.versions_of(ArxivId(ref.name))
+
     def paper_of(self, number: str) -> str | None:
         query = """SELECT coalesce((SELECT paper FROM records WHERE number = ?1),
                                    (SELECT paper FROM unbundled WHERE number = ?1))"""

@@ -202,3 +202,4 @@ CREATE TABLE wanted (
     PRIMARY KEY (name, kind)
 ) WITHOUT ROWID;
 CREATE INDEX wanted_by_time ON wanted (asked_at, name);
+CREATE INDEX wanted_by_paper ON wanted (arxiv) WHERE listed NOTNULL;

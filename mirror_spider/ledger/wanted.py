@@ -11,7 +11,8 @@ from enum import StrEnum
 from typing import Any
 
 from mirror_spider.ledger.rows import arxiv_target
-from mirror_spider.pith import Kind
+from mirror_spider.pith import ArxivId, Kind
+from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.store.layout import DocRef
 
 
@@ -108,6 +109,19 @@ class Wanted:
         condition = "?1 IS NULL" if name is None else "name = ?1"
         query = f"SELECT {_COLUMNS} FROM wanted WHERE why = 'listed' AND {condition} GROUP BY name LIMIT ?2"
         return map(_document, self._db.execute(query, (name, count)))
+
+    def listed_of(self, arxiv: ArxivId) -> Iterator[WantedDocument]:
+        """Those from a feed that are of this version, or of any version of this paper."""
+        query = f"SELECT {_COLUMNS} FROM wanted WHERE listed NOTNULL AND arxiv BETWEEN ?1 AND ?1 || 'w'"
+        documents = map(_document, self._db.execute(query, (arxiv.paper,)))
+        return (document for document in documents if arxiv.covers(arxiv_or_none(document.arxiv)))
+
+    def may_have_bundle_of(self, paper: str) -> bool:
+        """Whether a feed's bundle is wanted that is of this paper, or of one that the feed does not name."""
+        if any(document.ref.kind == Kind.BUNDLE for document in self.listed_of(ArxivId(paper))):
+            return True
+        query = "SELECT 1 FROM wanted WHERE listed NOTNULL AND arxiv IS NULL AND kind = 'bundle'"
+        return self._db.execute(query).fetchone() is not None
 
     def count_listed(self) -> dict[str, int]:
         """Their names, by the reason for which they did not come."""

@@ -20,7 +20,7 @@ from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.mirror.write import Case, Written
 from mirror_spider.net.findings import Findings
 from mirror_spider.net.order import patterns_of, sites_of
-from mirror_spider.pith import ArxivId, Document, Keyring, Kind
+from mirror_spider.pith import Document, Keyring, Kind
 from mirror_spider.store.base import Store, Write
 from mirror_spider.store.layout import DocRef, history_key
 
@@ -78,9 +78,8 @@ class LockedMirror(OpenMirror):
         return results
 
     def _offer(self, document: Document) -> Offer:
-        holdings = self.ledger.holdings
-        is_lone = document.kind.is_named_by_paper and not holdings.versions_of(ArxivId(document.name))
-        return Offer(document, holdings.known(document.kind, document.name), is_lone=is_lone)
+        holdings, ref = self.ledger.holdings, DocRef.of(document)
+        return Offer(document, holdings.known(*ref), is_lone=holdings.is_lone(ref))
 
     def record(self, holding: StoredDocument, *, contested: bool = False) -> None:
         """Enter what a worker left in the store. If it is `contested`, another process may have written it too."""

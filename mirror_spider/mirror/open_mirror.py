@@ -31,7 +31,7 @@ class Offer:
     probably_new: bool = False
     outranks: bool = False
     from_pack: FromPack | None = None
-    #: It is named by its paper, and no version of that is held.
+    #: See `Holdings.is_lone`.
     is_lone: bool = False
 
 

@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import Site, faults
 from mirror_spider.store.layout import FEED_FILES, FEED_HEAD, Role, classify
@@ -142,3 +144,19 @@ def test_the_head_is_fetched_through_the_usual_guards(tmp_path, upstream, served
         other.fail("robots.txt", faults.body(b"User-agent: *\nDisallow: /"))
         asked(other)
         assert follower.run(*allowed, code=5).reasons == ["robots"] and not asked(other)
+
+
+@pytest.mark.parametrize("option", ["--since", "--ignore"])
+def test_a_selective_follower_takes_the_documents_of_a_record_without_a_bundle(
+    mirror, follower, registry, option
+):
+    paper, other = registry.papers[:2]
+    for kind in ("record", "citation_record"):
+        (mirror.home / kind).write_bytes(getattr(registry, kind)(paper))
+    mirror.run("sync", other.number)
+    mirror.run("sync", "--offline", "record", "citation_record")
+    follower.run("follow", mirror.folder, option, "2000" if option == "--since" else other.number)
+    assert paper.number in follower.held(Kind.RECORD) and paper.arxiv in follower.held(Kind.CITATION_RECORD)
+    is_ignored = option == "--ignore"
+    assert (other.number in follower.held(Kind.RECORD)) != is_ignored
+    assert (other.arxiv in follower.held(Kind.CITATION_RECORD)) != is_ignored

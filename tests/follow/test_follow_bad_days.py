@@ -165,9 +165,11 @@ def test_a_document_that_keeps_failing_fails_a_run_that_does_not_ask_for_it(
     upstream, served, follower, registry
 ):
     victim = registry.papers[0]
-    upstream.publish([(Kind.BUNDLE, victim.number, forge(registry.bundle(victim)))])
+    upstream.publish([(Kind.BUNDLE, victim.number, forge(registry.bundle(victim)))], paper=victim.arxiv)
     for _ in range(2):
         follower.run("follow", served.url, "--hints", "none", code=1)
+    for name in (victim.number, victim.arxiv):
+        assert follower.run("list", name, code=None).json["status"] == "failing"
     result = follower.run("follow", served.url, "--hints", "none", "--limit", "0", code=1)
     assert f"{victim.number} has failed in more than one run" in result.err
     follower.run("follow", served.url, "--hints", "none", "--ignore", victim.number)

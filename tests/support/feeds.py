@@ -19,7 +19,7 @@ from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import Fingerprint, StoredDocument
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.withdrawals import WithdrawalLog
-from mirror_spider.pith import Kind
+from mirror_spider.pith import ArxivId, Kind
 from mirror_spider.simulator import Site
 from mirror_spider.store.base import Listed, Store, Stored, Write
 from mirror_spider.store.folder import FolderStore
@@ -79,13 +79,14 @@ class FeedSource:
         self.mirror_id = uuid.uuid4().hex
         self.withdrawals = WithdrawalLog()
 
-    def put(self, documents):
-        """Store and enter documents, given as kind, name and bytes."""
+    def put(self, documents, paper=None):
+        """Store and enter documents, given as kind, name and bytes. The feed says that they are of `paper`."""
+        arxiv = ArxivId(paper, 1) if paper else None
         self.store.put_many([Write(key_for(kind, name), body) for kind, name, body in documents])
         for kind, name, body in documents:
             known = Fingerprint(hashlib.sha256(body).digest(), 0, None)
             self.ledger.holdings.note(
-                StoredDocument(kind, name, known, "", len(body), None, (), "", ()), 0, 0
+                StoredDocument(kind, name, known, "", len(body), arxiv, (), "", ()), 0, 0
             )
 
     def writer(self, thorough=False):
@@ -97,9 +98,9 @@ class FeedSource:
         self.has_written = True
         return writer
 
-    def publish(self, documents=(), *, thorough=False, stopping=False):
+    def publish(self, documents=(), *, thorough=False, stopping=False, paper=None):
         """One good run. Gives its head."""
-        self.put(documents)
+        self.put(documents, paper)
         self.ledger.set(meta.CURRENT_AS_OF, self.clock())
         self.writer(thorough).publish(self.withdrawals.announced(), renew=True, should_stop=lambda: stopping)
         return self.head
