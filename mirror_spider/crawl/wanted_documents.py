@@ -30,6 +30,7 @@ def fetch_wanted(
     crawl: Crawl,
     upstream: str | None = None,
     was_served: Callable[[WantedDocument], bool] = lambda _: False,
+    before_asking: Callable[[], None] = lambda: None,
 ) -> None:
     """Ask for each wanted document that this run has not asked for yet.
 
@@ -45,6 +46,8 @@ def fetch_wanted(
             documents = [document for document in taken if _may_ask(run, document, ignored, upstream)]
         if not taken:
             break
+        if documents:
+            before_asking()
         targets = {document.ref: target_for(run, document.ref) for document in documents}
         listed = {targets[document.ref] for document in documents if upstream and document.why == Want.LISTED}
         fetch_documents(run, crawl, targets, listed)

@@ -141,8 +141,6 @@ class _Follower:
     def _copy(self, feed: FeedReader) -> None:
         while True:
             self._heads_left -= 1
-            if self._upstream.keys:
-                self._workers.accept_signed_head(feed.head)
             try:
                 self._take_withdrawals(feed)
                 self._save_bookmark(feed)
@@ -235,9 +233,17 @@ class _Follower:
             self._fetch_singly()
 
     def _fetch_singly(self) -> None:
-        if self._upstream.keys and self._workers.spec.signed_head is None:
-            return  # nothing could vouch for them
-        fetch_wanted(self._run, self._crawl, self._upstream.base, self._is_served_as_listed)
+        fetch_wanted(
+            self._run, self._crawl, self._upstream.base, self._is_served_as_listed, self._renew_signed_head
+        )
+
+    def _renew_signed_head(self) -> None:
+        """It vouches for the documents that come singly, and the upstream may have published more during the run."""
+        if not self._upstream.keys:
+            return
+        feed = self._upstream.feed(fresh=True)
+        if not self._is_old(feed):
+            self._workers.accept_signed_head(feed.head)
 
     def _is_served_as_listed(self, document: WantedDocument) -> bool:
         body = self._upstream.read(document.ref.key)

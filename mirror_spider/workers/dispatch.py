@@ -216,7 +216,7 @@ class Workers:
 
     def accept_signed_head(self, head: Head) -> None:
         """Call this between two dispatches."""
-        if head != self.spec.signed_head:
+        if self.spec.signed_head is None or head.fingerprint != self.spec.signed_head.fingerprint:
             self._change_spec(replace(self.spec, signed_head=head))
 
     def _update_withdrawals(self) -> None:

@@ -163,7 +163,8 @@ class Worker:
     def _open_signed_feed(self) -> SignedFeed:
         """It is used on another thread, and fetches on this worker's event loop."""
         head = self.spec.signed_head
-        assert head, "the follower has accepted no head"
+        if head is None:
+            raise FeedError("the upstream has no current signed head that could vouch for this copy")
         if self._signed_feed and self._signed_feed.head is head:
             return self._signed_feed
         loop = asyncio.get_running_loop()

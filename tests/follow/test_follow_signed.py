@@ -10,9 +10,10 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from mirror_spider.errors import UsageError
 from mirror_spider.feed.signing import is_signed_by, load_feed_key, load_upstream_key
 from mirror_spider.pith import Kind
-from mirror_spider.simulator import faults
+from mirror_spider.simulator import Site, faults
 from mirror_spider.simulator.exchange import Exchange
 from mirror_spider.store.layout import FEED_HEAD, key_for
+from tests.support.damage import packs_of
 from tests.support.feeds import documents, feed_contents
 
 
@@ -171,3 +172,42 @@ def test_a_cached_head_does_not_reject_a_document_that_comes_singly(
     served.fail(FEED_HEAD, cache)
     follower.run(*arguments)
     assert feed_contents(follower.store) == feed_contents(upstream.store)
+
+
+def test_a_lost_bundle_is_fetched_again_while_the_head_is_an_old_one(
+    upstream, served, follower, registry, pair
+):
+    paper, arguments = (
+        registry.papers[0],
+        ("follow", served.url, "--upstream-key", pair.public, "--hints", "none"),
+    )
+    upstream.offer([paper])
+    old_head = upstream.store.read(FEED_HEAD)
+    upstream.offer(registry.papers[1:2])
+    follower.run(*arguments)
+    follower.store.delete_many(
+        [*packs_of(follower), *(key for key in follower.keys("") if paper.number in key)]
+    )
+    served.fail(FEED_HEAD, faults.body(old_head))
+    follower.run(*arguments)
+    assert paper.number in follower.held()
+
+
+def test_a_copy_that_the_upstream_publishes_during_the_run_is_vouched_for(mirror, follower, registry, pair):
+    paper, signing = registry.papers[0], ("--feed-key", pair.private)
+    key = key_for(Kind.CITATION_RECORD, paper.arxiv)
+    mirror.run("sync", paper.number, *signing)
+
+    def then_publish(exchange):
+        reply = exchange.answer()
+        registry.update(paper, bundle=False, citation_record=True)
+        mirror.run("sync", paper.number, *signing)
+        exchange.send(reply)
+
+    with Site.static(mirror.folder) as site:
+        arguments = ("follow", site.url, "--upstream-key", pair.public, "--hints", "none")
+        follower.run(*arguments)
+        follower.store.delete_many([*packs_of(follower), key])
+        site.fail(FEED_HEAD, then_publish, times=1)
+        follower.run(*arguments)
+    assert follower.store.read(key) == mirror.store.read(key)
