@@ -28,7 +28,7 @@ from mirror_spider.crawl.jobs import (
     Route,
     Way,
 )
-from mirror_spider.crawl.outcome import NOT_KEPT
+from mirror_spider.crawl.outcome import NOT_KEPT, why_skipped
 from mirror_spider.crawl.sites import RejectedCopy, SiteCache
 from mirror_spider.items import DocumentItem, Expectation, WrongPaper
 from mirror_spider.ledger.rows import Fingerprint, JobReason
@@ -108,8 +108,8 @@ class _RecordFetch:
 
     async def run(self) -> JobResult:
         result = self._result
-        if self._worker.mirror.withdrawals.cover_target(self._job.target):
-            result.skipped = Outcome.WITHDRAWN
+        result.skipped = why_skipped(self._job.target, self._worker.mirror.withdrawals, self._task.ignored)
+        if result.skipped:
             return result
         try:
             await self._fetch_documents()
@@ -122,11 +122,8 @@ class _RecordFetch:
     async def _fetch_documents(self) -> None:
         job = self._job
         result = self._result
-        ignored = self._task.ignored
-        if ignored.cover(job.target, self._plan.wanted):
-            raise _IsIgnored
         if job.held:
-            if ignored.cover(job.held.number, job.held.arxiv):
+            if self._task.ignored.cover(job.held.number, job.held.arxiv):
                 raise _IsIgnored
             if job.kinds:
                 result.validators.update(job.held.validators)  # for the documents that are not due

@@ -9,6 +9,8 @@
 from mirror_spider.crawl.jobs import LATER_VERSION, RESOLVER, Answer, Conclusion, Goal, JobResult, Retry
 from mirror_spider.ledger.rows import JobReason
 from mirror_spider.mirror.decide import Action
+from mirror_spider.mirror.ignored import Ignored
+from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.mirror.write import WRITTEN
 from mirror_spider.net.fetch import FetchReason
 from mirror_spider.net.findings import Problem
@@ -17,6 +19,13 @@ from mirror_spider.run.outcomes import Outcome
 
 #: The copy is good, but this mirror does not keep it.
 NOT_KEPT = frozenset({Action.OUT_OF_SCOPE, Action.WITHDRAWN})
+
+
+def why_skipped(target: str, withdrawals: WithdrawalLog, ignored: Ignored) -> Outcome | None:
+    """Set if no source is to be asked for a target."""
+    if withdrawals.cover_target(target):
+        return Outcome.WITHDRAWN
+    return Outcome.IGNORED if ignored.cover_target(target) else None
 
 
 def decisive_answers(result: JobResult) -> list[Answer]:

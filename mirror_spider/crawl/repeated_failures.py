@@ -1,4 +1,4 @@
-"""What has failed in more than one run fails each later run, until it is fetched or ignored.
+"""What has failed in more than one run fails each later run, until it is fetched, ignored or withdrawn.
 
 That holds also for a run that does not ask for it, since exit 0 would claim that all is well.
 """
@@ -17,7 +17,7 @@ def report_repeated_failures(run: Run, upstream: str | None = None) -> None:
     """A crawl answers for the queue, and a follower for what the feed of its `upstream` lists."""
     ignored = Ignored.of(run.config.ignore)
     for target, arxiv, detail in _of_feed(run, upstream) if upstream else _of_queue(run):
-        if not ignored.cover(target, arxiv):
+        if not (ignored.cover(target, arxiv) or run.mirror.withdrawals.cover(target, arxiv)):
             run.report.failed_again(target, detail)
 
 
@@ -29,5 +29,4 @@ def _of_queue(run: Run) -> Iterator[tuple[str, ArxivId | None, str]]:
 def _of_feed(run: Run, upstream: str) -> Iterator[tuple[str, ArxivId | None, str]]:
     for document in run.ledger.wanted.repeated_failures(upstream):
         arxiv = arxiv_or_none(document.arxiv or document.ref.name)
-        if not run.mirror.withdrawals.cover(document.ref.name, arxiv):
-            yield target_for(run, document.ref), arxiv, document.did_not_come
+        yield target_for(run, document.ref), arxiv, document.did_not_come

@@ -140,6 +140,11 @@ class Queue:
     def finish(self, target: str) -> None:
         self._db.execute("DELETE FROM jobs WHERE target = ?", (target,))
 
+    def finish_every_version(self, target: str) -> None:
+        """For a target that is a paper, this includes the jobs that name its versions."""
+        self.finish(target)
+        self._db.execute("DELETE FROM jobs WHERE target > ?1 || 'v' AND target < ?1 || 'w'", (target,))
+
     def complete(self, job: Job) -> None:
         """Finish a job, or queue it again if it has been deepened since it was taken."""
         again = "UPDATE jobs SET state = 'queued', failed_runs = 0 WHERE target = ? AND depth > ?"

@@ -200,7 +200,7 @@ class LockedMirror(OpenMirror):
             for document in documents:
                 self.ledger.holdings.forget(*document)
             for target in names.union(targets):
-                self.ledger.queue.finish(target)
+                self.ledger.queue.finish_every_version(target)
             self.ledger.set(meta.OUTSIDE_SCOPE, None)
             self.save()
 

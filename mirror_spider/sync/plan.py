@@ -16,6 +16,7 @@ import math
 from collections.abc import Iterator
 from itertools import chain
 
+from mirror_spider.crawl.outcome import why_skipped
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.meta import MetaKey
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_in, arxiv_target
@@ -56,6 +57,7 @@ class Plan:
         self._ledger = ledger
         self._is_backfill = context.report.command == "backfill"
         self._files = seeds.paths
+        self._ignored = Ignored.of(config.ignore)
         self.lists = lists
         self.seed_jobs = seeds.jobs(mirror, config.depth)
         self.seed_kinds = seeds.kinds(mirror)
@@ -73,17 +75,18 @@ class Plan:
     def _listed_jobs(self) -> Iterator[Job]:
         """A job for each entry that is not done. This counts the others in the report, so call it once."""
         report = self._context.report
-        ignored = Ignored.of(self._context.config.ignore)
         self.lists.lengthen_short_numbers(self._mirror)
         for target, source, depth in self.lists.entries():
-            if self._mirror.withdrawals.cover_target(target):
-                report.counts[Outcome.WITHDRAWN] += 1
-            elif is_done(self._ledger, target, depth):
+            skipped = self._why_skipped(target)
+            if skipped != Outcome.WITHDRAWN and is_done(self._ledger, target, depth):
                 report.already_held += 1
-            elif ignored.cover_target(target):
-                report.counts[Outcome.IGNORED] += 1
+            elif skipped:
+                report.counts[skipped] += 1
             else:
                 yield Job(target, JobReason.LIST, depth, source)
+
+    def _why_skipped(self, target: str) -> Outcome | None:
+        return why_skipped(target, self._mirror.withdrawals, self._ignored)
 
     def failures(self) -> Iterator[Job]:
         config = self._context.config
@@ -140,6 +143,8 @@ class Plan:
         seeds = {job.target for job in self.seed_jobs}
         others = (target for target in self._targets_besides_seeds() if target not in seeds)
         for target in chain(seeds, others):
+            if self._why_skipped(target):
+                continue
             new += not ledger.holdings.numbers(target)
             requests += len(scope.kinds)
             if arxiv := arxiv_in(target):

@@ -148,3 +148,17 @@ def test_a_lifting_with_a_time_in_whole_seconds_does_not_end_a_later_withdrawal(
     mirror.run("withdraw", paper.number)
     mirror.run("sync", paper.number)
     assert not mirror.held()
+
+
+def test_it_ends_the_failures_of_every_version_and_a_dry_run_expects_nothing(mirror, registry, origin):
+    paper, other = registry.papers[:2]
+    mirror.run("sync", other.number)
+    origin.fail(paper.number, faults.forged())
+    for _ in range(2):
+        mirror.run("sync", f"{paper.arxiv}v1", code=1)
+    mirror.run("withdraw", paper.arxiv)
+    assert mirror.run("status").json["failing"] == 0
+    mirror.run("sync")
+    for seed, *option in ([paper.arxiv], [registry.papers[2].number, "--ignore", registry.papers[2].number]):
+        estimate = mirror.run("sync", seed, *option, "--dry-run").json["dry_run"]
+        assert (estimate["new"], estimate["requests"]) == (0, 0)
