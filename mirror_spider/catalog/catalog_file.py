@@ -145,7 +145,7 @@ class Database:
         if arxiv := arxiv_in(target):
             rows = self.execute(
                 """SELECT number FROM papers WHERE coalesce(paper, '') = ?1 AND coalesce(version = ?2, ?2 IS NULL)
-                   ORDER BY coalesce(version, 0) DESC""",
+                   ORDER BY coalesce(version, 0) DESC, number DESC""",
                 (arxiv.paper, arxiv.version),
             )
         else:

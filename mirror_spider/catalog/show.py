@@ -8,11 +8,11 @@ from mirror_spider.catalog.differences import Difference, differences, summary
 from mirror_spider.catalog.open_catalog import Catalog, Citation
 from mirror_spider.clock import unless_in_future
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
-from mirror_spider.mirror.copies import expected
+from mirror_spider.mirror.copies import expected, is_under_own_key
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.verdict import DocumentVerdict, judge
 from mirror_spider.net.order import hints_in
-from mirror_spider.pith import Document, Kind
+from mirror_spider.pith import Document, Kind, Reason
 from mirror_spider.pith.agreement import disagreements
 from mirror_spider.seeds import Seed, ShortNumber
 from mirror_spider.store.layout import DocRef, document_of
@@ -290,9 +290,14 @@ def _history(catalog: Catalog, kind: Kind, paper: Paper) -> list[ReplacedCopy]:
     copies = []
     for item in catalog.mirror.store.scan(ref.history_prefix):
         verdict = _examine(catalog.mirror, ref, item.key) if document_of(item.key) == ref else None
-        if verdict:
-            date = _date(verdict.document) if verdict.document else None
-            copies.append(ReplacedCopy(item.key, date, verdict.document is not None, verdict.reason))
+        if verdict is None:
+            continue
+        if verdict.document is None:
+            copies.append(ReplacedCopy(item.key, None, False, verdict.reason))
+        elif is_under_own_key(verdict.document, item.key):
+            copies.append(ReplacedCopy(item.key, _date(verdict.document), True, None))
+        else:
+            copies.append(ReplacedCopy(item.key, _date(verdict.document), False, Reason.WRONG_RECORD))
     return sorted(copies, key=lambda copy: copy.date or "")
 
 

@@ -150,12 +150,15 @@ class Holdings:
         self._db.execute("DELETE FROM wanted WHERE name = ? AND kind = ? AND why = 'lost'", (name, kind))
 
     def numbers(self, target: str, *, lost_too: bool = False) -> list[str]:
-        """The held records that a target means, latest version first."""
+        """The held records that a target means, latest version first.
+
+        If a source has given one version several numbers, the highest is first. Every index of versions has this order.
+        """
         held = "(? OR NOT EXISTS (SELECT 1 FROM wanted WHERE name = number AND kind = 'bundle' AND why = 'lost'))"
         if arxiv := arxiv_in(target):
             rows = self._db.execute(
                 f"""SELECT number FROM records WHERE paper = ? AND coalesce(paper_version = ?, ? IS NULL) AND {held}
-                    ORDER BY paper_version DESC""",
+                    ORDER BY paper_version DESC, number DESC""",
                 (arxiv.paper, arxiv.version, arxiv.version, lost_too),
             )
         else:
@@ -173,7 +176,7 @@ class Holdings:
         """The numbers of a paper that have any document on record, with or without their bundle."""
         rows = self._db.execute(
             """SELECT number, paper_version FROM records WHERE paper = ?1
-               UNION SELECT number, paper_version FROM unbundled WHERE paper = ?1 ORDER BY 2 DESC""",
+               UNION SELECT number, paper_version FROM unbundled WHERE paper = ?1 ORDER BY 2 DESC, 1 DESC""",
             (arxiv.paper,),
         )
         return [number for number, version in rows if arxiv.version in (None, version)]

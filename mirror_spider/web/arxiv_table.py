@@ -19,7 +19,7 @@ from mirror_spider.store.base import Store
 
 _SCHEMA = """
 CREATE TABLE versions (
-    paper TEXT, version INTEGER, number TEXT, serial INTEGER, PRIMARY KEY (paper, version, number)
+    paper TEXT, version INTEGER, number TEXT, PRIMARY KEY (paper, version, number)
 ) WITHOUT ROWID;
 """
 
@@ -61,7 +61,7 @@ class ArxivTable:
             self._refresh()
         rows = self._db.execute(
             "SELECT number FROM versions WHERE paper = ? AND version = coalesce(?, version)"
-            " ORDER BY version DESC, serial DESC",
+            " ORDER BY version DESC, number DESC",
             (arxiv.paper, arxiv.version),
         )
         return Found([number for (number,) in rows], self._fault)
@@ -105,10 +105,10 @@ class ArxivTable:
 
     def _enter(self, feed: FeedReader, pack: PackRef) -> None:
         rows = [
-            (arxiv.paper, arxiv.version or 0, entry.name, entry.serial)
+            (arxiv.paper, arxiv.version or 0, entry.name)
             for entry in feed.index(pack)
             if (arxiv := arxiv_or_none(entry.arxiv))
         ]
         with self._db:
-            self._db.executemany("REPLACE INTO versions VALUES (?, ?, ?, ?)", rows)
+            self._db.executemany("REPLACE INTO versions VALUES (?, ?, ?)", rows)
         self._entered.add(pack.index.sha256)

@@ -14,10 +14,11 @@ from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.net.resolver import RESOLVER_PATH
 from mirror_spider.pith import Kind, verify
 from mirror_spider.run.writing import write_to_mirror
-from mirror_spider.simulator import Site
-from mirror_spider.store.layout import FEED_HEAD, is_published, key_for
+from mirror_spider.simulator import Registry, Site
+from mirror_spider.store.layout import FEED_HEAD, history_key, is_published, key_for
 from tests.support.backups import Backup
 from tests.support.cli import Mirror
+from tests.support.damage import faults_in
 from tests.support.library import Library
 from tests.support.serving import serving
 
@@ -208,3 +209,27 @@ def test_a_catalog_of_another_format_does_not_stay_behind(library, registry, com
         path.write_text(SECRET)
     library.run(command, registry.papers[0].arxiv)
     assert not any(path.exists() for path in old)
+
+
+def test_every_view_gives_the_same_one_of_several_numbers_for_a_version(library, registry):
+    numbers = set()
+    for title in ("First", "Second", "Third", "Fourth"):
+        renumbered = Registry(papers=0)
+        renumbered.key = registry.key
+        paper = renumbered.add("2402.00001", title=title)
+        library.load(renumbered.bundle(paper))
+        numbers.add(paper.number)
+        with serving(library) as server:
+            assert max(numbers) in server.resolve(paper.arxiv)
+        assert max(numbers) in library.run("show", paper.arxiv).json["paper"]["pith_number"]
+        assert max(numbers) in library.run("list", paper.arxiv).json["pith_number"]
+    assert len(numbers) == 4
+
+
+def test_show_and_audit_agree_on_a_replaced_copy_under_another_key(library, registry):
+    paper = registry.papers[0]
+    misplaced = history_key(paper.number, "0" * 64, Kind.BUNDLE)
+    library.store.put(misplaced, library.bundle(paper))
+    assert faults_in(library.run("audit", code=1))[misplaced] == "wrong_record"
+    (copy,) = library.run("show", paper.number, code=None).json["history"]
+    assert (copy["valid"], copy["reason"]) == (False, "wrong_record")
