@@ -4,18 +4,19 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from mirror_spider.arxiv.oai import NO_SUCH_ID, BadReply, OaiError, read_page, record_url
+from mirror_spider.arxiv.oai import NO_SUCH_ID, BadReply, OaiError, record_url
 from mirror_spider.check.check_result import CheckResult
+from mirror_spider.crawl.oai_pages import fetch_page
 from mirror_spider.dates import parse_http_date
 from mirror_spider.errors import Exit
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.descriptor import Descriptor
-from mirror_spider.mirror.verdict import judge
-from mirror_spider.net.fetch import FetchError, HttpReply
+from mirror_spider.mirror.verdict import DocumentVerdict, judge
+from mirror_spider.net.fetch import ABSENT, FetchError, HttpReply
 from mirror_spider.net.findings import REFUSALS
-from mirror_spider.net.order import BundleSite
+from mirror_spider.net.order import PERHAPS_WRONG_PATH, BundleSite
 from mirror_spider.net.resolver import read_reply, resolver_url
-from mirror_spider.pith import ArxivId, Keyring, Reason
+from mirror_spider.pith import ArxivId, Keyring, Kind, Reason
 from mirror_spider.pith.links import SUFFIX
 from mirror_spider.store.layout import DESCRIPTOR, LAST_WRITER, PRIVATE
 from mirror_spider.workers.dispatch import Workers
@@ -38,7 +39,7 @@ class SiteChecks:
     def _fetch_bundle(self, source: str, number: str) -> HttpReply | None:
         """As in a crawl, a site may have only one of its paths, and answer anything for the other.
 
-        If no path gives a valid bundle, the first reply is returned or the first fault is raised.
+        If no path gives a document, the first reply is returned or the first fault is raised.
         """
         failures: list[HttpReply | FetchError] = []
         for pattern in BundleSite.source(source).patterns:
@@ -46,18 +47,21 @@ class SiteChecks:
                 reply = self._fetch(pattern.replace(SUFFIX, number))
             except FetchError as error:
                 failures.append(error)
-                if error.reason in REFUSALS:
+                if error.reason in PERHAPS_WRONG_PATH:
                     continue
                 break
             if reply is None:
                 continue
-            if judge(source, reply.body, self._keys, number).kind:
+            if self._judge(reply, number).reason not in PERHAPS_WRONG_PATH:
                 return reply
             failures.append(reply)
         first = failures[0] if failures else None
         if isinstance(first, FetchError):
             raise first
         return first
+
+    def _judge(self, reply: HttpReply, number: str) -> DocumentVerdict:
+        return judge(number, reply.body, self._keys, number, kind=Kind.BUNDLE, from_network=True)
 
     def check_source(self, source: str, number: str, arxiv: ArxivId | None) -> Iterator[CheckResult]:
         name = f"source {source}"
@@ -73,12 +77,12 @@ class SiteChecks:
             with suppress(ValueError):
                 server_time = parse_http_date(reply.header("Date"))
                 self.clock_offsets[source] = time.time() - server_time.timestamp()
-            yield self._check_bundle(name, reply.body, number)
+            yield self._check_bundle(name, reply, number)
         if arxiv:
             yield self._check_resolver(source, arxiv)
 
-    def _check_bundle(self, name: str, body: bytes, number: str) -> CheckResult:
-        verdict = judge(name, body, self._keys, number, from_network=True)
+    def _check_bundle(self, name: str, reply: HttpReply, number: str) -> CheckResult:
+        verdict = self._judge(reply, number)
         if verdict.document:
             return CheckResult(name, f"Its bundle of {number} verifies.")
         if verdict.reason == Reason.UNTRUSTED_KEY:
@@ -97,7 +101,9 @@ class SiteChecks:
         try:
             reply = self._fetch(resolver_url(source, arxiv), is_resolver=True)
         except FetchError as error:
-            return _unreachable(name, error)
+            if error.reason not in ABSENT:
+                return _unreachable(name, error)
+            reply = None
         if reply is None:
             return CheckResult(name, f"There is none, or it does not know {arxiv}.", fix)
         number = read_reply(reply.body, reply.header("Location"))
@@ -107,7 +113,7 @@ class SiteChecks:
             bundle = self._fetch_bundle(source, number)
         except FetchError:
             bundle = None  # The check of the source has reported on its bundles.
-        document = judge(name, bundle.body, self._keys, number).document if bundle else None
+        document = self._judge(bundle, number).document if bundle else None
         if document and document.arxiv and not arxiv.covers(document.arxiv):
             return CheckResult(
                 name, f"It gives the number of {document.arxiv} for {arxiv}.", fix, Exit.FAILURES
@@ -118,12 +124,7 @@ class SiteChecks:
         """Ask for one paper. Unless the service `is_needed`, runs can do without it, and a fault is a warning."""
         name = f"arXiv metadata {service}"
         try:
-            reply = self._fetch(record_url(service, arxiv.paper))
-            if reply is None:
-                raise BadReply("the server answers HTTP 404")
-            read_page(reply.body)
-        except FetchError as error:
-            cause = error.detail
+            fetch_page(self._workers, record_url(service, arxiv.paper), self._timeout)
         except BadReply as error:
             cause = str(error)
         except OaiError as error:

@@ -36,8 +36,8 @@ from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.decide import Action
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.write import OLDER, WRITTEN, Written
-from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, HttpReply, Stopping
-from mirror_spider.net.order import BundleSite, Search, hints_in, sites_of
+from mirror_spider.net.fetch import ABSENT, FetchError, FetchOptions, FetchReason, HttpReply, Stopping
+from mirror_spider.net.order import PERHAPS_WRONG_PATH, BundleSite, Search, hints_in, sites_of
 from mirror_spider.net.resolver import RESOLVER_REDIRECT, read_reply, resolver_url
 from mirror_spider.pith import ArxivId, Document, Kind, Reason, Rejected, parse_json
 from mirror_spider.pith.documents import values_of
@@ -48,8 +48,6 @@ from mirror_spider.urls import is_http
 from mirror_spider.workers.task import Task
 from mirror_spider.workers.worker import Worker
 
-#: What a site may answer for a path that it does not have. Its other path is then worth a try.
-_PERHAPS_WRONG_PATH = (FetchReason.HTTP_403, FetchReason.ROBOTS, Reason.NOT_JSON, Reason.UNKNOWN_DOCUMENT)
 _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 #: A validator is kept only if it is short and in printable ASCII.
 _SENDABLE_VALIDATOR = re.compile(r"[ -~]{0,199}")
@@ -245,7 +243,7 @@ class _RecordFetch:
                 if not (isinstance(error, FetchError) and error.host_wide):
                     errors.clear()
                 errors.append((url, error))
-                if error.reason in _PERHAPS_WRONG_PATH:
+                if error.reason in PERHAPS_WRONG_PATH:
                     continue
                 break
             if copy:
@@ -349,8 +347,7 @@ class _RecordFetch:
         try:
             return await self._fetch(url, source, options)
         except FetchError as error:
-            # A public bucket forbids every path that its policy does not name, the resolver's too.
-            if may_have_none and error.reason == FetchReason.HTTP_403:
+            if may_have_none and error.reason in ABSENT:
                 return None
             raise
 

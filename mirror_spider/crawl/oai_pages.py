@@ -13,11 +13,11 @@ class ServiceDown(BadReply):
     """A failure that may end with nobody's help."""
 
 
-def fetch_page(workers: Workers, url: str) -> OaiPage:
+def fetch_page(workers: Workers, url: str, timeout: float = LIMITS.oai_page_seconds) -> OaiPage:
     """Raises `OaiError`, `BadReply` or `Stopped`."""
     for _ in range(LIMITS.tries):
         try:
-            reply = workers.fetch(FetchFile(url, LIMITS.oai_page_bytes, LIMITS.oai_page_seconds))
+            reply = workers.fetch(FetchFile(url, LIMITS.oai_page_bytes, timeout))
         except FetchError as error:
             is_down = error.may_be_outage or error.reason in _BROKEN_OFF
             failure = (ServiceDown if is_down else BadReply)(error.detail)

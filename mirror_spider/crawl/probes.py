@@ -17,7 +17,7 @@ from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import HostHealth
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.ignored import Ignored
-from mirror_spider.net.fetch import HOST_REFUSALS, FetchError, FetchOptions, FetchReason, Stopping
+from mirror_spider.net.fetch import ABSENT, HOST_REFUSALS, FetchError, FetchOptions, FetchReason, Stopping
 from mirror_spider.net.findings import Problem
 from mirror_spider.net.host import UNUSABLE
 from mirror_spider.net.order import BundleSite
@@ -161,7 +161,7 @@ class Prober:
         # A paper from an earlier run may since have gone, and a resolver that has worked may be down.
         is_sure = source in self._given_paper and not self._samples.had_route(source, RESOLVER)
         self._has_resolver[source] = None
-        if is_sure and _is_absent(problem):
+        if is_sure and problem.reason in ABSENT:
             self._has_resolver[source] = False
         return self._has_resolver[source]
 
@@ -240,7 +240,7 @@ class Prober:
         bundles = self.verdict(source, Kind.BUNDLE)
         if bundles != WORKS or not urls:
             return bundles
-        if not _is_absent(problem):
+        if problem.reason not in ABSENT:
             return self._verdict_from(source, route, problem)
         if not known_urls:
             detail = (
@@ -327,7 +327,3 @@ class _PauseSource(Task[None]):
 def _bundle_urls(source: str, samples: Iterable[Sample]) -> list[str]:
     patterns = BundleSite.source(source).patterns
     return [pattern.replace(SUFFIX, number) for number, _ in samples if number for pattern in patterns]
-
-
-def _is_absent(problem: Problem) -> bool:
-    return problem.reason in (FetchReason.NOT_FOUND, FetchReason.HTTP_403)

@@ -59,6 +59,8 @@ class FetchReason(StrEnum):
     UNREADABLE_RESOLVER = "unreadable_resolver"
 
 
+#: How a site says that it lacks a path. A public bucket forbids every path that its policy does not name.
+ABSENT = (FetchReason.NOT_FOUND, FetchReason.HTTP_403)
 HOST_REFUSALS = (FetchReason.HTTP_401, FetchReason.HTTP_403, FetchReason.REFUSED)
 _DOWN = (
     FetchReason.BAD_CERTIFICATE,

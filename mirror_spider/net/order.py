@@ -7,9 +7,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from mirror_spider.limits import LIMITS
-from mirror_spider.pith import Document
+from mirror_spider.net.fetch import FetchReason
+from mirror_spider.pith import Document, Reason
 from mirror_spider.pith.links import BUNDLE_PATHS, SUFFIX, hinted_urls
 from mirror_spider.urls import check_url, origin_of
+
+#: What a site may answer for a path that it does not have. Its other path is then worth a try.
+PERHAPS_WRONG_PATH = (FetchReason.HTTP_403, FetchReason.ROBOTS, Reason.NOT_JSON, Reason.UNKNOWN_DOCUMENT)
 
 
 @dataclass(frozen=True, slots=True)

@@ -48,6 +48,7 @@ def test_each_bad_source_is_named_with_its_fix(mirror, registry, origin):
         ("source", "", faults.status(403)),
         ("source", "bundle.json", faults.login_page()),
         ("source", "bundle.json", faults.body(registry.bundle(paper, key=SigningKey()))),
+        ("source", "bundle.json", faults.body(registry.record(paper))),
         ("source", "", faults.hang_up()),
         ("resolver of", "resolve", faults.unreadable_resolver()),
         ("resolver of", "resolve", faults.wrong_paper(other)),
@@ -60,6 +61,12 @@ def test_each_bad_source_is_named_with_its_fix(mirror, registry, origin):
             options += ["--source", site.url]
             expected.add(f"{name} {site.url}")
         assert failed(mirror.run("check", *options, code=5)) == expected
+
+
+def test_a_bucket_that_forbids_the_resolvers_path_only_has_no_resolver(mirror, registry, origin):
+    mirror.run("sync", registry.papers[0].number)
+    origin.fail("resolve", faults.status(403))
+    assert results(mirror.run("check"))[f"resolver of {origin.url}"] == "warning"
 
 
 def test_rights_conditional_writes_and_the_clock_on_s3(tmp_path, registry, origin, s3_proxy):
