@@ -176,13 +176,8 @@ class Inventory:
                     f"This mirror knows what it held only from {known} on, and not at {timestamp(at)}.",
                     f"Give --at {known} or a later time.",
                 )
-            until = feed.head.time.timestamp()
-            if at > until and compare_heads(feed.head, last_written) == StoredHead.BEHIND:
-                raise UsageError(
-                    "The store is older than the ledger, as after a restore from a backup, so this mirror knows"
-                    f" what it held only up to {timestamp(until)}.",
-                    "Give --at that time or an earlier one.",
-                )
+            if last_written and compare_heads(feed.head, last_written) == StoredHead.BEHIND:
+                _refuse_forgotten_time(at, feed.head.time.timestamp(), last_written.time)
             self.read_feed(feed, progress, at)
 
         try:
@@ -242,6 +237,22 @@ class Inventory:
         listed = self.get(ref) or HeldCopy(ref.key, "", ref.kind.value, ref.name)
         self.remove([ref.key])
         return [(listed, fault)]
+
+
+def _refuse_forgotten_time(at: float, head_time: float, last_written: float) -> None:
+    """For a store that has gone back. Its feed lacks what happened between the backup and the restore."""
+    if head_time > last_written:
+        raise UsageError(
+            "The store has gone back, as after a restore from a backup, and a run with another state folder has"
+            " written to it since. So it is not known up to when its dates are whole.",
+            "Leave out --at. After the next run, it works for any later time.",
+        )
+    if at > head_time:
+        raise UsageError(
+            "The store is older than the ledger, as after a restore from a backup, so this mirror knows"
+            f" what it held only up to {timestamp(head_time)}.",
+            "Give --at that time or an earlier one.",
+        )
 
 
 def _with_own_feed(mirror: OpenMirror, read: Callable[[FeedReader], None]) -> None:
