@@ -30,7 +30,8 @@ FILE_NAME = "mirror-spider.toml"
 ENV_PREFIX = "MIRROR_SPIDER_"
 
 _UNITS = {"s": 1.0, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
-_NOT_PATHS = ("", "-", "none", "arxiv", "all", "lost")
+#: The words that some options take in place of a path.
+_KEYWORDS = {"feed_key": ("none",), "arxiv_metadata": ("none", "arxiv"), "forget_list": ("all", "lost")}
 _PATH_OPTIONS = (
     "to",
     "state",
@@ -482,12 +483,14 @@ def with_paths_from(folder: Path, values: Mapping[str, Any]) -> dict[str, Any]:
     values = dict(values)
     for name in values.keys() & _PATH_OPTIONS:
         value = values[name]
-        placed = [_placed_in(folder, item) for item in _listed(value)]
+        placed = [_placed_in(folder, name, item) for item in _listed(value)]
         values[name] = placed if isinstance(value, list | tuple) else placed[0]
     return values
 
 
-def _placed_in(folder: Path, value: Any) -> Any:
-    if not isinstance(value, str) or value in _NOT_PATHS or ":" in value.partition("/")[0]:
+def _placed_in(folder: Path, option: str, value: Any) -> Any:
+    if not isinstance(value, str) or ":" in value.partition("/")[0]:
+        return value
+    if value.lower() in ("", "-", *_KEYWORDS.get(option, ())):
         return value
     return str(folder / Path(value).expanduser())

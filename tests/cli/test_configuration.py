@@ -74,6 +74,13 @@ def test_paths_in_a_file_are_relative_to_it(tmp_path, monkeypatch, encoding):
     )
 
 
+def test_a_keyword_in_a_file_is_no_path_in_any_letter_case(tmp_path):
+    (tmp_path / "my.toml").write_text('feed_key = "None"\narxiv_metadata = "arXiv"\nto = "arxiv"')
+    config = load_config({}, str(tmp_path / "my.toml"), OPTIONS)
+    assert (config.feed_key, config.arxiv_metadata) == ("None", "arXiv")
+    assert config.to == str(tmp_path / "arxiv"), "it is a keyword only for another option"
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
