@@ -43,7 +43,7 @@ _WITHDRAWALS = "withdrawals.json"
 _WITHDRAWALS_FORM = meta.MetaKey[tuple[str, str]](_WITHDRAWALS, tuple[str, str], has_checksum=True)
 #: The names that a run gives to what it puts in the folder.
 _OWN_NAMES = re.compile(
-    r"(ledger\..*|catalog-.*|(audit|offered-key)-.*\.json|withdrawals\.json|resolver-reply\.body|lock|holder)"
+    r"(ledger\..*|catalog-.*|(audit|fixity-audit|offered-key)-.*\.json|withdrawals\.json|resolver-reply\.body|lock|holder)"
     rf"|quarantine|withdrawn|\.mirror-spider|{re.escape(PARTIAL_PREFIX)}\d+"
 )
 

@@ -32,6 +32,11 @@ def test_the_state_is_private_also_one_made_earlier(mirror, registry):
     mirror.run("sync", registry.papers[0].number)
     assert stat.S_IMODE(mirror.state.stat().st_mode) == 0o700
 
+    mirror.run("audit", "--fixity", "--sample", "50")
+    mirror.state.chmod(0o755)
+    mirror.run("sync")
+    assert stat.S_IMODE(mirror.state.stat().st_mode) == 0o700
+
 
 def test_a_shared_folder_keeps_its_mode_and_the_state_in_it_is_private(mirror, registry):
     mirror.state.mkdir(0o755)
