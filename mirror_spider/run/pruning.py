@@ -106,5 +106,5 @@ def count_outside_scope(context: Context, mirror: LockedMirror) -> None:
     if records and has_changed:
         context.report.note(
             f"The mirror holds {counted(documents, 'document')} of {counted(records, 'record')} outside its scope."
-            " They stay, and are kept current. To remove them, run `mirror-spider prune`."
+            " They stay. To remove them, run `mirror-spider prune`."
         )

@@ -148,10 +148,7 @@ def _store(run: Run, workers: Workers, batch: list[_Found]) -> None:
         published.report(findings, "files", str(path), document.raw)
         count_document(run, document.kind, document.name, published.action)
         if is_seed and published.action == Action.OUT_OF_SCOPE:
-            run.report.failures.append(
-                f"{path} was not stored, because it is outside this mirror's --category, --since or --only."
-                " To keep it, run again with a wider scope."
-            )
+            run.report.failures.append(f"{path} was not stored, because {_why_outside(run, document)}")
         if published.holding and not run.config.offline:
             # Like any seed, it is also asked for at the sources, and leads on to its neighbours.
             target = arxiv_target(document.name) if document.kind.is_named_by_paper else document.name
@@ -168,3 +165,14 @@ def _store(run: Run, workers: Workers, batch: list[_Found]) -> None:
         with suppress(Stopped):
             workers.run(ExportStored(stored))
     run.tick()
+
+
+def _why_outside(run: Run, document: Document) -> str:
+    if run.mirror.descriptor.scope.admits(document):
+        return (
+            "no version of its paper is held, and only that could show that it is inside this mirror's scope."
+            " Give its bundle too, or fetch the paper first."
+        )
+    return (
+        "it is outside this mirror's --category, --since or --only. To keep it, run again with a wider scope."
+    )

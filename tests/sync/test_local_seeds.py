@@ -73,5 +73,5 @@ def test_a_citation_record_is_in_scope_only_with_its_paper(mirror, registry, ord
     assert mirror.held() == {inside.number} and mirror.held(Kind.CITATION_RECORD) == {inside.arxiv}
 
     result = mirror.run("sync", "--offline", f"citation_record/{outside.arxiv}.json", code=1)
-    assert "outside this mirror's --category" in result.err
+    assert "no version of its paper is held" in result.err
     assert mirror.held(Kind.CITATION_RECORD) == {inside.arxiv}
