@@ -27,6 +27,7 @@ from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.state import is_own_folder
 from mirror_spider.pith import Kind
+from mirror_spider.store.base import Store
 from mirror_spider.store.layout import key_for
 
 log = logging.getLogger(__name__)
@@ -230,13 +231,18 @@ def _discard_other_formats(folder: Path) -> None:
                 path.unlink()
 
 
-def _cache_folder(mirror: OpenMirror) -> Path:
-    return user_cache_path("mirror-spider") / _digest(mirror.store.address, mirror.descriptor.mirror_id)
+def _cache_folder(store: Store, mirror_id: str) -> Path:
+    return user_cache_path("mirror-spider") / _digest(store.address, mirror_id)
+
+
+def _folders(state_folder: Path, store: Store, mirror_id: str) -> tuple[Path, Path]:
+    """Wherever this user may have a catalog of the mirror."""
+    return state_folder, _cache_folder(store, mirror_id)
 
 
 def open_database(state_folder: Path, mirror: OpenMirror) -> Database:
     """In the state folder if that is this user's, or else in the user's cache, or else in a temporary file."""
-    for folder in (state_folder, _cache_folder(mirror)):
+    for folder in _folders(state_folder, mirror.store, mirror.descriptor.mirror_id):
         _discard_other_formats(folder)
     keys = sorted(f"{key.key_id} {key.fingerprint} {key.revoked}" for key in mirror.keys)
     name = f"{_PREFIX}{_digest(*keys)}.sqlite"
@@ -245,7 +251,7 @@ def open_database(state_folder: Path, mirror: OpenMirror) -> Database:
         if is_own_folder(state_folder):
             return _open(state_folder / name)
     with suppress(OSError, sqlite3.OperationalError):
-        cache = _cache_folder(mirror)
+        cache = _cache_folder(mirror.store, mirror.descriptor.mirror_id)
         cache.mkdir(mode=0o700, parents=True, exist_ok=True)
         return _open(cache / name)
     log.warning(
@@ -268,7 +274,7 @@ def _open(path: Path) -> Database:
 
 def purge_catalogs(state_folder: Path, mirror: OpenMirror) -> None:
     """For a run that withdraws: its user's catalogs must not keep the text until they are next read."""
-    for folder in (state_folder, _cache_folder(mirror)):
+    for folder in _folders(state_folder, mirror.store, mirror.descriptor.mirror_id):
         _discard_other_formats(folder)
         for path in folder.glob(f"{_PREFIX}*.sqlite"):
             try:
@@ -278,6 +284,8 @@ def purge_catalogs(state_folder: Path, mirror: OpenMirror) -> None:
                 delete_database(path)
 
 
-def discard_catalogs(state_folder: Path) -> None:
-    for path in state_folder.glob("catalog-*.sqlite"):
-        delete_database(path)
+def discard_catalogs(state_folder: Path, store: Store, mirror_id: str) -> None:
+    """In place of `purge_catalogs`, where there is no space to write."""
+    for folder in _folders(state_folder, store, mirror_id):
+        for path in folder.glob("catalog-*.sqlite"):
+            delete_database(path)

@@ -34,7 +34,7 @@ from mirror_spider.run.public_files import publish_site
 from mirror_spider.run.report import CRAWLS
 from mirror_spider.run.startup import catch_up, open_locked
 from mirror_spider.store.connect import open_store
-from mirror_spider.store.layout import CHANGES, FRONT_PAGE, LOOKUP_ROOT, LOOKUP_SHARDS
+from mirror_spider.store.layout import LOOKUP_ROOT, LOOKUP_SHARDS, PAGES_WITH_TITLES
 from mirror_spider.store.lock import Lock
 from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.spec import worker_spec
@@ -236,7 +236,7 @@ def _publish_site(run: Run) -> None:
     if not mirror.has_withdrawn:
         return
     purge_catalogs(run.state.folder, mirror)
-    mirror.erase_old_versions([FRONT_PAGE, CHANGES, LOOKUP_ROOT, LOOKUP_SHARDS])  # the pages named it
+    mirror.erase_old_versions([*PAGES_WITH_TITLES, LOOKUP_ROOT, LOOKUP_SHARDS])  # the pages named it
     if mirror.not_erased:
         run.report.warn(
             "What was withdrawn is no longer served, but the bucket keeps old versions of it, such as"

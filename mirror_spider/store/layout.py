@@ -19,6 +19,8 @@ RECORD_PAGE = "record.html"
 CHANGES = "changes.atom"
 LOOKUP_ROOT = ".well-known/pith/lookup.json"
 LOOKUP_SHARDS = ".well-known/pith/lookup/"
+#: The pages that show the titles of some records.
+PAGES_WITH_TITLES = (FRONT_PAGE, CHANGES)
 PRIVATE = ".mirror-spider/"
 WITHDRAWALS = PRIVATE + "withdrawals.json"
 LAST_WRITER = PRIVATE + "last-writer.json"

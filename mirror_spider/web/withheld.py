@@ -32,7 +32,6 @@ from mirror_spider.store.layout import DocRef
 _LOG_SECONDS = 1.0
 #: The most files whose result is kept. To check one again costs a read.
 _REMEMBERED = 50_000
-_PAGES = (layout.FRONT_PAGE, layout.CHANGES)
 _NUMBER = re.compile(r"\b[A-Z2-7]{26}\b")
 
 
@@ -118,7 +117,7 @@ class Withheld:
             return self._covers_record(loaded, ref.name, key)
         if key.startswith(layout.FEED_FILES) and key.endswith(".zst"):
             return self._covers_pack(loaded, key)
-        if key in _PAGES and loaded.store_is_behind:
+        if key in layout.PAGES_WITH_TITLES and loaded.store_is_behind:
             numbers = set(_NUMBER.findall((self._store.read(key) or b"").decode(errors="replace")))
             return any(self._covers_record(loaded, number) for number in numbers)
         return False

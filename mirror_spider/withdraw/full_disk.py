@@ -12,6 +12,7 @@ from mirror_spider.feed.format import Announcement, FeedError, read_index
 from mirror_spider.feed.reader import FeedReader
 from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.mirror.copies import verified_or_none
+from mirror_spider.mirror.descriptor import read_descriptor
 from mirror_spider.mirror.open_mirror import lengthen
 from mirror_spider.mirror.quarantine import Quarantine
 from mirror_spider.mirror.state import StateFolder
@@ -28,12 +29,11 @@ from mirror_spider.store.base import Store
 from mirror_spider.store.connect import open_store
 from mirror_spider.store.layout import (
     BUNDLES,
-    CHANGES,
     FEED_FILES,
-    FRONT_PAGE,
     LAST_WRITER,
     LOOKUP_ROOT,
     LOOKUP_SHARDS,
+    PAGES_WITH_TITLES,
     document_at,
 )
 from mirror_spider.web.rendering import is_ours
@@ -72,13 +72,13 @@ def withdraw_on_a_full_disk(
         entries, feed_keys = _look_up(store, load_keys(config.trust), names)
         objects = {key: body for entry in entries for key, body in stored_objects(store, entry).items()}
         is_marked = _mark(store, entries)
-        pages = [key for key in (FRONT_PAGE, CHANGES) if is_ours(store.read(key) or b"")]
+        pages = [key for key in PAGES_WITH_TITLES if is_ours(store.read(key) or b"")]
         index = [LOOKUP_ROOT, *(item.key for item in store.scan(LOOKUP_SHARDS))]
         # Without the last writer's note, the next run compares everything, and finds the marks.
         store.delete_many([LAST_WRITER, *objects, *feed_keys, *pages, *index])
         deleted += [*objects, *feed_keys]
         Quarantine(state.quarantine).purge(WithdrawalLog(withdrawals=tuple(entries)))
-        discard_catalogs(state.folder)  # they have its text, and there is no space to rewrite them
+        discard_catalogs(state.folder, store, _mirror_id(store))
         is_marked = _mark(store, entries, config.reason) or is_marked or _mark(store, entries)
         try:
             keep_private_copies(state.private, {} if config.no_copy else objects)
@@ -158,6 +158,15 @@ class _StoredVersions:
 
     def paper_of(self, number: str) -> str | None:
         return self.papers.get(number)
+
+
+def _mirror_id(store: Store) -> str:
+    """Empty if the store does not say. Nothing may stop the withdrawal at this point."""
+    with suppress(StoreError):
+        descriptor = read_descriptor(store)
+        if descriptor:
+            return descriptor.mirror_id
+    return ""
 
 
 def _mark(store: Store, entries: Sequence[Announcement], reason: str = "") -> bool:

@@ -21,7 +21,7 @@ from mirror_spider.run.context import Context
 from mirror_spider.run.details import Withdrawn
 from mirror_spider.run.writing import Run, write_to_mirror
 from mirror_spider.seeds import Seed, ShortNumber, read_seed
-from mirror_spider.store.layout import CHANGES, FEED_HEAD, FRONT_PAGE, LOOKUP_ROOT
+from mirror_spider.store.layout import FEED_HEAD, LOOKUP_ROOT, PAGES_WITH_TITLES
 from mirror_spider.text import counted
 from mirror_spider.urls import site_of
 from mirror_spider.web.lookup_index import publish_lookup
@@ -121,4 +121,4 @@ def _urls(keys: Sequence[str], config: Config, ledger: Ledger) -> list[str]:
     if not keys:
         return []
     base = site_of(config.public_url) if config.public_url else ledger.get(meta.PUBLIC_URL) or ""
-    return [f"{base}/{key}" for key in dict.fromkeys([*keys, FEED_HEAD, FRONT_PAGE, CHANGES, LOOKUP_ROOT])]
+    return [f"{base}/{key}" for key in dict.fromkeys([*keys, FEED_HEAD, *PAGES_WITH_TITLES, LOOKUP_ROOT])]
