@@ -23,6 +23,8 @@ Line = tuple[int, str]
 
 FORMATS = "A list is text, CSV, a spreadsheet, JSON, BibTeX, RIS, a web page, a feed or a sitemap."
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+# DOS's Ctrl-Z and a terminal's escape would make a short list look binary.
+_AS_SPACES = bytes.maketrans(b"\x1a\x1b", b"  ")
 _LINES_BETWEEN_CHECKS = 2000  # of whether the run should stop
 
 
@@ -109,14 +111,13 @@ class ListFile(ExitStack):
     def _decode(self) -> str:
         import chardet
 
-        start = self._start
-        encoding = chardet.detect(start, include_encodings=_ENCODINGS, no_match_encoding="utf-8")["encoding"]
-        # Such a file may show some of its links as text, and would pass for a short list.
-        if start.startswith((b"%PDF-", b"{\\rtf")) or (encoding is None and b"\0" in start):
-            problem = f"{self.label} is a PDF, an archive or another binary file, not a list."
-            raise UsageError(problem, FORMATS)
-        self.text = io.TextIOWrapper(self.bytes, encoding or "utf-8", errors="replace")
-        return io.TextIOWrapper(io.BytesIO(start), self.text.encoding, errors="replace").read()
+        sample = self._start.translate(_AS_SPACES)
+        encoding = chardet.detect(sample, include_encodings=_ENCODINGS, no_match_encoding="utf-8")["encoding"]
+        # RTF may show some of its links as text, and would pass for a short list.
+        if encoding is None or sample.startswith(b"{\\rtf"):
+            raise UsageError(f"{self.label} is a PDF, an archive or another binary file.", FORMATS)
+        self.text = io.TextIOWrapper(self.bytes, encoding, errors="replace")
+        return io.TextIOWrapper(io.BytesIO(self._start), encoding, errors="replace").read()
 
     def _read_from(self, read: Callable[[int], bytes], limit: Callable[[], int]) -> _Chunks:
         stream = _Chunks(self._chunks(read, limit))
