@@ -8,7 +8,7 @@ import json
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
@@ -17,7 +17,7 @@ from mirror_spider.lists.cells import ATTEMPTS, IDENTIFIERS, Trust, paper_of, re
 from mirror_spider.lists.columns import IdColumn, Rank, choose_columns, plain_name, rank_of, row_of, trust_for
 from mirror_spider.lists.entries import Item, Row, asks_for_papers, broken_row
 from mirror_spider.lists.table_rows import read_table, sample_of
-from mirror_spider.lists.unpacking import Line, ListFile
+from mirror_spider.lists.unpacking import ListFile
 
 # Numbers stay text: as a float, 2401.10000 would lose its zeros.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None, strict=False)
@@ -29,8 +29,9 @@ _OWN_ARRAY = re.compile(r"(?i)locations|eprints|identifiers|links?$")
 
 
 def read_json(file: ListFile, start: str, column: str | None) -> Iterator[Row]:
-    is_lines = _is_one_value_a_line([line.strip() for line in start.split("\n", 20)[:20] if line.strip()])
-    sample, items = sample_of(_json_lines(file) if is_lines else _JsonDocument(file, column).rows())
+    sample, items = sample_of(
+        _json_lines(file) if _is_json_lines(start) else _JsonDocument(file, column).rows()
+    )
     records = [dict(_flatten(item.value)) for item in sample if isinstance(item.value, dict)]
     if not records and any(isinstance(item.value, list) for item in sample):
         table = (item if item.problem else Item(item.number, _cells(item.value)) for item in items)
@@ -47,20 +48,17 @@ def _read_records(
     best = next(iter(columns), "")
 
     def fields_of(record: dict[str, Any]) -> Iterator[tuple[IdColumn, str]]:
-        own = dict(_flatten(record))
-        nested = []  # a record with no id may be a topic or a folder, with many papers in it
-        for name, cell in _flatten(record, every_array=True):
-            rank = rank_of(name)
+        for name, cell in _flatten(record):
             if name == "note" and not column:  # CSL's `note` is Zotero's `Extra`
                 yield IdColumn(Rank.EXTRA), cell
             if name in columns:
                 yield columns[name], cell
-            elif not column and rank < Rank.TITLE:
-                if name in own:  # records leave out what they lack, so it may first appear after the sample
-                    yield IdColumn(rank, trust_for(rank, Counter())), cell
-                else:
-                    nested.append(cell)
-        yield IdColumn(Rank.NOTE), "\n".join(nested)
+            # Records leave out what they lack, so a field may first appear after the sample.
+            elif not column and (rank := rank_of(name)) < Rank.TITLE:
+                yield IdColumn(rank, trust_for(rank, Counter())), cell
+        if not column:  # a record with no id may be a topic or a folder, with many papers in it
+            nested = _flatten(record, every_array=True)
+            yield IdColumn(Rank.NOTE), "\n".join(cell for name, cell in nested if rank_of(name) < Rank.TITLE)
 
     for number, value, problem in items:
         where = f"{label}:{number}"
@@ -76,31 +74,26 @@ def _read_records(
             yield Row(number, where, row.raw, row.entries, record=value)
 
 
-def _is_one_value_a_line(lines: list[str]) -> bool:
-    if len(lines) < 2:
-        return False
-    if not next(_line_values([(1, lines[0])])).problem:
-        return lines[1].startswith(lines[0][0]) or len(lines) > 2
-    # A broken first record must not cost the others. In one document, a comma would follow the second.
-    is_lines = all(line.startswith("{") for line in lines[1:3]) and lines[1].endswith("}")
-    return is_lines and not lines[0].endswith("[")
+def _is_json_lines(start: str) -> bool:
+    """Whether half of the first lines are whole rows. In one document, a comma would follow each."""
+    lines = [line.strip() for line in start.split("\n", 20)[:20] if not _BETWEEN.fullmatch(line)]
+    whole = [line for line in lines if line.endswith(("}", "]")) and not _read_line(1, line).problem]
+    return len(lines) > 1 and 2 * len(whole) >= len(lines)
 
 
 def _json_lines(file: ListFile) -> Iterator[Item]:
-    for item in _line_values(file.lines()):
+    for item in (_read_line(number, text) for number, text in file.lines() if not _BETWEEN.fullmatch(text)):
         if item.problem and file.is_in_line:
             file.break_off("The file ends within a line of JSON.")
         else:
             yield item
 
 
-def _line_values(lines: Iterable[Line]) -> Iterator[Item]:
-    for number, text in lines:
-        try:
-            yield Item(number, _DECODER.decode(text.rstrip(", \t")))
-        except (ValueError, RecursionError):
-            if not _BETWEEN.fullmatch(text):
-                yield Item(number, text, "The line is cut short or is not valid JSON.")
+def _read_line(number: int, text: str) -> Item:
+    try:
+        return Item(number, _DECODER.decode(text.rstrip(", \t")))
+    except (ValueError, RecursionError):
+        return Item(number, text, "The line is cut short or is not valid JSON.")
 
 
 class _JsonDocument:
@@ -135,11 +128,10 @@ class _JsonDocument:
             return
         for _ in self._members():
             key = self._value()
-            self._peek()
             if _has_id(key.value):
                 self._value()
                 yield key
-            elif _ARRAY.match(self._buffer, self._at):
+            elif self._peek() and _ARRAY.match(self._buffer, self._at):
                 yield from _if_any_has_id(self._elements())
             # Semantic Scholar describes there the paper whose references these are.
             elif self._peek() == "{" and depth > 1 and key.value != "citingPaperInfo":
