@@ -26,7 +26,7 @@ _TEX = re.compile(r'\\(?:url|href|text\w\w)\b|[{}"]|\\(?![a-z])')
 # The parser takes the next field for more of the value.
 _NO_COMMA = re.compile(r'(?i)[\w}"]\s+(?:eprint|url|doi|journal|volume|note|howpublished)\s*=\s*[{"\d]')
 _NOT_BIBTEX = "The entry is cut short, too long or not valid BibTeX. Check its braces, quotes and commas."
-# BibTeX's fields and RIS's tags, best first.
+# BibTeX's fields and RIS's tags, best first. Any other name has the rank that it would have as a column's.
 _FIELDS = {
     Rank.ARXIV: "eprint arxiv pith",
     Rank.GENERAL: "preprint",
@@ -104,12 +104,13 @@ def _entries(file: ListFile, start: re.Pattern[str]) -> Iterator[tuple[int, str]
 def _row(fields: list[tuple[str, str]], file: ListFile, number: int) -> Row:
     named = dict(fields)
     archive = (named.get("archiveprefix") or named.get("eprinttype") or "").lower()
-    fields = [(name, value) for name, value in fields if _rank(name) < Rank.TITLE]
-    fields.sort(key=lambda field: (_rank(field[0]), _PLACES.get(field[0], len(_PLACES))))
+    ranks = {name: _RANKS.get(name) or rank_of(name) for name in named}
+    fields = [(name, value) for name, value in fields if ranks[name] < Rank.TITLE]
+    fields.sort(key=lambda field: (ranks[field[0]], _PLACES.get(field[0], len(_PLACES))))
     says_arxiv = any(re.search(r"(?i)arxiv|\bcorr\b", value) for name, value in fields if name in _RANKS)
     cells = []
     for name, value in fields:
-        column = IdColumn(_rank(name))
+        column = IdColumn(ranks[name])
         if name == "eprint" and archive == "arxiv":
             column = IdColumn(Rank.ARXIV, Trust.MAIN)
             if re.fullmatch(r"\d{7}(v\d+)?", value):  # Mendeley keeps an old id's archive apart
@@ -121,11 +122,3 @@ def _row(fields: list[tuple[str, str]], file: ListFile, number: int) -> Row:
         cells.append((column, value))
     row = row_of(file.label, number, cells, [named.get(name, "") for name in ("title", "ti", "t1")])
     return row._replace(doi=named.get("doi") or named.get("do") or named.get("url") or "")
-
-
-def _rank(name: str) -> Rank:
-    """A field that is not a usual one comes after those, unless its name says `arxiv` or `pith`."""
-    if name in _RANKS:
-        return _RANKS[name]
-    rank = rank_of(name)
-    return rank if rank <= Rank.ARXIV else max(rank, Rank.OTHER)

@@ -44,10 +44,13 @@ _YEAR_AND_MONTH = re.compile(r"(?:19|20)\d\d\.\d\d?", _FLAGS)
 _MEANT_AS_ID = re.compile(r"(?!.*(?:xxx|1234\.\d|0000\.0)).*(?:\d{3}\.\d|\d{5}|pith)", _FLAGS)
 _JOINED_LINKS = re.compile(r"[,;|(>\u3001\uff0c\uff1b]<?https?://")
 _ID_INSIDE = re.compile(r"\d{3}\.\d{3}|[a-z]/\d{7}|pith:\w|\b[a-z2-7]{26}\b", _FLAGS)
+_SUBJECT = rf"(?:{ARCHIVES})(?:\.[a-z-]{{2,20}})?"
 _MENTION = re.compile(
-    r"(?<![a-z\d])(?:(?:https?://|www\.|(?:arxiv|doi)\.org/|huggingface\.co/|10\.\d{4,9}/)[\w./:?&=%#+~@-]*[\w/]"
-    rf"|pith:(?:\d{{4}}:)?[a-z2-7]{{8,26}}\b|(?:{ARCHIVES})(?:\.[a-z-]{{2,20}})?/\d{{7}}(?:v\d+)?\b"
-    r"|(?:arxiv|abs/|e-?print)(?:[\W_]{0,4}(?:e-?prints?|preprint|id|allowbreak|nbsp)){0,2}[\W_]{0,6}(\d{4}\.\d{3,}(?:v\d+)?))",
+    r"(?<![a-z\d])(?:(?:https?://|www\.|(?:arxiv|doi)\.org/|huggingface\.co/)[\w./:?&=%#+~@-]*[\w/]"
+    r"|10\.\d{4,9}/(?:[\w./:+-]|\(\d+\)(?=\w))*\w"
+    rf"|pith:(?:\d{{4}}:)?[a-z2-7]{{8,26}}\b|{_SUBJECT}/\d{{7}}(?:v\d+)?\b"
+    rf"|(?:arxiv|abs/|e-?print)(?:[\W_]{{0,4}}(?:e-?prints?|preprint|id|allowbreak|nbsp|{_SUBJECT})){{0,2}}"
+    r"[\W_]{0,6}(\d{4}\.\d{3,}(?:v\d+)?))",
     _FLAGS,
 )
 
@@ -174,15 +177,11 @@ def doi_of_row(row: Row) -> str | None:
     fields = row.record.items() if row.record else zip(row.header, row.cells, strict=False)
     texts = [row.doi, *(value for name, value in fields if name.strip().lower() == "doi"), row.raw]
     for text in texts:
-        if not isinstance(text, str) or "10." not in text:
-            continue
-        # The whole text comes first, because a search ends a DOI at its first bracket.
-        for candidate in (text, *(match[0] for match in _MENTION.finditer(text))):
-            try:
-                parse_seed(candidate)
-            except BadIdentifier as error:
-                if isinstance(error, NotCovered) and error.doi:
-                    return error.doi
+        if isinstance(text, str) and "10." in text:
+            # The whole text comes first, because a search ends a DOI at its first odd character.
+            for candidate in (text, *(match[0] for match in _MENTION.finditer(text))):
+                if doi := getattr(read_cell(candidate, "", Trust.SIDE)[0], "doi", ""):
+                    return doi
     return None
 
 

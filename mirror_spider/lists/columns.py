@@ -2,6 +2,7 @@
 
 Every structured format ends in `row_of`, which tries the fields in the order of their `Rank`. If the usual
 fields have no id, an arXiv link in any other counts, except in a title, an abstract or a list of references.
+So does an `arXiv:` id, except in a note.
 """
 
 import re
@@ -16,6 +17,7 @@ from mirror_spider.errors import UsageError
 from mirror_spider.lists.cells import Shape, Trust, paper_of, read_cell, read_mentions, shape_of
 from mirror_spider.lists.entries import Entry, OutOfScope, Row, Unreadable, asks_for_papers
 from mirror_spider.seeds import shown, tidy
+from mirror_spider.text import first_few
 
 
 class Rank(IntEnum):
@@ -26,7 +28,7 @@ class Rank(IntEnum):
     CONTENT = auto()  # of any name, but mostly ids
     GENERAL = auto()
     ADDRESS = auto()
-    EXTRA = auto()  # Zotero's lines of `name: value`
+    EXTRA = auto()  # Zotero's lines of `name: value`, searched as a venue is
     VENUE = auto()  # says where the paper appeared, as in `arXiv preprint arXiv:1904.01631`
     OTHER = auto()
     NOTE = auto()  # free text, in which only a link counts
@@ -54,22 +56,20 @@ _NEVER = re.compile(
 )
 # Semantic Scholar puts each paper of a list of citations or references under one of these.
 _WRAPPER = re.compile(r"^cit(?:ing|ed)Paper[._]")
-_EXTRA_LINE = re.compile(r"(?im)^[ \t]*(?:(?:_|tex\.)eprint: ?|(?=(?:arxiv|doi) ?:))((?:\w+ ?: ?)?\S+)")
 # arXiv indents the wrapped lines of a comment. Scopus puts the whole reference list in a note, and Zotero
 # writes its user's notes as HTML.
 _ABOUT_ANOTHER = re.compile(
     r"(?i)\b(?:overlap|see also|cites|supersede|extends|extension of|comment on|reply|follow[s -]|companion|sequel)"
     r".*(?:\n[ \t].*)*|(?s:(?:\b(?:references|bibliography) ?:|^<(?:p|div|h\d)\b).*)"
 )
+_ARXIV = re.compile(r"(?i)arxiv")
 _ARXIV_LINK = re.compile(r"(?i)arxiv\.org/|10\.48550/")
 _NUMERIC = re.compile(r"[\d.,' ]+(?:[eE][-+]?\d+)?")
 
 
 class NoSuchColumn(UsageError):
     def __init__(self, problem: str, names: Sequence[str]) -> None:
-        listed = ", ".join(shown(name) for name in names[:100] if name)
-        if len(names) > 100:
-            listed += ", ..."
+        listed = first_few([shown(name) for name in names if name], 100)
         unnamed = f"It has no header; --column also takes a position, here from 1 to {max(len(names), 1)}."
         named = f"Its columns are: {listed}. Name one with --column."
         super().__init__(problem, named if listed else unnamed)
@@ -169,11 +169,10 @@ def row_of(label: str, number: int, cells: Iterable[tuple[IdColumn, str]], whole
     where = f"{label}:{number}"
     problems: list[Entry] = []
     for column, cell in cells:
-        for each, text in _parts_of_extra(column, cell) if column.rank is Rank.EXTRA else [(column, cell)]:
-            entries = _read_under(each, text, where) if text else []
-            if asks_for_papers(entries):
-                return Row(number, where, text, entries)
-            problems += entries
+        entries = _read_under(column, cell, where) if cell else []
+        if asks_for_papers(entries):
+            return Row(number, where, cell, entries)
+        problems += entries
     text = " | ".join(cell for cell in whole if cell.strip())
     skipped = [entry for entry in problems if isinstance(entry, OutOfScope)]
     telling = chain[Entry](
@@ -184,20 +183,16 @@ def row_of(label: str, number: int, cells: Iterable[tuple[IdColumn, str]], whole
     return Row(number, where, text, [next(telling, OutOfScope(shown(text), where))])
 
 
-def _parts_of_extra(column: IdColumn, cell: str) -> list[tuple[IdColumn, str]]:
-    """Its lines that give an id, and then all of it as a note."""
-    return [*((column, line) for line in _EXTRA_LINE.findall(cell)), (IdColumn(Rank.NOTE), cell)]
-
-
 def _read_under(column: IdColumn, cell: str, where: str) -> list[Entry]:
-    if column.rank < Rank.VENUE:
+    if column.rank < Rank.EXTRA:
         return read_cell(cell, where, column.trust)
-    has_link = column.rank < Rank.TITLE and _ARXIV_LINK.search(cell)
-    if column.rank is Rank.VENUE or has_link:
+    may_be_id = column.rank in (Rank.OTHER, Rank.TITLE) and not _NUMERIC.fullmatch(cell)
+    if may_be_id and shape_of(cell) is Shape.ID:
+        return read_cell(cell, where, column.trust)
+    sign = _ARXIV_LINK if column.rank is Rank.NOTE else _ARXIV
+    if column.rank <= Rank.VENUE or (column.rank < Rank.TITLE and sign.search(cell)):
         return read_mentions(_ABOUT_ANOTHER.sub("", cell), where)
-    if column.rank is Rank.NOTE or _NUMERIC.fullmatch(cell) or shape_of(cell) is not Shape.ID:
-        return []
-    return read_cell(cell, where, column.trust)
+    return []
 
 
 def _shape_under(rank: Rank, cell: str) -> Shape:

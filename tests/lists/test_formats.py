@@ -47,6 +47,7 @@ def test_the_sample_of_each_kind(pith_data, samples, encoding, ending):
         (rf"file = {{:http\://arxiv.org/pdf/{A}v2:PDF}}", f"{A}v2"),
         (f"url = {{https://example.org/}}, Bdsk-Url-2 = {{{ABS}/{A}}}", A),
         (f"preprint = {{{A}}}", A),
+        (f"status = {{Submitted, arXiv:{A}}}", A),
         (f"arxiv_url = {{{ABS}/{A}}}, code = {{{ABS}/{OTHER}}}", A),
         (f"annote = {{Free copy at {ABS}/{A}}}", A),
         (f"note = {{Extended version: {ABS}/{A}}}", A),
@@ -95,6 +96,12 @@ def test_a_link_in_any_other_field_counts_but_for_titles_abstracts_and_reference
         assert read(pattern.format(name, f"{ABS}/{A}", B=B)) == [B, A], name
     for name in ("short_title", "abstract", "references"):
         assert read(pattern.format(name, f"{ABS}/{A}", B=B)) == [B, OUT], name
+
+
+def test_zoteros_extra_is_read_as_a_note_of_bibtex_is():
+    doi = "10.1016/0550-3213(86)90552-3"
+    found = entries(f'Title,Extra\na,"Publisher: APS\n_eprint: {A}"\nb,"Type: article\nDOI: {doi}"\n')
+    assert (brief(found), found[1].doi) == ([A, OUT], doi)
 
 
 def test_indented_bibtex_is_not_searched_as_prose():

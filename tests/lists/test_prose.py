@@ -46,6 +46,8 @@ TEXTS = {
     f"[2] B. Tavik, Two [{B}].\n[3] Three [{C}].\n",
     "wrapped references": "A. Quorin, One, arXiv:2401.\n00001 (2024).\nB. Tavik. Two. URL https://arxiv.org/abs/0704.\n0010.\n"
     "C. Moxel, Three, arXiv:hep-\nth/9802116.\nD. Lenner, Four, doi:10.1109/X.\n2016.2577031.\narXiv:hep-th\n",
+    "references with a category": f"Quorin. One. arXiv [cs.CL] {A} (2024).\nTavik. Two. arXiv [hep-ph], {B}, p. 1\n"
+    f"Moxel. Three. arXiv [hep-th] {C} (1998).\n",
     "titles then ids": f"One, and more - {A}\nTwo ({B})\nThree: {C}\n",
     "ids between commas": f"- One, {A}, 2024\n- Two, and more [{B}]\n- Three, {C}\n",
     "pasted": f"Mine\nand\nyours\n-\u00a0[\u00a0]\u00a0{A}\n\x1b[31m- {B}\x1b[0m\n- [Three]({ABS}/{C})\n",
