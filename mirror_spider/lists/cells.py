@@ -27,7 +27,8 @@ _MONTH = re.compile(r"arxiv: ?(\d{4})", _FLAGS)
 # `ArxivSet.named` checks the name. With a space it must be a known one, since YAML has `arxiv: null`.
 _CATEGORY = re.compile(rf"arxiv:(?: (?=all$|(?:{ARCHIVES})\b))?(\+?[a-z][a-z-]+(?:\.[a-z][a-z-]+)?)", _FLAGS)
 _END = r"(?:arxiv: ?)?((?:[a-z][a-z.-]{1,30}/|\d{3,4}\.)?\d{1,7}(?:v\d+)?)"
-_RANGE = re.compile(rf"{_END} ?\.\.\.? ?{_END}", _FLAGS)
+# Two ids with a dash between them were probably meant as a range too.
+_RANGE = re.compile(rf"(?![\d.]{{1,7}}[ -]){_END} ?(?:\.\.\.?|(?:-|to)(?=.+[./]\d{{4}})) ?{_END}", _FLAGS)
 _BETWEEN_IDS = re.compile(r"[\s;|]+|(?<!\b\d{4}),|,(?!\d{4,5}(?![\d.]))")
 _PLACEHOLDER = re.compile(
     r"\W*+(?:n/?a|n\.a|nan|nil|none|null|unknown|pending|tb[ad]|total|no|0)?\W*", _FLAGS
@@ -109,7 +110,7 @@ def parse_cell(cell: str, where: str, trust: Trust) -> list[Entry]:
         return [Month(match[1])]
     elif trust is Trust.LINE and (match := _CATEGORY.fullmatch(text)):
         return [Category(match[1])]
-    elif ".." in text and (match := _RANGE.fullmatch(text)):
+    elif match := _RANGE.fullmatch(text):
         return [_range(match, where)]
     seed = parse_seed(text)
     # Any word of eight letters is a well-formed short number, and so is most of Zotero's `Key` column.
@@ -132,6 +133,8 @@ def read_cell(cell: str, where: str, trust: Trust) -> list[Entry]:
     except BadIdentifier as error:
         problem = error
     text = bare(cell)
+    if _RANGE.fullmatch(text):  # its ends must not pass for the whole range
+        return [Unreadable(shown(text), where, str(problem))]
     if trust is not Trust.SIDE and (entries := _leading_ids(text, where)):
         return entries
     if isinstance(problem, NotCovered):
@@ -218,9 +221,11 @@ def bare(cell: str) -> str:
 
 def _range(match: re.Match[str], where: str) -> Range:
     name = f"range {shown(match[0])!r}"
-    if "v" in match[1][-5:] + match[2][-5:] or any(shape_of(end) is not Shape.ID for end in match.groups()):
+    if ".." not in match[0] or any(
+        "v" in end[-5:] or shape_of(end) is not Shape.ID for end in match.groups()
+    ):
         raise BadIdentifier(
-            f"Each end of the {name} must be a whole arXiv id with no version, as in arxiv:2412.00001..2412.00500."
+            f"The {name} needs two dots between whole arXiv ids with no version, as in arxiv:2412.00001..2412.00500."
         )
     first, last = (parse_arxiv(end).paper for end in match.groups())
     cut = len(first) - 3 if "/" in first else 5
@@ -237,17 +242,10 @@ def _range(match: re.Match[str], where: str) -> Range:
 def _leading_ids(text: str, where: str) -> list[Entry]:
     """Several ids in a row, or one with a remark after it."""
     words = [word for word in _BETWEEN_IDS.split(text) if word]
-    if len(words) < 2 or _YEAR_AND_MONTH.fullmatch(words[0]):
+    if len(words) < 2 or _YEAR_AND_MONTH.fullmatch(words[0]) or shape_of(words[0]) not in IDENTIFIERS:
         return []
-    first = shape_of(words[0])
-    if first not in IDENTIFIERS:
-        return []
-    is_span = len(words) == 3 and words[1] in ("-", "to", "..") and "://" not in words[2]
-    if is_span and first is Shape.ID and shape_of(words[2]) in ATTEMPTS:
-        message = f"{shown(text)!r} is not a range. Write it as in arxiv:2412.00001..2412.00500."
-        return [Unreadable(shown(text), where, message)]
     # In a run of ids, one bad word must not hide those after it.
     ids = [word for word in words if shape_of(word) in IDENTIFIERS and not _YEAR_AND_MONTH.fullmatch(word)]
     if 2 * len(ids) > len(words):
         return [entry for word in ids for entry in read_cell(word, where, Trust.SIDE)]
-    return [] if first is Shape.FOREIGN else read_cell(words[0], where, Trust.SIDE)
+    return [] if shape_of(words[0]) is Shape.FOREIGN else read_cell(words[0], where, Trust.SIDE)

@@ -159,6 +159,15 @@ def test_ranges_and_months_as_lines():
     assert read(text) == [Month("2412"), "1412.0009", "1412.0010", BAD]
 
 
+@pytest.mark.parametrize("rest", ["..2412.00001", "..2501.00001", "..500", "-2412.00009", " to 2412.00009"])
+def test_a_wrong_range_does_not_pass_for_its_first_paper(rest):
+    assert BAD in read(f"{A}\narxiv:2412.00005{rest}\n")
+
+
+def test_a_number_beside_an_id_makes_no_range():
+    assert read(f"{A} - 2024\n2007 - arXiv:{B}\n{C}\n") == [A, B, C]
+
+
 @pytest.mark.parametrize(
     ("header", "row", "last"), [("", "10.1000/1", A), ("doi,arxiv\n", "10.1000/1,", f",{A}")]
 )
