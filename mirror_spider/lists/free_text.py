@@ -10,7 +10,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, repeat
+from itertools import chain, pairwise, repeat
 
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.cells import (
@@ -20,7 +20,6 @@ from mirror_spider.lists.cells import (
     Shape,
     Trust,
     first_word,
-    mentions_paper,
     paper_of,
     read_cell,
     read_mentions,
@@ -34,7 +33,8 @@ from mirror_spider.seeds import shown, tidy
 
 # Outside a plain list `#` is markup, as in a heading, a tag or reST's `#.`, unless it strikes out an id or an item.
 _STRUCK_OUT = re.compile(r"\s*(?://|# ?(?:[-*] |https?:|arxiv:|\d{4}\.|[a-z-]+/\d{7}))", re.IGNORECASE)
-_LINKED_HEADING = re.compile(r"##+ |# .*\]\(|\s*#\. ")
+# In a plain list `#` starts a comment, but these are markup even there.
+_HEADING = re.compile(r"##+ |# [^]]*\]\(|\s*#\. ")
 # What may stand before an item's text: bullets, quote marks, a check box, org's TODO, `\item` or `id:`.
 _ITEM_START = re.compile(
     rf"(?:{BULLET.pattern}|\s*(?:[>\-*#]+ |#\. |\[[ xX-]\]|TODO |DONE |\\[a-z]+ |id: ))*+"
@@ -61,8 +61,6 @@ _BLOCK_CHARS = 65_536
 
 def is_plain_list(lines: list[str]) -> bool:
     """Whether most of the lines begin with an identifier."""
-    if any(_LINKED_HEADING.match(line[:500]) and mentions_paper(line) for line in lines):
-        return False
     items = [_without_markup(line) for line in lines if line.strip() and not is_comment([line])]
     if any("](" in item for item in items):
         return False
@@ -74,17 +72,16 @@ def is_plain_list(lines: list[str]) -> bool:
 
 def read_plain_list(lines: Iterable[Line], label: str) -> Iterator[Row]:
     is_title = True  # no id has been seen yet
-    previous = ""
-    for number, line in _mend_broken_ids(lines):
-        follows_blank = not previous.strip()
-        previous = line
+    for (_, previous), (number, line) in pairwise(chain([(0, "")], _mend_broken_ids(lines))):
+        if _HEADING.match(line):
+            yield from read_prose([(number, line)], label)
         if not line.strip() or is_comment([line]) or RULE.fullmatch(line.strip()[:500]):
             continue
         where = f"{label}:{number}"
         text = _without_markup(line)
         entries = _read_plain_line(text, where)
         if isinstance(entries[0], Unreadable) and " " not in text and shape_of(text) is Shape.TEXT:
-            is_heading = text.isalpha() and (is_title or follows_blank or text != line.strip())
+            is_heading = text.isalpha() and (is_title or not previous.strip() or text != line.strip())
             if is_heading or not _MISTYPED.fullmatch(text):
                 entries = [OutOfScope(shown(text), where)]
         is_phrase = isinstance(entries[0], OutOfScope) and not entries[0].doi
