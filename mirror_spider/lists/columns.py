@@ -36,6 +36,8 @@ class Rank(IntEnum):
     NEVER = auto()  # an abstract, a list of other papers, or a measurement
 
 
+#: What these names promise, whatever the first cells hold.
+TRUSTS = {Rank.PITH: Trust.DECLARED, Rank.ARXIV: Trust.MAIN}
 _SUFFIX = r"(?:ids?|identifier|number|num|no|nr|url|link|doi|eprint|eprintsvalue|paperid)?"
 _NAMES = {
     Rank.PITH: re.compile(rf"pith{_SUFFIX}"),
@@ -117,51 +119,76 @@ def _named_column(names: Sequence[str], wanted: str, label: str) -> IdColumn:
     raise NoSuchColumn(f"{label} has no column {shown(wanted)!r}.", names)
 
 
-def choose_columns(
-    names: list[str], sample: list[list[str]], label: str, wanted: str | None
-) -> list[IdColumn]:
+class _Sample:
+    """The first cells of one column, and how many of them are ids."""
+
+    def __init__(self, position: int, name: str, rows: list[list[str]]) -> None:
+        self.position = position
+        self.rank = rank_of(name)
+        self.cells = [row[position] if position < len(row) else "" for row in rows]
+        shapes = Counter(map(shape_of, self.cells))
+        self.ids = shapes[Shape.ID]
+        self.attempts = self.ids + shapes[Shape.BOTCHED]
+        self.foreign = shapes[Shape.FOREIGN]
+        self.texts = shapes[Shape.TEXT]
+        self.is_mostly_ids = self.attempts > 0 and self.attempts + self.foreign >= self.texts
+        self.is_numeric = all(
+            _NUMERIC.fullmatch(cell) or shape_of(cell) is Shape.EMPTY for cell in self.cells
+        )
+
+    def column(self, rank: Rank) -> IdColumn:
+        text = "".join(self.cells).lower()
+        # Among linked titles or cells like `arXiv preprint arXiv:ID`, a word such as `word2vec` is no mistyped id.
+        is_prose = "](" in text or (self.rank is Rank.VENUE and "arxiv" in text)
+        trust = Trust.MAIN if rank < Rank.EXTRA and self.is_mostly_ids and not is_prose else Trust.SIDE
+        # A column called `arXiv` may hold yes and no.
+        is_answers = rank is Rank.ARXIV and self.texts and not self.attempts and not re.search(r"\d{4}", text)
+        return IdColumn(rank, trust if is_answers else TRUSTS.get(rank, trust), self.position)
+
+
+def choose_columns(names: list[str], rows: list[list[str]], label: str, wanted: str | None) -> list[IdColumn]:
     """The columns to read, best first. One with a telling name counts even if it is empty in the sample."""
     if wanted is not None:
         return [_named_column(names, wanted, label)]
-    ranks = {at: rank_of(name) for at, name in enumerate(names) if rank_of(name) is not Rank.NEVER}
-    cells = {at: [row[at] if at < len(row) else "" for row in sample] for at in ranks}
-    shapes = {at: Counter(_shape_under(ranks[at], cell) for cell in cells[at]) for at in ranks}
-    prose = [at for at in ranks if _is_prose(ranks[at], "".join(cells[at]).lower())]
-    found = _columns_of_ids(ranks, cells, shapes)
-    for one, other in combinations(found, 2):
-        if False in _agreement(cells[one], cells[other]):
-            first, second = (repr(shown(names[at])) if names[at] else at + 1 for at in (one, other))
-            problem = f"Columns {first} and {second} of {label} name different papers."
+    samples = [_Sample(at, name, rows) for at, name in enumerate(names) if rank_of(name) is not Rank.NEVER]
+    found = _columns_of_ids(samples)
+    for pair in combinations(found, 2):
+        if False in _agreement(*pair):
+            first, second = (shown(names[each.position]) or each.position + 1 for each in pair)
+            problem = f"Columns {first!r} and {second!r} of {label} name different papers."
             raise UsageError(problem, "Choose one with --column.")
-    ranks |= dict.fromkeys(found, Rank.CONTENT)
-    order = sorted(ranks, key=lambda at: (ranks[at], -shapes[at][Shape.ID] if at in found else 0))
-    trust = {at: Trust.SIDE if at in prose else trust_for(ranks[at], shapes[at]) for at in ranks}
-    return [IdColumn(ranks[at], trust[at], at) for at in order]
+    columns = [each.column(Rank.CONTENT if each in found else each.rank) for each in samples]
+    return sorted(columns, key=lambda column: column.rank)
 
 
-def _columns_of_ids(
-    ranks: dict[int, Rank], cells: dict[int, list[str]], shapes: dict[int, Counter[Shape]]
-) -> list[int]:
+def _columns_of_ids(samples: list[_Sample]) -> list[_Sample]:
     """The columns with no telling name that hold mostly ids, and more of them than those with one."""
-    named = [at for at in ranks if ranks[at] <= Rank.EXTRA]
-    if any(ranks[at] <= Rank.ARXIV and _attempts(shapes[at]) for at in named):
+    named = [each for each in samples if each.rank <= Rank.EXTRA and each.attempts]
+    if any(each.rank <= Rank.ARXIV for each in named):
         return []
-    likely = [at for at in ranks if at not in named and ranks[at] is not Rank.NOTE]
-    likely = [at for at in likely if _is_mostly_ids(shapes[at]) and not _are_mere_numbers(at, cells, shapes)]
-    to_beat = max((shapes[at][Shape.ID] for at in named), default=0)
-    found = [at for at in likely if shapes[at][Shape.ID] > to_beat]
-    if found or any(_attempts(shapes[at]) for at in named):
-        return found
-    return likely[:1]  # its ids are all mistyped
+    likely = [each for each in samples if each.rank > Rank.EXTRA and each.rank is not Rank.NOTE]
+    likely = [each for each in likely if each.is_mostly_ids and not _are_mere_numbers(each, samples)]
+    to_beat = max((each.ids for each in named), default=0)
+    found = [each for each in likely if each.ids > to_beat]
+    return found if found or named else likely[:1]  # that one's ids are all mistyped
 
 
-def trust_for(rank: Rank, shapes: Counter[Shape]) -> Trust:
-    if rank is Rank.PITH:
-        return Trust.DECLARED
-    # A column called `arXiv` may hold yes and no.
-    if rank is Rank.ARXIV and (_attempts(shapes) or not shapes[Shape.TEXT]):
-        return Trust.MAIN
-    return Trust.MAIN if rank < Rank.EXTRA and _is_mostly_ids(shapes) else Trust.SIDE
+def _are_mere_numbers(sample: _Sample, samples: list[_Sample]) -> bool:
+    """Where rows name papers elsewhere, numbers are ids only if nearly all are valid and they do not just clash."""
+    others = [each for each in samples if not each.is_numeric and (each.ids or each.foreign)]
+    if not sample.is_numeric or not others:
+        return False
+    are_valid = sample.ids >= 0.9 * (sample.attempts + sample.texts)
+    return not are_valid or any(_agreement(sample, other) == {False} for other in others)
+
+
+def _agreement(one: _Sample, other: _Sample) -> set[bool]:
+    """Whether two columns name the same paper, in each row where both have an arXiv id or both a Pith Number."""
+    pairs = [
+        pair for pair in zip(one.cells, other.cells, strict=True) if set(map(shape_of, pair)) == {Shape.ID}
+    ]
+    papers = ([paper_of(read_cell(cell, "", Trust.SIDE)[0]) for cell in pair] for pair in pairs)
+    return {first == second for first, second in papers if (":" in first) == (":" in second)}
 
 
 def row_of(label: str, number: int, cells: Iterable[tuple[IdColumn, str]], whole: Iterable[str]) -> Row:
@@ -193,42 +220,3 @@ def _read_under(column: IdColumn, cell: str, where: str) -> list[Entry]:
     if column.rank <= Rank.VENUE or (column.rank < Rank.TITLE and sign.search(cell)):
         return read_mentions(_ABOUT_ANOTHER.sub("", cell), where)
     return []
-
-
-def _shape_under(rank: Rank, cell: str) -> Shape:
-    """In a column that is named for ids, `2401.00001 (withdrawn)` is one."""
-    shape = shape_of(cell)
-    has_remark = shape is Shape.TEXT and rank <= Rank.ARXIV and shape_of(cell.split()[0]) is Shape.ID
-    return Shape.ID if has_remark else shape
-
-
-def _is_prose(rank: Rank, text: str) -> bool:
-    """Among linked titles or cells like `arXiv preprint arXiv:ID`, a word such as `Nature` is no mistyped id."""
-    return (rank is Rank.VENUE and "arxiv" in text) or (rank > Rank.ARXIV and "](" in text)
-
-
-def _attempts(shapes: Counter[Shape]) -> int:
-    return shapes[Shape.ID] + shapes[Shape.BOTCHED]
-
-
-def _is_mostly_ids(shapes: Counter[Shape]) -> bool:
-    return _attempts(shapes) > 0 and _attempts(shapes) + shapes[Shape.FOREIGN] >= shapes[Shape.TEXT]
-
-
-def _are_mere_numbers(at: int, cells: dict[int, list[str]], shapes: dict[int, Counter[Shape]]) -> bool:
-    """Where rows name papers elsewhere, numbers are ids only if nearly all are valid and they do not just clash."""
-    numeric = {n for n in cells if all(_NUMERIC.fullmatch(c) or shape_of(c) is Shape.EMPTY for c in cells[n])}
-    others = [n for n in cells if n not in numeric and (shapes[n][Shape.ID] or shapes[n][Shape.FOREIGN])]
-    if at not in numeric or not others:
-        return False
-    filled = shapes[at].total() - shapes[at][Shape.EMPTY]
-    return shapes[at][Shape.ID] < 0.9 * filled or any(
-        _agreement(cells[at], cells[n]) == {False} for n in others
-    )
-
-
-def _agreement(one: list[str], other: list[str]) -> set[bool]:
-    """Whether two columns name the same paper, in each row where both have an arXiv id or both a Pith Number."""
-    pairs = [pair for pair in zip(one, other, strict=True) if set(map(shape_of, pair)) == {Shape.ID}]
-    papers = ([paper_of(read_cell(cell, "", Trust.SIDE)[0]) for cell in pair] for pair in pairs)
-    return {first == second for first, second in papers if (":" in first) == (":" in second)}

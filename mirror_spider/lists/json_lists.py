@@ -7,14 +7,13 @@ Python writes, and crashes on a very long number (version 3.6).
 import json
 import re
 import tempfile
-from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.cells import ATTEMPTS, IDENTIFIERS, Trust, paper_of, read_cell, shape_of
-from mirror_spider.lists.columns import IdColumn, Rank, choose_columns, plain_name, rank_of, row_of, trust_for
+from mirror_spider.lists.columns import TRUSTS, IdColumn, Rank, choose_columns, has_id_name, rank_of, row_of
 from mirror_spider.lists.entries import Item, Row, asks_for_papers, broken_row
 from mirror_spider.lists.table_rows import read_table, sample_of
 from mirror_spider.lists.unpacking import ListFile
@@ -55,7 +54,7 @@ def _read_records(
                 yield columns[name], cell
             # Records leave out what they lack, so a field may first appear after the sample.
             elif not column and (rank := rank_of(name)) < Rank.TITLE:
-                yield IdColumn(rank, trust_for(rank, Counter())), cell
+                yield IdColumn(rank, TRUSTS.get(rank, Trust.SIDE)), cell
         if not column:  # a record with no id may be a topic or a folder, with many papers in it
             nested = _flatten(record, every_array=True)
             yield IdColumn(Rank.NOTE), "\n".join(cell for name, cell in nested if rank_of(name) < Rank.TITLE)
@@ -101,7 +100,7 @@ class _JsonDocument:
 
     def __init__(self, file: ListFile, column: str | None) -> None:
         self._file = file
-        self._column = plain_name(column or "")
+        self._column = column
         self._buffer = ""
         self._at = 0
         self._line = 1
@@ -147,7 +146,7 @@ class _JsonDocument:
         ids = [
             (name, paper_of(read_cell(cell, "", Trust.SIDE)[0]))
             for name, cell in _flatten(value)
-            if (rank_of(name) <= Rank.EXTRA or plain_name(name) == self._column) and _has_id(cell)
+            if has_id_name([name], self._column) and _has_id(cell)
         ]
         return len({paper for _, paper in ids}) == 1 or any(name in value for name, _ in ids)
 

@@ -23,7 +23,7 @@ from mirror_spider.lists.columns import has_id_name
 from mirror_spider.lists.delimited import EXCEL_HINT, find_separator, split
 from mirror_spider.lists.entries import Item, Range, Row, Unreadable, asks_for_papers, broken_row
 from mirror_spider.lists.export_lines import TOLERATED
-from mirror_spider.lists.feeds import FEEDS, ROOTS, XmlList, addresses_in
+from mirror_spider.lists.feeds import FEEDS, PROLOGUE, address_of, item_row, read_items, root_of
 from mirror_spider.lists.free_text import html_lines, is_plain_list, read_plain_list, read_prose
 from mirror_spider.lists.json_lists import read_json
 from mirror_spider.lists.spreadsheets import read_workbook
@@ -32,6 +32,7 @@ from mirror_spider.lists.unpacking import ListFile
 from mirror_spider.pith.ids import BadIdentifier
 from mirror_spider.seeds import is_never_fetched, shown
 from mirror_spider.text import printable, redact
+from mirror_spider.urls import is_http
 
 __all__ = ["Row", "read_rows"]
 
@@ -39,11 +40,8 @@ __all__ = ["Row", "read_rows"]
 #: index that named the URL, or None when the operator did.
 Download = Callable[[str, str | None], AbstractContextManager[BinaryIO]]
 
-_WEB = re.compile(r"https?://", re.IGNORECASE)
 _PREAMBLE = re.compile(r"(?:\s+|(?:#|//|```)[^\n]*\n)*+")
-_PROLOGUE = r"(?is)(?:\s+|<\?.*?>|<!--.*?-->)*+"
-_HTML = re.compile(_PROLOGUE + r"<(?:!doctype\s+(?:html|netscape)|html|head|body|meta|title|[uod]l|table)\b")
-_XML = re.compile(_PROLOGUE + rf"<(?:[\w.-]+:)?(?:{'|'.join(ROOTS)})[\s/>]|\s*<(?:\?xml|!doctype)")
+_HTML = re.compile(PROLOGUE + r"<(?:!doctype\s+(?:html|netscape)|html|head|body|meta|title|[uod]l|table)\b")
 # An array's first value must be followed by more JSON: `[1] Title` and `[[link][title]]` are prose.
 # JSON Lines may follow a title, or a record that `tail` cut.
 _JSON = re.compile(
@@ -76,7 +74,7 @@ def read_rows(
                 [Row(1, where, location, parse_cell(location, where, Trust.LINE))], check_stop
             )
         except BadIdentifier as error:
-            if not _WEB.match(location) or is_never_fetched(location):
+            if not is_http(location) or is_never_fetched(location):
                 raise _no_such_list(location, error) from None
     rows = _ListReader(download, dois_count, limits, check_stop).read(location, column, ())
     return _fill_ranges(rows, check_stop)
@@ -99,14 +97,13 @@ class _ListReader:
             self._open(location, indexes) as opened,
             ListFile(opened, label, self._limits, self._check_stop) as file,
         ):
-            xml = None
+            root = ""  # of XML
             if file.is_workbook:
                 rows = read_workbook(file, column, dois_count=self._dois_count)
             elif _HTML.match(file.head):
                 rows = read_prose(html_lines(file), label)
-            elif _XML.match(file.head):
-                xml = XmlList(file)
-                rows = self._xml_rows(xml, file, (*indexes, location))
+            elif root := root_of(file):
+                rows = self._xml_rows(file, root, (*indexes, location))
             else:
                 rows = _read_text(file, column)
             rows = chain(rows, file.losses())
@@ -123,7 +120,7 @@ class _ListReader:
             if count == 0 and TOLERATED in file.head:
                 return
             # arXiv's feeds are empty at weekends. Among a site's sitemaps, some list only other pages.
-            if xml and not problem and (indexes or (xml.root in FEEDS and count == 0)):
+            if root and not problem and (indexes or (root in FEEDS and count == 0)):
                 return
             raise UsageError(f"Found no ids in {label}.", _advice(file, count, problem))
 
@@ -135,7 +132,7 @@ class _ListReader:
         return any(shape_of(first_word(entry.text)) in IDENTIFIERS for entry in failures)
 
     def _open(self, location: str, indexes: tuple[str, ...]) -> AbstractContextManager[BinaryIO]:
-        if indexes or _WEB.match(location):
+        if indexes or is_http(location):
             return self._download(location, indexes[-1] if indexes else None)
         if location == "-":
             if sys.stdin is None:
@@ -148,24 +145,24 @@ class _ListReader:
         except OSError as error:
             raise UsageError(f"Cannot read {_label(location)}: {error.strerror}.") from None
 
-    def _xml_rows(self, xml: XmlList, file: ListFile, indexes: tuple[str, ...]) -> Iterator[Row]:
-        for item in xml.items():
-            if xml.root != "sitemapindex":
-                yield xml.row(item)
+    def _xml_rows(self, file: ListFile, root: str, indexes: tuple[str, ...]) -> Iterator[Row]:
+        for item in read_items(file, root):
+            if root != "sitemapindex":
+                yield item_row(item, root, file.label)
             elif len(self._sitemaps) >= self._limits.sitemaps:
                 file.break_off(f"The index leads to over {self._limits.sitemaps:,} sitemaps.")
                 return
             else:
-                url = "".join(addresses_in(item.value)[:1])
+                url = address_of(item)
                 try:
-                    url = urljoin(indexes[-1], url) if url and _WEB.match(indexes[-1]) else url
+                    url = urljoin(indexes[-1], url) if url and is_http(indexes[-1]) else url
                     yield from self._child_rows(url, indexes)
                 except (MirrorError, ValueError) as error:
                     failure = Item(item.number, _without_query(url), printable(str(error)))
                     yield broken_row(file.label, failure, is_gap=True)
 
     def _child_rows(self, url: str, indexes: tuple[str, ...]) -> Iterable[Row]:
-        if not _WEB.match(url) or len(url) > LIMITS.url_length or is_never_fetched(url):
+        if not is_http(url) or len(url) > LIMITS.url_length or is_never_fetched(url):
             raise MirrorError(f"{_without_query(url)!r} is not the HTTP(S) address of a sitemap.")
         if url in self._sitemaps or url in indexes:
             return ()

@@ -42,6 +42,10 @@ def test_prefixes_cdata_and_extensions():
     ]
 
 
+def test_an_undeclared_prefix_does_not_end_a_long_sitemap():
+    assert read(sitemap(*[paper(A)] * 3000).replace("lastmod", "x:lastmod")) == [A] * 3000
+
+
 def test_the_declared_encoding_does_not_matter():
     assert read(sitemap(paper(A), f"{HOST}/café").encode("utf-16")) == [A, OUT]
 
