@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.cells import Trust, mentions_paper
 from mirror_spider.lists.columns import IdColumn, Rank, rank_of, row_of
-from mirror_spider.lists.entries import Item, Row, asks_for_papers, broken_row
+from mirror_spider.lists.entries import Row, asks_for_papers, broken_row
 from mirror_spider.lists.free_text import read_prose
 from mirror_spider.lists.unpacking import ListFile
 
@@ -62,10 +62,10 @@ def _read_bibtex(file: ListFile) -> Iterator[Row]:
             if isinstance(entry, Entry):
                 row = _row([(each.key.lower(), _plain(each.value)) for each in entry.fields], file, number)
                 if not asks_for_papers(row.entries) and _NO_COMMA.search(raw):
-                    row = broken_row(file.label, Item(number, raw, _NOT_BIBTEX))
+                    row = broken_row(file.label, number, raw, _NOT_BIBTEX)
                 yield row._replace(key=entry.key)
             elif isinstance(entry, ParsingFailedBlock):
-                yield broken_row(file.label, Item(number, raw, _NOT_BIBTEX))
+                yield broken_row(file.label, number, raw, _NOT_BIBTEX)
             elif isinstance(entry, ImplicitComment):
                 rows = read_prose(enumerate(raw.split("\n"), number), file.label)
                 yield from (row for row in rows if asks_for_papers(row.entries))
@@ -82,9 +82,7 @@ def _read_ris(file: ListFile) -> Iterator[Row]:
         if "er" in dict(fields):
             yield _row(fields, file, number)
         elif _RIS_START.match(text):
-            yield broken_row(
-                file.label, Item(number, text, "The entry has no ER: it is cut short or too long.")
-            )
+            yield broken_row(file.label, number, text, "The entry has no ER: it is cut short or too long.")
 
 
 def _entries(file: ListFile, start: re.Pattern[str]) -> Iterator[tuple[int, str]]:

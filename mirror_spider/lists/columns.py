@@ -112,8 +112,7 @@ def _named_column(names: Sequence[str], wanted: str, label: str) -> IdColumn:
     for spelling in (str.strip, plain_name):
         for at, name in enumerate(names):
             if spelling(name) == spelling(wanted) != "":
-                rank = Rank.EXTRA if rank_of(name) is Rank.EXTRA else Rank.CONTENT
-                return IdColumn(rank, Trust.DECLARED, at)
+                return IdColumn(Rank.CONTENT, Trust.DECLARED, at)
     if re.fullmatch(r"[1-9][0-9]{0,3}", wanted) and int(wanted) <= len(names):
         return IdColumn(Rank.CONTENT, Trust.DECLARED, int(wanted) - 1)
     raise NoSuchColumn(f"{label} has no column {shown(wanted)!r}.", names)
@@ -141,9 +140,7 @@ class _Sample:
         # Among linked titles or cells like `arXiv preprint arXiv:ID`, a word such as `word2vec` is no mistyped id.
         is_prose = "](" in text or (self.rank is Rank.VENUE and "arxiv" in text)
         trust = Trust.MAIN if rank < Rank.EXTRA and self.is_mostly_ids and not is_prose else Trust.SIDE
-        # A column called `arXiv` may hold yes and no.
-        is_answers = rank is Rank.ARXIV and self.texts and not self.attempts and not re.search(r"\d{4}", text)
-        return IdColumn(rank, trust if is_answers else TRUSTS.get(rank, trust), self.position)
+        return IdColumn(rank, TRUSTS.get(rank, trust), self.position)
 
 
 def choose_columns(names: list[str], rows: list[list[str]], label: str, wanted: str | None) -> list[IdColumn]:

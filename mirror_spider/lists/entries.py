@@ -87,9 +87,9 @@ class Row(NamedTuple):
         return shown(self.raw)
 
 
-def broken_row(label: str, item: Item, *, is_gap: bool = False) -> Row:
-    where = f"{label}:{item.number}"
-    return Row(item.number, where, item.value, [Unreadable(shown(item.value), where, item.problem, is_gap)])
+def broken_row(label: str, number: int, text: str, why: str, *, is_gap: bool = False) -> Row:
+    where = f"{label}:{number}"
+    return Row(number, where, text, [Unreadable(shown(text), where, why, is_gap)])
 
 
 def asks_for_papers(entries: list[Entry]) -> bool:

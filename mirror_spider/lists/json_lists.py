@@ -62,7 +62,7 @@ def _read_records(
     for number, value, problem in items:
         where = f"{label}:{number}"
         if problem:
-            yield broken_row(label, Item(number, value, problem))
+            yield broken_row(label, number, value, problem)
         elif not isinstance(value, dict):
             yield Row(number, where, _cell(value), read_cell(_cell(value), where, Trust.MAIN))
         else:  # the best field spares most records the search

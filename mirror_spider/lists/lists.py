@@ -21,7 +21,7 @@ from mirror_spider.lists.bibliographies import bibliography_reader
 from mirror_spider.lists.cells import IDENTIFIERS, Shape, Trust, first_word, parse_cell, shape_of
 from mirror_spider.lists.columns import has_id_name
 from mirror_spider.lists.delimited import EXCEL_HINT, find_separator, split
-from mirror_spider.lists.entries import Item, Range, Row, Unreadable, asks_for_papers, broken_row
+from mirror_spider.lists.entries import Range, Row, Unreadable, asks_for_papers, broken_row
 from mirror_spider.lists.export_lines import TOLERATED
 from mirror_spider.lists.feeds import FEEDS, PROLOGUE, address_of, item_row, read_items, root_of
 from mirror_spider.lists.free_text import html_lines, is_plain_list, read_plain_list, read_prose
@@ -158,8 +158,8 @@ class _ListReader:
                     url = urljoin(indexes[-1], url) if url and is_http(indexes[-1]) else url
                     yield from self._child_rows(url, indexes)
                 except (MirrorError, ValueError) as error:
-                    failure = Item(item.number, _without_query(url), printable(str(error)))
-                    yield broken_row(file.label, failure, is_gap=True)
+                    why = printable(str(error))
+                    yield broken_row(file.label, item.number, _without_query(url), why, is_gap=True)
 
     def _child_rows(self, url: str, indexes: tuple[str, ...]) -> Iterable[Row]:
         if not is_http(url) or len(url) > LIMITS.url_length or is_never_fetched(url):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, takewhile
+from itertools import chain
 from typing import TypeVar
 
 from mirror_spider.limits import LIMITS
@@ -42,7 +42,7 @@ def read_table(table: Iterable[Item], label: str, column: str | None) -> Iterato
     for position, item in enumerate(table):
         cells = item.value
         if item.problem:
-            yield broken_row(label, item)
+            yield broken_row(label, *item)
         elif position >= start and cells != header and not _is_remark(cells, width, columns):
             row = _row(label, item.number, cells, columns)
             if not asks_for_papers(row.entries):
@@ -75,7 +75,9 @@ def _find_header(sample: list[list[str]], column: str | None) -> tuple[int, list
             break
         shapes = set(map(shape_of, cells))
         is_data = not shapes.isdisjoint(ATTEMPTS) or (width == 1 and any(map(_ID_DIGITS.search, cells)))
-        if not is_data and Shape.FOREIGN not in shapes:
+        # A title may mention a paper too, but it fills only one cell.
+        is_reference = sum(map(bool, cells)) > 1 and any(map(mentions_paper, cells))
+        if not (is_data or is_reference or Shape.FOREIGN in shapes):
             above[at] = cells
         elif first_data is None:
             first_data = at
@@ -83,18 +85,12 @@ def _find_header(sample: list[list[str]], column: str | None) -> tuple[int, list
             break
     named = [at for at, cells in above.items() if has_id_name(cells, column)]
     titles = [at for at in above if (width > 1 if first_data is None else at < first_data)]
-    titles = list(takewhile(lambda at: not _is_reference(above[at]), titles))
     likely = [at for at in named if not is_comment(above[at])] or named or titles
     if not likely:
         return 0, []
     # A title fills fewer cells than the header; rows without an id come after it.
     best = max(likely, key=lambda at: (sum(map(bool, above[at])), at if width == 1 else -at))
     return best + 1, above[best]
-
-
-def _is_reference(cells: list[str]) -> bool:
-    """A title may mention a paper too, but it fills only one cell."""
-    return sum(map(bool, cells)) > 1 and any(map(mentions_paper, cells))
 
 
 def _columns(names: list[str], body: list[list[str]], label: str, column: str | None) -> list[IdColumn]:

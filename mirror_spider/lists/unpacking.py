@@ -17,7 +17,7 @@ from typing import IO, Any
 
 from mirror_spider.errors import UsageError
 from mirror_spider.limits import LIMITS, Limits
-from mirror_spider.lists.entries import Item, Row, broken_row
+from mirror_spider.lists.entries import Row, broken_row
 
 Line = tuple[int, str]
 
@@ -81,10 +81,10 @@ class ListFile(ExitStack):
         """What the reader never saw, once it has finished."""
         for number in self._long_lines:
             why = f"The row is longer than {LIMITS.row_chars:,} characters."
-            yield broken_row(self.label, Item(number, "", why))
+            yield broken_row(self.label, number, "", why)
         if self.damage:
             why = f"{self.damage} The rest of the list was not read."
-            yield broken_row(self.label, Item(self.line or 1, "", why), is_gap=True)
+            yield broken_row(self.label, self.line or 1, "", why, is_gap=True)
 
     def copy(self) -> IO[bytes]:
         """The bytes as a real file, for a reader that must seek."""
