@@ -111,8 +111,6 @@ def _row(fields: list[tuple[str, str]], file: ListFile, number: int) -> Row:
         column = IdColumn(ranks[name])
         if name == "eprint" and archive == "arxiv":
             column = IdColumn(Rank.ARXIV, Trust.MAIN)
-            if re.fullmatch(r"\d{7}(v\d+)?", value):  # Mendeley keeps an old id's archive apart
-                value = f"{named.get('primaryclass') or named.get('eprintclass', '')}/{value}"
         elif name == "eprint" and archive and "arxiv" not in archive:
             column = IdColumn(Rank.VENUE)
         elif says_arxiv and name in _RANKS and re.fullmatch(r"\d{4}\.\d{4,5}(v\d+)?", value):

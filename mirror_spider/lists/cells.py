@@ -236,7 +236,7 @@ def _range(match: re.Match[str], where: str) -> Range:
     if first > last:
         raise BadIdentifier(f"The {name} runs backwards. Put the lower id first.")
     serials = range(int(first[cut:]), int(last[cut:]) + 1)
-    return Range(Seed(f"arxiv:{first}"), where, f"arxiv:{first[:cut]}", serials, len(first) - cut)
+    return Range(Seed(f"arxiv:{first}"), where, f"arxiv:{first[:cut]}{{:0{len(first) - cut}}}", serials)
 
 
 def _leading_ids(text: str, where: str) -> list[Entry]:

@@ -17,14 +17,11 @@ class NamedPaper:
 class Range(NamedPaper):
     """Papers with consecutive serial numbers, of which `seed` is the first. `read_rows` gives each instead."""
 
-    prefix: str  # such as `arxiv:2412.`
+    pattern: str  # such as `arxiv:2412.{:05}`
     serials: range
-    width: int
 
     def papers(self) -> list[NamedPaper]:
-        return [
-            NamedPaper(Seed(f"{self.prefix}{serial:0{self.width}}"), self.where) for serial in self.serials
-        ]
+        return [NamedPaper(Seed(self.pattern.format(serial)), self.where) for serial in self.serials]
 
 
 @dataclass(frozen=True, slots=True)

@@ -72,7 +72,7 @@ def is_plain_list(lines: list[str]) -> bool:
 
 def read_plain_list(lines: Iterable[Line], label: str) -> Iterator[Row]:
     is_title = True  # no id has been seen yet
-    for (_, previous), (number, line) in pairwise(chain([(0, "")], _mend_broken_ids(lines))):
+    for (_, previous), (number, line) in pairwise(_mend_broken_ids(lines)):
         if _HEADING.match(line):
             yield from read_prose([(number, line)], label)
         if not line.strip() or is_comment([line]) or RULE.fullmatch(line.strip()[:500]):
@@ -128,9 +128,10 @@ def _read_plain_line(text: str, where: str) -> list[Entry]:
 def _read_prose_line(line: str, where: str) -> list[Entry]:
     text = _without_markup(line)
     word = first_word(text)
-    if line.startswith("arxiv:") and shape_of(line, Trust.LINE) is Shape.ID:  # references print `arXiv:`
-        return read_cell(line, where, Trust.LINE)
-    if shape_of(word) is Shape.ID:
+    is_name = (
+        line.startswith("arxiv:") and shape_of(line, Trust.LINE) is Shape.ID
+    )  # references print `arXiv:`
+    if is_name or shape_of(word) is Shape.ID:
         return _read_plain_line(text, where)
     entries = _read_sentence(text, where)
     if not entries and _NEARLY_ID.fullmatch(word) and (word == text or BULLET.match(line)):
@@ -171,17 +172,16 @@ def _merged(first: list[Entry], more: list[Entry]) -> list[Entry]:
 
 
 def _mend_broken_ids(lines: Iterable[Line]) -> Iterator[Line]:
-    held: Line | None = None
+    """An empty line 0, and then the lines, of which those are joined that an id runs across."""
+    first, text = 0, ""
     for number, line in lines:
-        if held and _ID_REST.match(line.lstrip()) and len(held[1]) < LIMITS.url_length:
-            number, line = held[0], held[1].rstrip() + line.lstrip()
-        elif held:
-            yield held
-        held = (number, line) if _ID_START.search(line.rstrip()[-20:]) else None
-        if not held:
-            yield number, line
-    if held:
-        yield held
+        is_broken = _ID_START.search(text.rstrip()[-20:]) and _ID_REST.match(line.lstrip())
+        if is_broken and len(text) < LIMITS.url_length:
+            text = text.rstrip() + line.lstrip()
+        else:
+            yield first, text
+            first, text = number, line
+    yield first, text
 
 
 def html_lines(file: ListFile) -> Iterator[Line]:

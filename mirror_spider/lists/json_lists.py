@@ -28,9 +28,8 @@ _OWN_ARRAY = re.compile(r"(?i)locations|eprints|identifiers|links?$")
 
 
 def read_json(file: ListFile, start: str, column: str | None) -> Iterator[Row]:
-    sample, items = sample_of(
-        _json_lines(file) if _is_json_lines(start) else _JsonDocument(file, column).rows()
-    )
+    items = _json_lines(file) if _is_json_lines(start) else _JsonDocument(file, column).rows()
+    sample, items = sample_of(items)
     records = [dict(_flatten(item.value)) for item in sample if isinstance(item.value, dict)]
     if not records and any(isinstance(item.value, list) for item in sample):
         table = (item if item.problem else Item(item.number, _cells(item.value)) for item in items)

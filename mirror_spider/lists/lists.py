@@ -67,16 +67,14 @@ def read_rows(
     Raises `UsageError` when the location is no list, or at the end when it held no id. A publisher's
     DOI is one if `dois_count`. `check_stop` may raise to end a list that is long but has few rows.
     """
+    rows: Iterable[Row] = _ListReader(download, dois_count, limits, check_stop).read(location, column, ())
     if location != "-" and not os.path.lexists(location):
         where = _label(location)
         try:
-            return _fill_ranges(
-                [Row(1, where, location, parse_cell(location, where, Trust.LINE))], check_stop
-            )
+            rows = [Row(1, where, location, parse_cell(location, where, Trust.LINE))]
         except BadIdentifier as error:
             if not is_http(location) or is_never_fetched(location):
                 raise _no_such_list(location, error) from None
-    rows = _ListReader(download, dois_count, limits, check_stop).read(location, column, ())
     return _fill_ranges(rows, check_stop)
 
 

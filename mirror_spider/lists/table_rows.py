@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import TypeVar
 
+from mirror_spider.batching import batches_by_size
 from mirror_spider.limits import LIMITS
 from mirror_spider.lists.cells import ATTEMPTS, Shape, Trust, mentions_paper, read_mentions, shape_of
 from mirror_spider.lists.columns import IdColumn, NoSuchColumn, Rank, choose_columns, has_id_name, row_of
@@ -21,14 +22,11 @@ _SHIFTED = "The row's id is not in the id column. Check its quotes and its numbe
 
 
 def sample_of(rows: Iterable[T], counts: Callable[[T], bool] = bool) -> tuple[list[T], Iterator[T]]:
-    """The first rows, and all of them again."""
+    """The first rows, and all of them again. Each row that `counts` uses up at least its share of the sample."""
     rows = iter(rows)
-    sample = []
-    count = size = 0
-    while count < LIMITS.sample_rows and size < LIMITS.sample_bytes and (row := next(rows, None)):
-        sample.append(row)
-        count += counts(row)
-        size += len(str(row))
+    share = LIMITS.sample_bytes // LIMITS.sample_rows
+    batches = batches_by_size(rows, lambda row: max(len(str(row)), share * counts(row)), LIMITS.sample_bytes)
+    sample = next(batches, [])
     return sample, chain(sample, rows)
 
 

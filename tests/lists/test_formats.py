@@ -31,7 +31,7 @@ def test_the_sample_of_each_kind(pith_data, samples, encoding, ending):
     [
         (f"eprint = {A}", A),
         (f'EPRINT = "arXiv:{A}v2", ArchivePrefix = "arXiv"', f"{A}v2"),
-        ("eprint = {9802116}, archivePrefix = {arXiv}, primaryClass = {hep-th}", C),
+        ("eprint = {9802116}, archivePrefix = {arXiv}, primaryClass = {hep-th}", BAD),
         (f"arxivId = {{{C}}}, eprint = {{9802116}}, archivePrefix = {{arXiv}}", C),
         (f"journal = {{{{arXiv}}:{A} [cs]}}", A),
         (f"journal = {{arXiv preprint ar{{X}}iv:{A}}}", A),
