@@ -14,7 +14,7 @@ from mirror_spider.limits import LIMITS
 from mirror_spider.lists.cells import BULLET, IDENTIFIERS, Shape, mentions_paper, shape_of
 from mirror_spider.lists.columns import has_id_name, plain_name
 from mirror_spider.lists.entries import Item
-from mirror_spider.lists.table_rows import RULE, is_comment
+from mirror_spider.lists.table_rows import RULE, find_header, is_comment
 from mirror_spider.lists.unpacking import Line
 
 EXCEL_HINT = re.compile(r'"?sep=([^\w"])"?[,;\s]*', re.IGNORECASE)
@@ -49,19 +49,16 @@ def _is_table(table: list[Item], separator: str, column: str | None) -> bool:
     data = [cells for cells in rows if not is_comment(cells)]
     if separator == " ":  # words of free text are not cells
         return len(set(map(len, data))) == 1 and len(data[0]) > 1 and has_id_name(data[0], column)
-    for position, cells in enumerate(rows[: LIMITS.title_rows]):
-        has_title = any(plain_name(cell[:20]) in ("title", "abstract") for cell in cells)
-        if len(cells) > 1 and (has_title or has_id_name(cells, column)):
-            if _fit_header(cells, [row for row in rows[position + 1 :] if not is_comment(row)]):
-                return True
-        elif not is_comment(cells) and any(map(mentions_paper, cells)):
-            break
+    start, header = find_header(rows, column)
+    has_title = any(plain_name(cell[:20]) in ("title", "abstract") for cell in header)
+    if len(header) > 1 and (has_title or has_id_name(header, column)):
+        # In a sentence that looks like a header, the lines above it would pass for titles.
+        above = " ".join(" ".join(cells) for cells in rows[: start - 1] if not is_comment(cells))
+        longest = len(header) if _is_spaced(header) else LIMITS.columns
+        fit = [1 < len(cells) <= longest for cells in rows[start:] if not is_comment(cells)]
+        if 2 * sum(fit) >= len(fit) and not mentions_paper(above):
+            return True
     return bool(data) and _line_up(data)
-
-
-def _fit_header(header: list[str], body: list[list[str]]) -> bool:
-    longest = len(header) if _is_spaced(header) else LIMITS.columns
-    return 2 * sum(1 < len(cells) <= longest for cells in body) >= len(body)
 
 
 def _line_up(rows: list[list[str]]) -> bool:

@@ -33,7 +33,7 @@ def sample_of(rows: Iterable[T], counts: Callable[[T], bool] = bool) -> tuple[li
 def read_table(table: Iterable[Item], label: str, column: str | None) -> Iterator[Row]:
     sample, table = sample_of(table, lambda row: not is_comment(row.value))
     top: list[list[str]] = [[] if row.problem else row.value[: LIMITS.columns] for row in sample]
-    start, header = _find_header(top, column)
+    start, header = find_header(top, column)
     body = [cells for cells in top[start:] if cells and not is_comment(cells)]
     width = max(map(len, [header, *body]))
     columns = _columns((header + [""] * width)[: width or 1], body, label, column)
@@ -60,7 +60,7 @@ def is_comment(cells: list[str]) -> bool:
     return bool(cells) and cells[0].lstrip().startswith(("#", "//", "```"))
 
 
-def _find_header(sample: list[list[str]], column: str | None) -> tuple[int, list[str]]:
+def find_header(sample: list[list[str]], column: str | None) -> tuple[int, list[str]]:
     """How many rows come before the data, and the header among them, if there is one."""
     width = max((len(cells) for cells in sample if not is_comment(cells)), default=0)
     above: dict[int, list[str]] = {}  # rows before the first id
