@@ -60,8 +60,8 @@ _BLOCK_CHARS = 65_536
 
 
 def is_plain_list(lines: list[str]) -> bool:
-    """Whether most of the lines begin with an identifier."""
-    items = [_without_markup(line) for line in lines if line.strip() and not is_comment([line])]
+    """Whether most of these lines, none of them blank or a comment, begin with an identifier."""
+    items = [_without_markup(line) for line in lines]
     if any("](" in item for item in items):
         return False
     ids = sum(
@@ -185,35 +185,32 @@ def _mend_broken_ids(lines: Iterable[Line]) -> Iterator[Line]:
 
 
 def html_lines(file: ListFile) -> Iterator[Line]:
-    """A web page as text, with a line for each paragraph, item or table row."""
+    """A web page as text, with a line for each paragraph, item or table row, numbered by where that ends."""
     from lxml.etree import HTMLParser
 
     page = _PageText()
     parser = HTMLParser(target=page, huge_tree=True)
     for number, line in file.lines():
-        page.number = number
         for piece in _HTML_PIECE.findall(line + "\n"):
             if page.open_tags > _OPEN_TAGS and piece.startswith("<"):
                 parser.close()
                 parser.feed("<html><body>")  # libxml2 before 2.14 stops at a page that begins with an end tag
                 page.open_tags = 0
             parser.feed(piece)
-            yield from page.lines
+            yield from zip(repeat(number), page.lines)
             page.lines.clear()
-    if page.number:
-        parser.close()
-    yield from page.lines
+    parser.feed("\n")  # a parser that was never fed cannot be closed
+    parser.close()
+    yield from zip(repeat(file.line), page.lines)
 
 
 class _PageText:
     """A target for lxml's parser that writes links, items and cells as Markdown does."""
 
     def __init__(self) -> None:
-        self.lines: list[Line] = []
-        self.number = 0  # of the line that is being parsed
+        self.lines: list[str] = []
         self.open_tags = 0
         self._text = ""
-        self._first = 0  # the number of the line on which `_text` begins
         self._is_hidden = False
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
@@ -224,12 +221,8 @@ class _PageText:
         self.data({"li": "- ", "td": "|", "th": "|"}.get(tag, link))
 
     def data(self, text: str) -> None:
-        if self._is_hidden:
-            return
-        if not self._text:
-            self._first = self.number
-            text = text.lstrip()
-        self._text += text
+        if not self._is_hidden:
+            self._text += text if self._text else text.lstrip()
         if len(self._text) > _BLOCK_CHARS:
             self.close()
 
@@ -240,7 +233,7 @@ class _PageText:
 
     def close(self) -> None:
         if self._text:
-            self.lines.append((self._first, " ".join(self._text.split())))
+            self.lines.append(" ".join(self._text.split()))
         self._text = ""
 
     def _end_line_at(self, tag: str) -> None:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain
 from typing import BinaryIO
 from urllib.parse import urljoin
 
@@ -179,15 +179,15 @@ def _read_text(file: ListFile, column: str | None) -> Iterator[Row]:
     if start.startswith("%0 "):  # as prose, its abstracts would be searched
         raise UsageError(f"{file.label} is in EndNote's own format.", "Export RIS or BibTeX instead.")
     sample, lines = sample_of(file.lines(), lambda line: not is_comment([line[1] or "#"]))
-    texts = [text for _, text in sample]
-    if texts and (hint := EXCEL_HINT.fullmatch(texts[0])):
-        return read_table(split(islice(lines, 1, None), hint[1]), file.label, column)
+    texts = [text for _, text in sample if text.strip() and not is_comment([text])]
+    first = texts[0] if texts else ""
+    if hint := EXCEL_HINT.fullmatch(first):
+        return read_table(split((line for line in lines if line[1] != first), hint[1]), file.label, column)
     separator = find_separator(sample, column)
     if separator or column:
         return read_table(split(lines, separator), file.label, column)
     if not is_plain_list(texts):
         return read_prose(lines, file.label)
-    first = next((text for text in texts if text and not is_comment([text])), "")
     if has_id_name([first]) and ":" not in first:  # a CSV file of one column
         return read_table(split(lines, None), file.label, None)
     return read_plain_list(lines, file.label)
