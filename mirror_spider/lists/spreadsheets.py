@@ -37,15 +37,14 @@ _HIDDEN_LINKS = (
 
 
 def read_workbook(file: ListFile, column: str | None, *, dois_count: bool) -> Iterator[Row]:
-    is_xls = not file.bytes.peek().startswith(b"PK")
-    for row in _read_sheets(file, column, is_xls=is_xls):
+    for row in _read_sheets(file, column):
         entry = row.entries[0]
-        if is_xls and isinstance(entry, OutOfScope) and not (dois_count and entry.doi):
+        if file.is_xls and isinstance(entry, OutOfScope) and not (dois_count and entry.doi):
             row.entries[0] = Unreadable(entry.text, entry.where, _HIDDEN_LINKS)
         yield row
 
 
-def _read_sheets(file: ListFile, column: str | None, *, is_xls: bool) -> Iterator[Row]:
+def _read_sheets(file: ListFile, column: str | None) -> Iterator[Row]:
     """A sheet of notes or figures beside the list is passed over, unless its links cannot be seen."""
     refusal = None
     has_list = False
@@ -62,7 +61,7 @@ def _read_sheets(file: ListFile, column: str | None, *, is_xls: bool) -> Iterato
                 continue
             except NoSuchColumn as error:
                 refusal = refusal or error
-        if is_xls and column is None:
+        if file.is_xls and column is None:
             refusal = None
             yield from (row_of(label, item.number, (), item.value) for item in sample)
     if refusal and not has_list:

@@ -7,14 +7,15 @@ still read, and `ListFile.losses` reports the rest, so that a damaged list never
 import gzip
 import io
 import re
-import shutil
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from typing import IO, Any
+from itertools import chain
+from typing import IO
 
+from mirror_spider.batching import batches_by_size
 from mirror_spider.errors import UsageError
 from mirror_spider.limits import LIMITS, Limits
 from mirror_spider.lists.entries import Row, broken_row
@@ -28,29 +29,23 @@ _AS_SPACES = bytes.maketrans(b"\x1a\x1b", b"  ")
 _LINES_BETWEEN_CHECKS = 2000  # of whether the run should stop
 
 
-class _Chunks(io.RawIOBase):
-    """Fills each buffer from `chunks`, so that one `peek` sees the whole sample even of a pipe."""
+class _Chunks(io.BufferedIOBase):
+    """Chunks of bytes, as the file that `TextIOWrapper` reads."""
+
+    name = "list"
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks
-        self._held = bytearray()
-        self.count = 0
 
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
-        while len(self._held) < len(buffer) and (chunk := next(self._chunks, b"")):
-            self._held += chunk
-        size = min(len(buffer), len(self._held))
-        buffer[:size] = self._held[:size]
-        del self._held[:size]
-        self.count += size
-        return size
+    def read1(self, size: int = -1) -> bytes:
+        return next(self._chunks, b"")
 
 
 class ListFile(ExitStack):
-    """A list's unpacked `bytes`. Unless it is a workbook, also its `text`, which begins with `head`."""
+    """An unpacked list. Unless it is a workbook, it has a `text`, which begins with `head`."""
 
     def __init__(self, file: IO[bytes], label: str, limits: Limits, check_stop: Callable[[], None]) -> None:
         super().__init__()
@@ -61,15 +56,13 @@ class ListFile(ExitStack):
         self.damage = ""  # why the list breaks off
         self._check_stop = check_stop
         self._long_lines: list[int] = []
-        packed = self._read_from(file.read, lambda: limits.list_bytes)
-        self.is_workbook = self._start.startswith(b"\xd0\xcf\x11\xe0")
-        if self._start.startswith(b"\x1f\x8b"):
-            self._read_from(gzip.GzipFile(fileobj=self.bytes).read1, lambda: self._allowance(packed.count))
-        elif self._start.startswith(b"PK\x03\x04"):
+        self._read_from(file.read, limits.list_bytes)
+        self.is_workbook = self.is_xls = self._start.startswith(b"\xd0\xcf\x11\xe0")
+        if self._start.startswith((b"\x1f\x8b", b"PK\x03\x04")):  # gzip and zip
             try:
-                self._unzip(file if file.seekable() else self.copy())
+                self._unpack(file if file.seekable() else self.copy())
             except (zipfile.BadZipFile, RuntimeError, ValueError, OSError) as error:
-                raise UsageError(f"{label} cannot be read as a zip or spreadsheet: {error}.") from None
+                raise UsageError(f"{label} cannot be read as an archive or spreadsheet: {error}.") from None
         self.head = "" if self.is_workbook else self._decode()
 
     def break_off(self, why: str, line: int = 0) -> None:
@@ -89,7 +82,7 @@ class ListFile(ExitStack):
     def copy(self) -> IO[bytes]:
         """The bytes as a real file, for a reader that must seek."""
         file = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        shutil.copyfileobj(self.bytes, file)
+        file.writelines(self._bytes)
         file.seek(0)
         return file
 
@@ -116,23 +109,23 @@ class ListFile(ExitStack):
         # RTF may show some of its links as text, and would pass for a short list.
         if encoding is None or sample.startswith(b"{\\rtf"):
             raise UsageError(f"{self.label} is a PDF, an archive or another binary file.", FORMATS)
-        self.text = io.TextIOWrapper(self.bytes, encoding, errors="replace")
+        self.text = io.TextIOWrapper(_Chunks(self._bytes), encoding, errors="replace")
         return io.TextIOWrapper(io.BytesIO(self._start), encoding, errors="replace").read()
 
-    def _read_from(self, read: Callable[[int], bytes], limit: Callable[[], int]) -> _Chunks:
-        stream = _Chunks(self._chunks(read, limit))
-        self.bytes = io.BufferedReader(stream, self.limits.sample_bytes)
-        self._start = self.bytes.peek()
-        return stream
+    def _read_from(self, read: Callable[[int], bytes], limit: int) -> None:
+        chunks = self._chunks(read, limit)
+        sample: list[bytes] = next(batches_by_size(chunks, len, self.limits.sample_bytes), [])
+        self._start = b"".join(sample)
+        self._bytes = chain(sample, chunks)
 
-    def _chunks(self, read: Callable[[int], bytes], limit: Callable[[], int]) -> Iterator[bytes]:
+    def _chunks(self, read: Callable[[int], bytes], limit: int) -> Iterator[bytes]:
         count = 0
         try:
             while chunk := read(io.DEFAULT_BUFFER_SIZE):
                 yield chunk
                 count += len(chunk)
-                if count > limit():
-                    self.break_off(f"The list unpacks to more than {limit():,} bytes.")
+                if count > limit:
+                    self.break_off(f"The list unpacks to more than {limit:,} bytes.")
                     return
                 if count > self.limits.sample_bytes:
                     self._check_stop()
@@ -141,18 +134,19 @@ class ListFile(ExitStack):
         except (OSError, zlib.error, zipfile.BadZipFile) as error:
             self.break_off(f"Reading failed ({error}).")
 
-    def _allowance(self, packed: int) -> int:
-        limits = self.limits
-        return min(limits.list_bytes, max(limits.expansion_free_bytes, limits.expansion * packed))
-
-    def _unzip(self, file: IO[bytes]) -> None:
+    def _unpack(self, file: IO[bytes]) -> None:
+        expanded = self.limits.expansion * file.seek(0, io.SEEK_END)
+        allowed = min(self.limits.list_bytes, max(self.limits.expansion_free_bytes, expanded))
+        file.seek(0)
+        if not self._start.startswith(b"PK"):
+            self._read_from(gzip.GzipFile(fileobj=file).read1, allowed)
+            return
         archive = zipfile.ZipFile(file)
         members = [m for m in archive.infolist() if not (m.is_dir() or m.filename.startswith("__MACOSX/"))]
-        allowed = self._allowance(file.seek(0, io.SEEK_END))
         if sum(member.file_size for member in members) > allowed:
             raise ValueError(f"it unpacks to more than {allowed:,} bytes")
         self.is_workbook = any(re.match(r"xl/workbook\.|content\.xml$", m.filename) for m in members)
         if not self.is_workbook and len(members) != 1:
             raise UsageError(f"{self.label} is a document or a zip of {len(members)} files.", FORMATS)
         file.seek(0)
-        self._read_from(file.read if self.is_workbook else archive.open(members[0]).read, lambda: allowed)
+        self._read_from(file.read if self.is_workbook else archive.open(members[0]).read, allowed)
