@@ -31,7 +31,7 @@ _END = r"(?:arxiv: ?)?((?:[a-z][a-z.-]{1,30}/|\d{3,4}\.)?\d{1,7}(?:v\d+)?)"
 _RANGE = re.compile(rf"(?![\d.]{{1,7}}[ -]){_END} ?(?:\.\.\.?|(?:-|to)(?=.+[./]\d{{4}})) ?{_END}", _FLAGS)
 _BETWEEN_IDS = re.compile(r"[\s;|]+|(?<!\b\d{4}),|,(?!\d{4,5}(?![\d.]))")
 _PLACEHOLDER = re.compile(
-    r"\W*+(?:n/?a|n\.a|nan|nil|none|null|unknown|pending|tb[ad]|total|yes|no|true|false|0)?\W*", _FLAGS
+    r"\W*+(?:n/?a|n\.a|nan|nil|none|null|unknown|pending|tb[ad]|total|no|0)?\W*", _FLAGS
 )
 _BOTCHED = re.compile(
     r"(?:arxiv|pith): ?\S*\d\S*|pith:\S+|\S*(?:arxiv\.org/|arxiv\.\d|/pith/|/paper/)\S*"

@@ -66,6 +66,7 @@ _ABOUT_ANOTHER = re.compile(
 )
 _ARXIV = re.compile(r"(?i)arxiv")
 _ARXIV_LINK = re.compile(r"(?i)arxiv\.org/|10\.48550/")
+_REMARK = re.compile(r"(?s)(?<=\d{4})(?:v\d+)?[,;]?\s.*")
 _NUMERIC = re.compile(r"[\d.,' ]+(?:[eE][-+]?\d+)?")
 
 
@@ -125,7 +126,8 @@ class _Sample:
         self.position = position
         self.rank = rank_of(name)
         self.cells = [row[position] if position < len(row) else "" for row in rows]
-        shapes = Counter(map(shape_of, self.cells))
+        # In a column that is named for ids, `2401.00001 (withdrawn)` is one.
+        shapes = Counter(shape_of(_REMARK.sub("", c) if self.rank < Rank.EXTRA else c) for c in self.cells)
         self.ids = shapes[Shape.ID]
         self.attempts = self.ids + shapes[Shape.BOTCHED]
         self.foreign = shapes[Shape.FOREIGN]
@@ -139,6 +141,8 @@ class _Sample:
         text = "".join(self.cells).lower()
         # Among linked titles or cells like `arXiv preprint arXiv:ID`, a word such as `word2vec` is no mistyped id.
         is_prose = "](" in text or (self.rank is Rank.VENUE and "arxiv" in text)
+        if rank is Rank.ARXIV and self.texts and not self.attempts:  # it may hold yes and no
+            return IdColumn(rank, Trust.SIDE, self.position)
         trust = Trust.MAIN if rank < Rank.EXTRA and self.is_mostly_ids and not is_prose else Trust.SIDE
         return IdColumn(rank, TRUSTS.get(rank, trust), self.position)
 

@@ -68,6 +68,8 @@ def test_plain_lists(text):
         f"other,arxiv_id\n{OTHER},{A}\n{OTHER},{B}\n",
         f"price,Nummer\n101.5,{A}\n1204.25,{B}\n",
         f"arxiv,url\nyes,arxiv.org/abs/{A}\nyes,arxiv.org/abs/{B}\n",
+        f"arxiv,url\nPREPRINT,arxiv.org/abs/{A}\nPREPRINT,arxiv.org/abs/{B}\n",
+        f"title,id\na,{A} (withdrawn)\nb,{B} (read)\n",
         f"arxiv,doi\n{A},10.1000/1\n,10.48550/arXiv.{B}\n",
         f"arxiv,url\n{A},\n704.001,https://arxiv.org/abs/{B}\n",
         f"one,two,title\n{A},,a\n,{B},b\n",
