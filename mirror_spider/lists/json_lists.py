@@ -73,10 +73,10 @@ def _read_records(
 
 
 def _is_json_lines(start: str) -> bool:
-    """Whether half of the first lines are whole rows. In one document, a comma would follow each."""
+    """Whether half of the first lines are whole rows, with no comma after them and no array around them."""
     lines = [line.strip() for line in start.split("\n", 20)[:20] if not _BETWEEN.fullmatch(line)]
     whole = [line for line in lines if line.endswith(("}", "]")) and not _read_line(1, line).problem]
-    return len(lines) > 1 and 2 * len(whole) >= len(lines)
+    return 1 < len(lines) <= 2 * len(whole) and not any(line.endswith("[") for line in lines)
 
 
 def _json_lines(file: ListFile) -> Iterator[Item]:

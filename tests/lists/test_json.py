@@ -42,6 +42,7 @@ def test_documents(value, indent):
         "".join(json.dumps(record, indent=2) for record in RECORDS),
         lines([["a", A], ["b", B]]),
         lines([A, B]),
+        "[\n" + ",\n".join(lines([record]) for record in RECORDS) + "]",
         f'[\n  // first\n  {{"id": "{A}", "score": NaN}},\n  "{B}",\n]',
     ],
 )

@@ -111,12 +111,13 @@ def test_a_sample_that_ends_inside_a_character(encoding, shift):
         (zipped(one=A, two=B), "zip of 2 files"),
         (zipped(one=A)[:-9], "cannot be read"),
         (b"%PDF-1.7\n", "PDF"),
+        (rb"{\rtf1 arXiv:2401.00001}", "binary"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", "cannot be read as a spreadsheet"),
         (b"\xfd7zXZ\0", "archive"),
         (bytes(100), "binary"),
         (random.Random(0).randbytes(2000), "binary"),
     ],
-    ids=["zip", "cut", "pdf", "doc", "xz", "zeros", "noise"],
+    ids=["zip", "cut", "pdf", "rtf", "doc", "xz", "zeros", "noise"],
 )
 def test_binary_files(body, message):
     with pytest.raises(UsageError, match=message):
