@@ -48,7 +48,7 @@ _ID_INSIDE = re.compile(r"\d{3}\.\d{3}|[a-z]/\d{7}|pith:\w|\b[a-z2-7]{26}\b", _F
 _SUBJECT = rf"(?:{ARCHIVES})(?:\.[a-z-]{{2,20}})?"
 _MENTION = re.compile(
     r"(?<![a-z\d])(?:(?:https?://|www\.|(?:arxiv|doi)\.org/|huggingface\.co/)[\w./:?&=%#+~@-]*[\w/]"
-    r"|10\.\d{4,9}/(?:[\w./:+-]|\(\d+\)(?=\w))*\w"
+    r"|10\.\d{4,9}/(?:[\w./:+-]|\(\d+\)(?=\w)){0,300}\w"
     rf"|pith:(?:\d{{4}}:)?[a-z2-7]{{8,26}}\b|{_SUBJECT}/\d{{7}}(?:v\d+)?\b"
     rf"|(?:arxiv|abs/|e-?print)(?:[\W_]{{0,4}}(?:e-?prints?|preprint|id|allowbreak|nbsp|{_SUBJECT})){{0,2}}"
     r"[\W_]{0,6}(\d{4}\.\d{3,}(?:v\d+)?))",
