@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.ledger.rows import JobState, arxiv_target
+from mirror_spider.ledger.rows import STATUS_OF_JOB, JobState, Status, arxiv_target
 from mirror_spider.lists.export_lines import export_line
 from mirror_spider.store.disk import replacing
 
@@ -28,10 +28,10 @@ def leftovers_in(ledger: Ledger, months: Iterable[str] | None = None) -> Iterato
 
 
 def comment_on(state: JobState, reason: str, detail: str) -> str:
-    label = state.replace("_", " ")
-    if state in (JobState.FAILED, JobState.PENDING):
-        return f"{label} ({reason}): {detail}"
-    return label
+    """The status that `list` gives too, and the cause of a failure."""
+    status = STATUS_OF_JOB[state]
+    label = status.replace("_", " ")
+    return f"{label} ({reason}): {detail}" if status == Status.FAILING else label
 
 
 def export_path(path: str) -> Path:

@@ -5,6 +5,8 @@ import json
 
 import pytest
 
+from mirror_spider.simulator import faults
+
 EMPTY_FEED = '<rss version="2.0"><channel><title>cs updates</title></channel></rss>'
 
 
@@ -57,3 +59,15 @@ def test_one_unreadable_row_among_many_fails_the_run_unless_tolerate_is_given(mi
     assert "papers.csv:10 cannot be read" in mirror.run(*command, text=True, code=1).err
     assert len(mirror.held()) == 8
     mirror.run(*command, "--tolerate", "1")
+
+
+def test_an_export_gives_each_paper_the_status_that_list_gives(mirror, registry, origin):
+    held, forged = registry.papers[:2]
+    origin.fail(forged.number, faults.forged())
+    (mirror.home / "list.txt").write_text(f"{held.arxiv}\n{forged.arxiv}\n2402.00001\n")
+    mirror.run("backfill", "list.txt", "--export", "left.txt", code=1)
+    lines = (mirror.home / "left.txt").read_text().splitlines()
+    expected = [(f"arxiv:{forged.arxiv}", "failing"), ("arxiv:2402.00001", "missing")]
+    assert [(line.split()[0], line.split()[2]) for line in lines] == expected
+    for seed, status in expected:
+        assert mirror.run("list", seed, code=None).json["status"] == status
