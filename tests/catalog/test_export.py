@@ -5,6 +5,7 @@ import signal
 from datetime import date
 
 import bagit
+import psutil
 import pytest
 
 from mirror_spider.catalog.export import export
@@ -14,6 +15,7 @@ from mirror_spider.errors import MirrorError
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import forge
 from mirror_spider.store.layout import key_for
+from tests.store.test_lock import eventually
 from tests.support.cli import Mirror, finish
 
 
@@ -118,6 +120,8 @@ def test_a_killed_export_leaves_nothing_that_looks_whole(library, tmp_path, form
     os.mkfifo(tmp_path / "list")
     process = library.start("export", tmp_path / "out/new", "--as", form, "--list", tmp_path / "list")
     with (tmp_path / "list").open("w"):  # the export has begun, and waits for its list
+        # Python misses a signal that comes in the instant before it blocks.
+        eventually(lambda: psutil.Process(process.pid).status() == psutil.STATUS_SLEEPING)
         process.send_signal(sent)
         finish(process, code=-sent if sent == signal.SIGKILL else 128 + sent)
     left = {path.name for path in (tmp_path / "out").rglob("*")}

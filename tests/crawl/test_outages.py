@@ -150,9 +150,10 @@ def test_misses_before_the_first_hit_count_once_the_source_has_given_something(
 
 def test_true_misses_cost_few_probes_and_retry_now_asks_for_those_listed(mirror, origin, registry):
     absent = [f"2402.{serial:05}" for serial in range(1, 65)]
-    result = mirror.run("backfill", write_list(mirror, [registry.papers[0].arxiv, *absent]), *BUNDLES)
-    assert result.counts == {"stored": 1, "not_found": 64}
-    assert 1 < len(origin.requests(registry.papers[0].arxiv)) <= 6 + 64 / LIMITS.misses_before_probe
+    mirror.run("sync", registry.papers[0].arxiv, *BUNDLES)  # in the same run, it might come after every miss
+    origin.clear_log()
+    assert mirror.run("backfill", write_list(mirror, absent)).counts == {"not_found": 64}
+    assert 0 < len(origin.requests(registry.papers[0].arxiv)) <= 5 + 64 / LIMITS.misses_before_probe
     late = [registry.add(arxiv) for arxiv in absent[:3]]
     for paper, command in zip(late, (["backfill"], ["sync", "--list"]), strict=False):
         result = mirror.run(*command, write_list(mirror, [paper.arxiv]), "--retry-now")

@@ -49,7 +49,8 @@ def test_connections_are_kept(s3_proxy):
 
 @pytest.mark.parametrize("connections", [5, 20])
 def test_as_many_writes_are_in_flight_as_the_limit_allows(s3_proxy, connections):
-    store = s3_proxy.store(replace(LIMITS, store_connections=connections))
+    # A reply that takes a quarter of the timeout would halve the number in flight.
+    store = s3_proxy.store(replace(LIMITS, store_connections=connections, store_read_seconds=240))
     store.put_many([Write(f"first/{n}", b"") for n in range(100)])
     s3_proxy.log.clear()
     together, admit = threading.Barrier(connections, timeout=60), s3_proxy.admit
