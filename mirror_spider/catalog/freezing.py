@@ -23,8 +23,7 @@ from mirror_spider.dates import with_first_day
 from mirror_spider.errors import Exit, MirrorError, UsageError
 from mirror_spider.feed.signing import FeedKey
 from mirror_spider.ledger.rows import arxiv_target
-from mirror_spider.lists.entries import NamedPaper
-from mirror_spider.lists.lists import Row
+from mirror_spider.lists.entries import NamedPaper, Row
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.opening import reading, require_store

@@ -13,7 +13,7 @@ from mirror_spider.errors import UsageError
 from mirror_spider.ledger.rows import Status, arxiv_target
 from mirror_spider.lists import lists
 from mirror_spider.lists.cells import doi_of_row
-from mirror_spider.lists.entries import Category, Entry, Month, NamedPaper, OutOfScope, Unreadable
+from mirror_spider.lists.entries import Category, Entry, Month, NamedPaper, OutOfScope, Row, Unreadable
 from mirror_spider.seeds import NotCovered, Seed, ShortNumber, parse_seed
 
 
@@ -43,7 +43,7 @@ class Selection:
         return not self.names_records and self.keep == EVERYTHING
 
 
-def select(catalog: Catalog, selection: Selection) -> Iterator[tuple[RecordRow, lists.Row | None]]:
+def select(catalog: Catalog, selection: Selection) -> Iterator[tuple[RecordRow, Row | None]]:
     """Each with the row of a list that named it, if one did."""
     keep = selection.keep
     if selection.names_records:
@@ -53,7 +53,7 @@ def select(catalog: Catalog, selection: Selection) -> Iterator[tuple[RecordRow, 
     return ((row, None) for row in chain(record_rows.stored(catalog, keep) if wants_stored else (), absent))
 
 
-def named(catalog: Catalog, selection: Selection) -> Iterator[tuple[RecordRow, lists.Row | None]]:
+def named(catalog: Catalog, selection: Selection) -> Iterator[tuple[RecordRow, Row | None]]:
     """The rows of the seeds and lists, before the filter."""
     for seed in selection.seeds:
         for row in _rows_of(catalog, seed if isinstance(seed, OutOfScope) else NamedPaper(seed, "")):

@@ -20,7 +20,7 @@ from mirror_spider.pith import ArxivId, Kind
 from mirror_spider.text import counted, first_few, printable
 
 if TYPE_CHECKING:
-    from mirror_spider.lists import lists
+    from mirror_spider.lists.entries import Row
 
 _NOTICE_REMARKS = {
     "corrections": ("signed correction", "of it"),
@@ -43,7 +43,7 @@ _BARE_ARXIV = re.compile(r"\d{4}\.\d{4,5}")
 class _ShownRecord:
     row: record_rows.RecordRow
     #: The row of the user's list that names it.
-    listed: "lists.Row | None"
+    listed: "Row | None"
     fields: Sequence[str]
 
     def as_json(self) -> dict[str, Any]:
@@ -55,14 +55,14 @@ class _ShownRecord:
         return shown
 
 
-def _of_list(listed: "lists.Row | None") -> dict[str, Any]:
+def _of_list(listed: "Row | None") -> dict[str, Any]:
     if listed is None:
         return dict.fromkeys(notices.LIST_FIELDS)
     return {"row": listed.number, "input": listed.text, "key": listed.key}
 
 
 def print_records(
-    config: Config, found: Iterable[tuple[record_rows.RecordRow, "lists.Row | None"]], from_lists: bool
+    config: Config, found: Iterable[tuple[record_rows.RecordRow, "Row | None"]], from_lists: bool
 ) -> None:
     fields: tuple[str, ...] = record_rows.FIELDS
     if from_lists:
@@ -87,7 +87,7 @@ def print_records(
         print(f"{totals or 'No record matches'}.", file=sys.stderr)
 
 
-def _line(row: record_rows.RecordRow, listed: "lists.Row | None") -> str:
+def _line(row: record_rows.RecordRow, listed: "Row | None") -> str:
     arxiv = str(ArxivId(row.arxiv, row.version)) if row.arxiv else ""
     about = row.title or ""
     if not (row.number or row.arxiv):
@@ -133,7 +133,7 @@ def _print_with_own_columns(records: Iterable[_ShownRecord], fields: tuple[str, 
             table.write({"key": None} | values, (cells.get(place, "") for place in range(len(places))))
 
 
-def _headings(listed: "lists.Row | None") -> list[tuple[str, int]]:
+def _headings(listed: "Row | None") -> list[tuple[str, int]]:
     """Each column's name, and how many before it have the same."""
     header, width = (listed.header, max(len(listed.header), len(listed.cells))) if listed else ((), 0)
     seen: Counter[str] = Counter()

@@ -133,7 +133,8 @@ def read_cell(cell: str, where: str, trust: Trust) -> list[Entry]:
     except BadIdentifier as error:
         problem = error
     text = bare(cell)
-    if _RANGE.fullmatch(text):  # its ends must not pass for the whole range
+    span = _RANGE.match(text)  # its first end must not pass for the whole range
+    if span and (span[0] == text or (" " in span[0] and shape_of(span[2]) in ATTEMPTS)):
         return [Unreadable(shown(text), where, str(problem))]
     if trust is not Trust.SIDE and (entries := _leading_ids(text, where)):
         return entries

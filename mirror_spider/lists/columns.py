@@ -2,7 +2,6 @@
 
 Every structured format ends in `row_of`, which tries the fields in the order of their `Rank`. If the usual
 fields have no id, an arXiv link in any other counts, except in a title, an abstract or a list of references.
-So does an `arXiv:` id, except in a note.
 """
 
 import re
@@ -28,7 +27,7 @@ class Rank(IntEnum):
     CONTENT = auto()  # of any name, but mostly ids
     GENERAL = auto()
     ADDRESS = auto()
-    EXTRA = auto()  # Zotero's lines of `name: value`, searched as a venue is
+    EXTRA = auto()  # Zotero's lines of `name: value`
     VENUE = auto()  # says where the paper appeared, as in `arXiv preprint arXiv:1904.01631`
     OTHER = auto()
     NOTE = auto()  # free text, in which only a link counts
@@ -64,8 +63,8 @@ _ABOUT_ANOTHER = re.compile(
     r"(?i)\b(?:overlap|see also|cites|supersede|extends|extension of|comment on|reply|follow[s -]|companion|sequel)"
     r".*(?:\n[ \t].*)*|(?s:(?:\b(?:references|bibliography) ?:|^<(?:p|div|h\d)\b).*)"
 )
-_ARXIV = re.compile(r"(?i)arxiv")
-_ARXIV_LINK = re.compile(r"(?i)arxiv\.org/|10\.48550/")
+_EXTRA_LINE = re.compile(r"(?im)^[ \t]*(?:arxiv|doi|_eprint|tex\.eprint) ?: ?\S+")
+_ARXIV_LINK = re.compile(r"(?i)arxiv\.org/|10\.48550/|/arxiv/")
 _REMARK = re.compile(r"(?s)(?<=\d{4})(?:v\d+)?[,;]?\s.*")
 _NUMERIC = re.compile(r"[\d.,' ]+(?:[eE][-+]?\d+)?")
 
@@ -214,10 +213,13 @@ def row_of(label: str, number: int, cells: Iterable[tuple[IdColumn, str]], whole
 def _read_under(column: IdColumn, cell: str, where: str) -> list[Entry]:
     if column.rank < Rank.EXTRA:
         return read_cell(cell, where, column.trust)
+    if column.rank is Rank.EXTRA:
+        own = read_mentions(" ".join(_EXTRA_LINE.findall(cell)), where)
+        if asks_for_papers(own) or not _ARXIV_LINK.search(cell):
+            return own
     may_be_id = column.rank in (Rank.OTHER, Rank.TITLE) and not _NUMERIC.fullmatch(cell)
     if may_be_id and shape_of(cell) is Shape.ID:
         return read_cell(cell, where, column.trust)
-    sign = _ARXIV_LINK if column.rank is Rank.NOTE else _ARXIV
-    if column.rank <= Rank.VENUE or (column.rank < Rank.TITLE and sign.search(cell)):
+    if column.rank is Rank.VENUE or (column.rank < Rank.TITLE and _ARXIV_LINK.search(cell)):
         return read_mentions(_ABOUT_ANOTHER.sub("", cell), where)
     return []

@@ -48,7 +48,8 @@ def _is_table(table: list[Item], separator: str, column: str | None) -> bool:
     rows: list[list[str]] = [item.value[: LIMITS.columns] for item in table]
     data = [cells for cells in rows if not is_comment(cells)]
     if separator == " ":  # words of free text are not cells
-        return len(set(map(len, data))) == 1 and len(data[0]) > 1 and has_id_name(data[0], column)
+        is_grid = len(set(map(len, data))) == 1 and len(data) > 1 and len(data[0]) > 1
+        return is_grid and has_id_name(data[0], column)
     start, header = find_header(rows, column)
     has_title = any(plain_name(cell[:20]) in ("title", "abstract") for cell in header)
     if len(header) > 1 and (has_title or has_id_name(header, column)):
@@ -67,7 +68,7 @@ def _line_up(rows: list[list[str]]) -> bool:
     regular = [cells for cells in rows if len(cells) == width]
     if width == 1 or 2 * len(regular) <= len(rows):
         return False
-    if any(BULLET.match(cells[0]) or "](" in cells[0] for cells in rows):
+    if any(BULLET.match(cells[0]) or re.search(r"\]\(|\[[^][]*$", cells[0]) for cells in rows):
         return False
     filled = [cell for cells in regular for cell in cells if cell.strip()]
     ids = [cell for cell in filled if shape_of(cell) in IDENTIFIERS]

@@ -33,8 +33,8 @@ from mirror_spider.seeds import shown, tidy
 
 # Outside a plain list `#` is markup, as in a heading, a tag or reST's `#.`, unless it strikes out an id or an item.
 _STRUCK_OUT = re.compile(r"\s*(?://|# ?(?:[-*] |https?:|arxiv:|\d{4}\.|[a-z-]+/\d{7}))", re.IGNORECASE)
-# In a plain list `#` starts a comment, but these are markup even there.
-_HEADING = re.compile(r"##+ |# [^]]*\]\(|\s*#\. ")
+# In a plain list `#` starts a comment, but a heading with a link and reST's `#.` are markup even there.
+_HEADING = re.compile(r"(?i)##+ .*(?:arxiv|://)|# [^]]*\]\(|\s*#\. ")
 # What may stand before an item's text: bullets, quote marks, a check box, org's TODO, `\item` or `id:`.
 _ITEM_START = re.compile(
     rf"(?:{BULLET.pattern}|\s*(?:[>\-*#]+ |#\. |\[[ xX-]\]|TODO |DONE |\\[a-z]+ |id: ))*+"
@@ -42,7 +42,7 @@ _ITEM_START = re.compile(
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")
 # `1411.7031` may be a measurement, so outside brackets only ids since 2015 count.
 _BARE_ID = re.compile(
-    r"[(\[](\d{4}\.\d{4,5}(?:v\d+)?)[)\]]|[\s,;\"'](\d{4}\.\d{5}(?:v\d+)?)(?=[,;]|[\"'.]{0,2}$)"
+    r"[(\[](\d{4}\.\d{4,5}(?:v\d+)?)[)\]]|[\s,;\"'[](\d{4}\.\d{5}(?:v\d+)?)(?=[\"']?[],;]|[\"'.]{0,2}$)"
 )
 _NEARLY_ID = re.compile(r"(?:[7-9]|\d\d)(?:0[1-9]|1[0-2])\.\d{3,6}(?:v\d+)?")
 # Of the single words in a plain list, these are failures. Others are headings, such as `Vision:` or a date.
@@ -128,9 +128,7 @@ def _read_plain_line(text: str, where: str) -> list[Entry]:
 def _read_prose_line(line: str, where: str) -> list[Entry]:
     text = _without_markup(line)
     word = first_word(text)
-    is_name = (
-        line.startswith("arxiv:") and shape_of(line, Trust.LINE) is Shape.ID
-    )  # references print `arXiv:`
+    is_name = text.startswith("arxiv:") and shape_of(text, Trust.LINE) is Shape.ID  # papers print `arXiv:`
     if is_name or shape_of(word) is Shape.ID:
         return _read_plain_line(text, where)
     entries = _read_sentence(text, where)

@@ -76,7 +76,7 @@ def _is_json_lines(start: str) -> bool:
     """Whether half of the first lines are whole rows, with no comma after them and no array around them."""
     lines = [line.strip() for line in start.split("\n", 20)[:20] if not _BETWEEN.fullmatch(line)]
     whole = [line for line in lines if line.endswith(("}", "]")) and not _read_line(1, line).problem]
-    return 1 < len(lines) <= 2 * len(whole) and not any(line.endswith("[") for line in lines)
+    return 1 < len(lines) <= 2 * len(whole) and all(line.count("[") <= line.count("]") for line in lines[:2])
 
 
 def _json_lines(file: ListFile) -> Iterator[Item]:
@@ -230,6 +230,6 @@ def _has_id(value: Any) -> bool:
         # A record with a publisher's DOI is a paper too.
         if shape_of(cell) in (IDENTIFIERS if "doi" in name.lower() else ATTEMPTS):
             return True
-        if "arxiv.org/" in cell and rank_of(name) < Rank.TITLE:
+        if ("arxiv.org/" in cell or "; arXiv:" in f"; {cell}") and rank_of(name) < Rank.TITLE:
             return True
     return False

@@ -34,8 +34,6 @@ from mirror_spider.seeds import is_never_fetched, shown
 from mirror_spider.text import printable, redact
 from mirror_spider.urls import is_http
 
-__all__ = ["Row", "read_rows"]
-
 #: Gives the body of a URL, or raises `MirrorError`. The second argument is the location of the sitemap
 #: index that named the URL, or None when the operator did.
 Download = Callable[[str, str | None], AbstractContextManager[BinaryIO]]

@@ -74,7 +74,8 @@ def find_header(sample: list[list[str]], column: str | None) -> tuple[int, list[
         shapes = set(map(shape_of, cells))
         is_data = not shapes.isdisjoint(ATTEMPTS) or (width == 1 and any(map(_ID_DIGITS.search, cells)))
         # A title may mention a paper too, but it fills only one cell.
-        is_reference = sum(map(bool, cells)) > 1 and any(map(mentions_paper, cells))
+        has_paper = any(mentions_paper(cell) or shape_of(cell.split(" ")[0]) is Shape.ID for cell in cells)
+        is_reference = has_paper and sum(map(bool, cells)) > 1
         if not (is_data or is_reference or Shape.FOREIGN in shapes):
             above[at] = cells
         elif first_data is None:

@@ -24,8 +24,8 @@ Line = tuple[int, str]
 
 FORMATS = "A list is text, CSV, a spreadsheet, JSON, BibTeX, RIS, a web page, a feed or a sitemap."
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-# DOS's Ctrl-Z and a terminal's escape would make a short list look binary.
-_AS_SPACES = bytes.maketrans(b"\x1a\x1b", b"  ")
+# TeX's ligatures, DOS's Ctrl-Z and a terminal's escape would make a list look binary.
+_AS_SPACES = bytes.maketrans(b"\x01\x02\x03\x0b\x0c\x0e\x0f\x1a\x1b\x1c\x1d\x1e", b" " * 12)
 _LINES_BETWEEN_CHECKS = 2000  # of whether the run should stop
 
 

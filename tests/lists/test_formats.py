@@ -47,7 +47,6 @@ def test_the_sample_of_each_kind(pith_data, samples, encoding, ending):
         (rf"file = {{:http\://arxiv.org/pdf/{A}v2:PDF}}", f"{A}v2"),
         (f"url = {{https://example.org/}}, Bdsk-Url-2 = {{{ABS}/{A}}}", A),
         (f"preprint = {{{A}}}", A),
-        (f"status = {{Submitted, arXiv:{A}}}", A),
         (f"arxiv_url = {{{ABS}/{A}}}, code = {{{ABS}/{OTHER}}}", A),
         (f"annote = {{Free copy at {ABS}/{A}}}", A),
         (f"note = {{Extended version: {ABS}/{A}}}", A),
@@ -102,6 +101,49 @@ def test_zoteros_extra_is_read_as_a_note_of_bibtex_is():
     doi = "10.1016/0550-3213(86)90552-3"
     found = entries(f'Title,Extra\na,"Publisher: APS\n_eprint: {A}"\nb,"Type: article\nDOI: {doi}"\n')
     assert (brief(found), found[1].doi) == ([A, OUT], doi)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"References: 45\narXiv: {A}", A),
+        (f"Comment: cf. arXiv:{OTHER}\narXiv: {A}", A),
+        (f"Free copy at {ABS}/{A}", A),
+        (f"Erratum to arXiv:{OTHER}", OUT),
+    ],
+)
+def test_in_zoteros_extra_and_csls_note_only_a_line_of_its_own_or_a_link_counts(text, expected):
+    assert read(f'Title,Url,Extra\na,{ABS}/{B},\nb,,"{text}"\n') == [B, expected]
+    assert read(json.dumps([{"title": "a", "URL": f"{ABS}/{B}"}, {"title": "b", "note": text}])) == [
+        B,
+        expected,
+    ]
+
+
+@pytest.mark.parametrize("field", ["content", "tldr", "review", "remarks"])
+def test_a_paper_that_another_field_only_mentions_is_not_the_entrys_own(field):
+    text = f"We improve on arXiv:{OTHER}."
+    assert read(f"@misc{{a, eprint = {{{B}}}}}\n@misc{{b, {field} = {{{text}}}}}") == [B, OUT]
+    assert read(f"arxiv,{field}\n{B},\n,{text}\n") == [B, OUT]
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (f'[{{"arxiv": "{A}"}}\n,\n{{"arxiv": "{B}"}}\n,\n{{"arxiv": "{C}"}}\n]', [A, B, C]),
+        (f'{{"response": {{"docs": [{{"identifier": ["2024ApJ...1", "arXiv:{A}"]}}]}}}}', [A]),
+        (f"title: Mine\nowner: me\npapers: [{A}, 2401.00002, 2401.00003]\n", [A, "2401.00002", "2401.00003"]),
+        (f"ids = ['{A}', '2401.00002', '2401.00003']\n", [A, "2401.00002", "2401.00003"]),
+        (f"Smith,{A} (withdrawn)\nLee,{B}\nWu,{C}\n", [A, B, C]),
+        (f"{B}\n{A} - 2401.00003 week 1\narxiv:{A} .. 2401.00003 week 2\n", [B, BAD, BAD, A]),
+        (f"{B}\n{A} - 3 lessons, {ABS}/{A}\n", [B, A]),
+        ("We read\nall of these\nthis year:\n\n- arxiv:cs.DL\n", [Category("cs.DL")]),
+        ("".join(f"Ef\x02cient \x03ows, arXiv:2401.{n:05}.\n" for n in (1, 2)), [A, "2401.00002"]),
+    ],
+    ids=["commas", "ADS", "YAML", "Python", "remark", "ranges", "dash", "category", "ligatures"],
+)
+def test_an_unusual_layout_loses_no_paper(body, expected):
+    assert read(body) == expected
 
 
 def test_indented_bibtex_is_not_searched_as_prose():

@@ -53,7 +53,7 @@ TEXTS = {
     "pasted": f"Mine\nand\nyours\n-\u00a0[\u00a0]\u00a0{A}\n\x1b[31m- {B}\x1b[0m\n- [Three]({ABS}/{C})\n",
     "titles over links": f"seq2seq\n{ABS}/{A}\n\nResNet\n{ABS}/{B}\n\nmisc\n{ABS}/{C}\n",
     "headings in a plain list": f"Vision:\n{A}\n2024-01-15\n{B}\nTransformers\n{C}\n",
-    "ids as headings": f"# Papers\n## Vision\n## {A}\n{B}\n# 2402.99999\n{C}\n",
+    "headings and comments": f"# Papers\n## arXiv:{A} One\n{B}\n# 2402.99999\n## 2402.99998 withdrawn\n{C}\n",
     "two links on a line": f"{ABS}/{A} and its sequel {ABS}/{B}  # not arXiv:2402.99999\n{C}\n",
     "joined links": f"{ABS}/{A},{ABS}/{B};{ABS}/{C}\n",
     "links joined in Chinese": f"{ABS}/{A}\u3001{ABS}/{B}\n{C}\n",
