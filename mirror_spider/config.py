@@ -371,11 +371,12 @@ class Config(BaseModel):
         """Only `scrapy crawl` reads a project, so that cron's working folder cannot change `mirror-spider`."""
         return self._project
 
-    def for_reading(self, address: str | None) -> "Config":
-        """A follower's configured `upstream_key` is that of its `upstream`, and is not asked of anything else."""
-        if self._upstream is None or "upstream_key" in self._flags:
-            return self
-        if address and address.rstrip("/") == self._upstream.rstrip("/"):
+    def for_reading(self, is_read: Callable[[str], bool] = lambda _: False) -> "Config":
+        """A follower's configured `upstream_key` is that of its `upstream`, and is not asked of anything else.
+
+        `is_read` says whether an address is what the command reads.
+        """
+        if self._upstream is None or "upstream_key" in self._flags or is_read(self._upstream):
             return self
         return self.model_copy(update={"upstream_key": ()})
 

@@ -183,7 +183,7 @@ def verify(
 
     valid = 0
     invalid = 0
-    for verdict in verify_inputs(config.for_reading(None), inputs):
+    for verdict in verify_inputs(config.for_reading(), inputs):
         if verdict.is_valid:
             valid += 1
         else:

@@ -243,6 +243,7 @@ def compare(
     """List the differences from another mirror or a snapshot. Nothing is changed."""
     from mirror_spider.cli.snapshot_views import comparison_lines, difference_row_lines
     from mirror_spider.follow.compare import COLUMNS, Comparison, open_other_side
+    from mirror_spider.follow.upstream import is_same_upstream
     from mirror_spider.mirror.opening import reading
 
     scope = _filter(config, categories, submitted_since).scope
@@ -252,7 +253,9 @@ def compare(
     with (
         showing_progress(quietly) as progress,
         reading(config) as mirror,
-        open_other_side(config.for_reading(other), other, progress.update) as other_side,
+        open_other_side(
+            config.for_reading(partial(is_same_upstream, other)), other, progress.update
+        ) as other_side,
         closing(Comparison(mirror, other_side, scope, progress.update)) as comparison,
     ):
         print_rows(config, comparison.rows(), difference_row_lines, COLUMNS)

@@ -30,15 +30,26 @@ class Unavailable(Exception):
     """The feed cannot be read now. The report says why."""
 
 
-def upstream_address(argument: str, config: Config) -> str:
+def _base_of(argument: str) -> str:
+    """The one spelling of an upstream's address. Raises `UsageError`."""
     argument = argument.removesuffix(f"/{FEED_HEAD}")
-    if is_http(argument):
-        try:
-            site_of(argument)
-        except ValueError as error:
-            raise UsageError(f"The upstream's address cannot be used: {error}.") from None
-        return argument
-    address = normal_address(argument)
+    if not is_http(argument):
+        return normal_address(argument)
+    try:
+        return site_of(argument)
+    except ValueError as error:
+        raise UsageError(f"The upstream's address cannot be used: {error}.") from None
+
+
+def is_same_upstream(one: str, other: str) -> bool:
+    return _base_of(one) == _base_of(other)
+
+
+def upstream_address(argument: str, config: Config) -> str:
+    """A URL keeps its credentials."""
+    address = _base_of(argument)
+    if is_http(address):
+        return argument.removesuffix(f"/{FEED_HEAD}")
     is_bucket = address.startswith(S3_SCHEME)
     if address == normal_address(config.to) and (
         not is_bucket or config.upstream_endpoint_url == config.endpoint_url

@@ -2,9 +2,11 @@
 
 import csv
 import io
+import os
 from datetime import timedelta
 
 from mirror_spider.simulator import Site
+from mirror_spider.store.layout import FEED_HEAD
 from tests.support.cli import run
 from tests.support.damage import contents, key_of
 from tests.support.feeds import asked
@@ -113,8 +115,13 @@ def test_a_followers_configured_key_is_asked_only_of_its_upstream(library, regis
     run("verify", unsigned, "--config", settings)
     run("verify", unsigned, "--config", settings, "--upstream-key", public, code=1)
     follower.run("compare", unsigned, "--config", settings)
-    refused = follower.run("compare", library.folder, "--config", settings, code=None)
-    assert refused.code and "signed" in refused.out + refused.err
+    for spelling in (
+        library.folder,
+        os.path.relpath(library.folder, follower.home),
+        library.folder / FEED_HEAD,
+    ):
+        refused = follower.run("compare", spelling, "--config", settings, code=None)
+        assert refused.code and "signed" in refused.out + refused.err
 
 
 def test_a_copy_that_follow_would_refuse_is_not_called_newer(library, registry, tmp_path):
