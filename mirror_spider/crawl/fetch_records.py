@@ -98,7 +98,7 @@ class _RecordFetch:
         self._order = next(sites.order)
         self._sources = sites.sources_for(plan.job)
         self._result = JobResult(plan)
-        #: The paper, as the record's own documents name it.
+        #: The paper, as the record's own documents name it. One that the mirror does not keep does not count.
         self._arxiv = plan.job.held.arxiv if plan.job.held else None
         #: The numbers that a resolver has proposed, and that no bundle has contradicted.
         self._resolved: set[str] = set()
@@ -493,7 +493,7 @@ class _RecordFetch:
         self._result.actions[document.kind].add(written.action)
         if written.action == Action.WITHDRAWN:
             self._result.withdrawn.append(written)
-        if not document.kind.is_named_by_paper:
+        if not document.kind.is_named_by_paper and written.action not in NOT_KEPT:
             self._arxiv = document.arxiv
             self._announced |= announced_kinds(values_of(document))
         if written.holding is None:

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mirror_spider.pith import Kind
-from mirror_spider.simulator import forge
+from mirror_spider.simulator import faults, forge
 from tests.support.cli import Mirror
 
 
@@ -74,4 +74,12 @@ def test_a_citation_record_is_in_scope_only_with_its_paper(mirror, registry, ord
 
     result = mirror.run("sync", "--offline", f"citation_record/{outside.arxiv}.json", code=1)
     assert "no version of its paper is held" in result.err
+    assert mirror.held(Kind.CITATION_RECORD) == {inside.arxiv}
+
+
+def test_a_crawl_keeps_no_citation_record_of_a_paper_whose_record_file_it_refuses(mirror, registry, origin):
+    inside, outside = (registry.add(category=name, cross=()) for name in ("cs.DL", "math.AG"))
+    origin.fail(f"{outside.number}/bundle.json", faults.status(404))
+    mirror.run("sync", inside.number, "--category", "cs.DL")
+    mirror.run("sync", outside.number, code=1)
     assert mirror.held(Kind.CITATION_RECORD) == {inside.arxiv}
