@@ -29,11 +29,7 @@ _TICK_SECONDS = 0.1
 
 
 class Down(MirrorError):
-    """A failure that may end with nobody's help. `not_before` is the server's Retry-After, in epoch seconds."""
-
-    def __init__(self, cause: str, advice: str = "", *, not_before: float = 0) -> None:
-        super().__init__(cause, advice)
-        self.not_before = not_before
+    """A failure that may end with nobody's help."""
 
 
 class OutagePolicy:
@@ -44,8 +40,13 @@ class OutagePolicy:
         note: Callable[[str], None],
         tick: Callable[[], None] = lambda: None,
         limits: Limits = LIMITS,
+        not_before: Callable[[str], float] = lambda _: 0,
     ) -> None:
-        """`patience` is in seconds, for each outage. `note` tells the operator when one begins and ends."""
+        """`patience` is in seconds, for each outage. `note` tells the operator when one begins and ends.
+
+        `not_before` gives the Retry-After of the server that has a name, in epoch seconds.
+        """
+        self._not_before = not_before
         self.patience = patience
         self._should_stop = should_stop
         self._note = note
@@ -55,6 +56,10 @@ class OutagePolicy:
 
     def is_worth_waiting_for(self, name: str) -> bool:
         return self.patience > 0 and name not in self._given_up
+
+    def requested_pause(self, name: str) -> float:
+        """The seconds that are left of the pause that a server has asked for."""
+        return max(0, self._not_before(name) - time.time())
 
     def wait_out(self, name: str, failure: Down, attempt: Callable[[], T]) -> T:
         """`name` has just failed with `failure`. Call `attempt`, less and less often, until it raises no `Down`.
@@ -74,11 +79,10 @@ class OutagePolicy:
 
         def next_pause(state: "RetryCallState") -> float:
             own_pause = min(back_off(state), deadline - time.monotonic())
-            return max(own_pause, failure.not_before - time.time())
+            return max(own_pause, self.requested_pause(name))
 
         def is_over(state: "RetryCallState") -> bool:
-            requested_pause = max(0, failure.not_before - time.time())
-            return self._should_stop() or time.monotonic() + requested_pause >= deadline
+            return self._should_stop() or time.monotonic() + self.requested_pause(name) >= deadline
 
         def announce(state: "RetryCallState") -> None:
             if state.attempt_number == 1:

@@ -108,7 +108,7 @@ class Prober:
         return bool(self._samples.urls(source, route))
 
     def health_of(self, source: str) -> HostHealth:
-        return self._ledger.hosts().get(origin_of(source)) or HostHealth()
+        return self._ledger.health_of(source)
 
     def is_refusing(self, source: str) -> bool:
         return self.health_of(source).is_refusing

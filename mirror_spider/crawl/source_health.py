@@ -276,17 +276,14 @@ class SourceHealth:
     def _wait_for_outage(self) -> None:
         source, (verdict, held_back) = self._outages.popitem()
 
-        def down() -> Down:
-            return Down(verdict.detail, not_before=self._prober.health_of(source).asked_to_wait_until)
-
         def probe() -> None:
             with suppress(Stopped):
                 if self._prober.is_back(source, verdict.route):
                     return
-            raise down()
+            raise Down(verdict.detail)
 
         try:
-            self._run.outages.wait_out(source, down(), probe)
+            self._run.outages.wait_out(source, Down(verdict.detail), probe)
         except Down:
             if not self._run.stop.signal:  # otherwise they stay queued, like any job that a signal breaks off
                 for waiting in held_back:

@@ -10,7 +10,7 @@ from mirror_spider.feed.format import FORMAT, Entry, FeedError, Head, PackRef, d
 from mirror_spider.feed.reader import FeedReader
 from mirror_spider.feed.signing import is_signed_by
 from mirror_spider.limits import LIMITS
-from mirror_spider.net.fetch import FetchError
+from mirror_spider.net.fetch import ABSENT, FetchError
 from mirror_spider.net.findings import REFUSALS, Alarm, Findings
 from mirror_spider.outage import Down, OutagePolicy
 from mirror_spider.pith import Rejected, parse_json
@@ -191,6 +191,8 @@ class Upstream:
         except Stopped:
             raise Unavailable from None
         except FetchError as error:
+            if error.reason in ABSENT and key != FEED_HEAD:
+                return None  # `read` then asks for the head, which a real refusal covers too
             if error.reason not in REFUSALS:
                 raise
             message = f"{self.base} refuses us: {error.detail}. Ask its operator."

@@ -35,6 +35,7 @@ from mirror_spider.ledger.rows import (
 )
 from mirror_spider.ledger.wanted import Want, Wanted
 from mirror_spider.limits import LIMITS
+from mirror_spider.urls import origin_of
 
 SCHEMA_VERSION = 2
 
@@ -214,6 +215,9 @@ class Ledger:
         for (summary,) in self._db.execute("SELECT summary FROM runs"):
             decode(RunSummary, summary)
         self.hosts()
+
+    def health_of(self, url: str) -> HostHealth:
+        return self.hosts().get(origin_of(url)) or HostHealth()
 
     def hosts(self) -> dict[str, HostHealth]:
         """A pause is left out if the clock was ahead when it began."""

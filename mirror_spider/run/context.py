@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 
 from mirror_spider.config import Config
 from mirror_spider.errors import MirrorError
+from mirror_spider.ledger.database import Ledger
 from mirror_spider.limits import LIMITS, Limits
 from mirror_spider.mirror.overview import Overview
+from mirror_spider.outage import OutagePolicy
 from mirror_spider.run.report import Report
 from mirror_spider.stop import Stop
 from mirror_spider.store.connect import normal_address
+from mirror_spider.urls import is_http
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +45,15 @@ class Context:
     def note_stop(self) -> None:
         self.report.signal = self.stop.signal
         self.report.stopped_by = self.stop.cause or self.report.stopped_by
+
+    def outage_policy(self, ledger: Ledger, tick: Callable[[], None]) -> OutagePolicy:
+        """For the sources, the metadata service and the upstream, each named by its address."""
+
+        def not_before(address: str) -> float:
+            return ledger.health_of(address).asked_to_wait_until if is_http(address) else 0
+
+        patience = self.config.outage_seconds(self.report.command)
+        return OutagePolicy(patience, self.stop.requested, self.report.note, tick, self.limits, not_before)
 
     def carry_out(self, command: Callable[["Context"], None]) -> Report:
         """Whatever happens, there is a report."""

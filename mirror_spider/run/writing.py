@@ -25,7 +25,6 @@ from mirror_spider.mirror.takedown import apply_withdrawals
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.net.fetch import FetchReason
 from mirror_spider.net.findings import Findings, Problem
-from mirror_spider.outage import OutagePolicy
 from mirror_spider.run.context import Context
 from mirror_spider.run.locking import locked
 from mirror_spider.run.outcomes import Outcome
@@ -49,8 +48,7 @@ class Run(Context):
         self.ledger = mirror.ledger
         self.state = mirror.state
         self.lock = lock
-        patience = self.config.outage_seconds(self.report.command)
-        self.outages = OutagePolicy(patience, self.stop.requested, self.report.note, self.tick, self.limits)
+        self.outages = self.outage_policy(self.ledger, self.tick)
         #: If this crawl is good, the mirror is current as of no later than this. None if it shows nothing of the kind.
         #: A follower has to show it, by reading its upstream's feed or by a refresh.
         self.current_up_to: float | None = None if self.ledger.get(meta.UPSTREAMS) else float("inf")

@@ -6,7 +6,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.outage import OutagePolicy
 from mirror_spider.run.context import Context
 
 
@@ -16,8 +15,7 @@ class DryRun(Context):
     def __init__(self, context: Context, ledger: Ledger) -> None:
         super().__init__(context.config, context.report, context.stop, context.progress, context.limits)
         self.ledger = ledger
-        patience = self.config.outage_seconds(self.report.command)
-        self.outages = OutagePolicy(patience, self.stop.requested, self.report.note, self.tick, self.limits)
+        self.outages = self.outage_policy(self.ledger, self.tick)
 
     def tick(self) -> None:
         """There is nothing to publish or save."""

@@ -41,7 +41,6 @@ from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
 from mirror_spider.sync.dry_run import DryRun
-from mirror_spider.urls import origin_of
 from mirror_spider.workers.dispatch import Workers
 
 #: Long enough for a paper that is held up over a weekend and a holiday.
@@ -364,14 +363,13 @@ class Harvest:
             try:
                 return fetch_page(self._workers, url)
             except ServiceDown as error:
-                health = self._run.ledger.hosts().get(origin_of(self._service))
-                raise Down(str(error), not_before=health.asked_to_wait_until if health else 0) from None
+                raise Down(str(error)) from None
 
         try:
             try:
                 return attempt()
             except Down as failure:
-                if self._pages or failure.not_before > time.time():
+                if self._pages or self._outages.requested_pause(self._service):
                     return self._outages.wait_out(self._service, failure, attempt)
                 raise
         except Down as failure:

@@ -173,3 +173,19 @@ def test_a_document_that_keeps_failing_fails_a_run_that_does_not_ask_for_it(
     result = follower.run("follow", served.url, "--hints", "none", "--limit", "0", code=1)
     assert f"{victim.number} has failed in more than one run" in result.err
     follower.run("follow", served.url, "--hints", "none", "--ignore", victim.number)
+
+
+def test_an_index_that_a_bucket_forbids_is_only_missing(upstream, served, follower, registry):
+    upstream.offer(registry.papers)
+    served.fail(upstream.packs(Kind.RECORD)[0].index.path, faults.status(403))
+    follower.run("follow", served.url, "--since", "1990")
+    assert is_a_copy(follower, upstream)
+
+
+def test_an_upstream_that_asks_for_a_longer_pause_than_the_wait_is_not_waited_for(
+    upstream, served, follower, registry
+):
+    upstream.offer(registry.papers)
+    served.fail(lambda path: len(served.log) > 2, faults.status(503, retry_after=7200))
+    result = follower.run("follow", served.url, "--wait-outage", "20s", code=1)
+    assert "Waiting for up to" not in result.err

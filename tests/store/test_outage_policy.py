@@ -25,8 +25,10 @@ def test_it_asks_until_there_is_an_answer_and_not_before_the_server_allows():
         asked.append(time.time())
         return "answer" if len(asked) == 3 else still_down()
 
-    policy = OutagePolicy(60, lambda: False, notes.append, lambda: ticks.append(1), QUICK)
-    assert policy.wait_out("a", Down("HTTP 503.", not_before=not_before), ask) == "answer"
+    policy = OutagePolicy(
+        60, lambda: False, notes.append, lambda: ticks.append(1), QUICK, lambda _: not_before
+    )
+    assert policy.wait_out("a", Down("HTTP 503."), ask) == "answer"
     assert asked[0] >= not_before and ticks
     assert notes[0] == "a has stopped working (HTTP 503). Waiting for up to 60 s."
     assert notes[1].startswith("a is back after")
@@ -43,9 +45,11 @@ def test_each_name_is_given_up_once():
 
 def test_a_retry_after_past_the_deadline_or_a_stop_ends_the_wait():
     notes = []
-    policy = OutagePolicy(3600, lambda: bool(notes), notes.append)
+    policy = OutagePolicy(
+        3600, lambda: bool(notes), notes.append, not_before={"a": time.time() + 7200, "b": 0}.get
+    )
     with pytest.raises(Down):
-        policy.wait_out("a", Down("down", not_before=time.time() + 7200), never)
+        policy.wait_out("a", Down("down"), never)
     assert notes == []
     with pytest.raises(Down):
         policy.wait_out("b", Down("down"), never)
