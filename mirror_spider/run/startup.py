@@ -30,7 +30,8 @@ from mirror_spider.mirror.takedown import apply_withdrawals
 from mirror_spider.mirror.verified import note_key_ids
 from mirror_spider.mirror.withdrawals import WithdrawalLog, read_copies
 from mirror_spider.net.findings import Alarm
-from mirror_spider.pith import Keyring, Reason
+from mirror_spider.pith import Keyring
+from mirror_spider.run.changed_options import has_other_keys, jobs_to_try_again, keys_as_saved
 from mirror_spider.run.context import Context
 from mirror_spider.run.pruning import finish_pruning
 from mirror_spider.run.recovery import Recovery
@@ -209,14 +210,13 @@ def _is_in_step(mirror: LockedMirror) -> bool:
 def _apply_changed_options(context: Context, mirror: LockedMirror) -> bool:
     """True if documents that an earlier scan could not verify may verify now."""
     ledger = mirror.ledger
-    keys = sorted(f"{key.key_id} {key.fingerprint} {key.not_after} {key.revoked}" for key in mirror.keys)
-    other_keys = ledger.get(meta.KEYS) not in (None, keys)
+    for state, reason in jobs_to_try_again(mirror, ledger):
+        ledger.queue.requeue(state, reason)
+    other_keys = has_other_keys(mirror, ledger)
     if other_keys:
         ledger.history.examine_invalid_again()
-        ledger.queue.requeue(JobState.FAILED, Reason.UNTRUSTED_KEY)
     scope, earlier = mirror.descriptor.scope, ledger.get(SCOPE)
     if earlier and earlier != scope:
-        ledger.queue.requeue(JobState.OUT_OF_SCOPE)
         _warn_of_unasked_scope(context, mirror.descriptor, earlier)
     for pattern in scope.categories:
         if not can_match(pattern):
@@ -231,7 +231,7 @@ def _apply_changed_options(context: Context, mirror: LockedMirror) -> bool:
         ledger.queue.requeue(JobState.FAILED)
         ledger.wanted.ask_again()
         ledger.forget_hosts()
-    ledger.set(meta.KEYS, keys)
+    ledger.set(meta.KEYS, keys_as_saved(mirror.keys))
     note_key_ids(ledger, mirror.keys)
     ledger.set(SCOPE, scope)
     ledger.set(DESCRIPTOR_IN_LEDGER, mirror.descriptor)

@@ -14,6 +14,7 @@ for once more when its list's depth has grown. Whatever earlier runs left queued
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain
 
 from mirror_spider.crawl.outcome import why_skipped
@@ -27,6 +28,7 @@ from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.overview import refresh_requests
 from mirror_spider.mirror.pace import longest_wait_after_miss
 from mirror_spider.pith import Kind
+from mirror_spider.run.changed_options import WaitingJobs, jobs_to_try_again
 from mirror_spider.run.context import Context
 from mirror_spider.run.details import CrawlEstimate
 from mirror_spider.run.outcomes import Outcome
@@ -167,16 +169,21 @@ class Plan:
     def _targets_besides_seeds(self) -> Iterator[str]:
         queue = self._ledger.queue
         yield from (job.target for job in self._listed_jobs() if not queue.standing(job.target))
-        states = [JobState.QUEUED, JobState.ACTIVE]
-        if self._scope_changes:  # a run then judges those records again
-            states.append(JobState.OUT_OF_SCOPE)
-        for state in states:
-            yield from (target for target, *_ in queue.in_state(state))
-        yield from (job.target for job in chain(self.failures(), self.misses()))
+        queued = [WaitingJobs(JobState.QUEUED), WaitingJobs(JobState.ACTIVE), *self._tried_again]
+        for jobs in queued:
+            yield from (
+                target
+                for target, reason, *_ in queue.in_state(jobs.state)
+                if jobs.include(jobs.state, reason)
+            )
+        for job in chain(self.failures(), self.misses()):
+            standing = queue.standing(job.target)
+            if standing and not any(jobs.include(*standing[:2]) for jobs in queued):
+                yield job.target
 
-    @property
-    def _scope_changes(self) -> bool:
-        return self._ledger.get(SCOPE) != self._mirror.descriptor.scope
+    @cached_property
+    def _tried_again(self) -> list[WaitingJobs]:
+        return jobs_to_try_again(self._mirror, self._ledger)
 
     def _has_metadata(self, paper: str) -> bool:
         """If so, its number is computed, and the resolver is not asked."""
@@ -186,7 +193,9 @@ class Plan:
 
     def _count_left_waiting(self) -> int:
         """The entries of the lists that are known to be missing or out of scope, and are not asked for."""
-        states = [JobState.MISSING] if self._scope_changes else [JobState.MISSING, JobState.OUT_OF_SCOPE]
+        states = [JobState.MISSING]
+        if WaitingJobs(JobState.OUT_OF_SCOPE) not in self._tried_again:
+            states.append(JobState.OUT_OF_SCOPE)
         waiting = (target for state in states for target, *_ in self._ledger.queue.in_state(state))
         asked = (job.target for job in self._misses(JobState.MISSING))
         return sum(map(self.lists.has, waiting)) - sum(map(self.lists.has, asked))

@@ -91,3 +91,11 @@ def test_an_offered_key_that_was_cut_short_is_written_again_and_an_edited_one_is
         offered.write_text(before)
         assert str(offered) in mirror.run(*sync, code=5).err
         assert offered.read_text() == after
+
+
+def test_a_dry_run_counts_the_records_that_a_newly_trusted_key_lets_in(mirror, registry):
+    trust, mirror.trust = mirror.trust, []
+    mirror.run("sync", *(paper.number for paper in registry.papers[:3]), code=5)
+    mirror.trust = trust
+    assert mirror.run("sync", "--dry-run").json["dry_run"]["new"] == 3
+    assert mirror.run("sync").counts == {"stored": 3}
