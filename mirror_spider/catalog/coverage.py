@@ -10,7 +10,6 @@ from mirror_spider.catalog.open_catalog import Catalog
 from mirror_spider.catalog.selection import Selection
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.rows import STATUS_OF_JOB, Status, arxiv_target
-from mirror_spider.mirror.saved_lists import category_in
 from mirror_spider.text import counted
 
 
@@ -24,10 +23,13 @@ def require_ledger(catalog: Catalog, statuses: Iterable[Status]) -> None:
 
 
 def gaps_in(catalog: Catalog, selection: Selection) -> Iterator[str]:
-    """A message for each kind of row that the selection may lack, with what to do about it."""
+    """A message for each kind of row that the selection may lack, with what to do about it.
+
+    Call this after the rows have been read.
+    """
     if catalog.ledger is None and Status.FAILING in selection.keep.statuses:
         yield "Only the mirror's ledger knows what could not be fetched, and there is none here. Check --state."
-    wanted = [category for category in map(category_in, selection.lists) if category]
+    wanted = list(dict.fromkeys(selection.categories_read))
     asks_what_is_missing = Status.MISSING in selection.keep.statuses
     if asks_what_is_missing and not selection.names_records:
         wanted = sets_for(selection.keep.categories)

@@ -82,8 +82,8 @@ class RecordRow(NamedTuple):
     reason: str | None = None
     #: What was asked for was stored, but is lost or does not verify.
     is_faulty: bool = False
-    #: It is held, but its last check failed.
-    is_failing: bool = False
+    #: It is in the store, but its last check failed, or its bundle is still wanted. `--status` finds it by this too.
+    second_status: Status | None = None
     #: A publisher's, if the user named the work by it.
     doi: str | None = None
 
@@ -109,7 +109,7 @@ class Filter:
         return Scope(categories=self.categories, since=self.since)
 
     def admits(self, row: RecordRow) -> bool:
-        is_wanted = row.status in self.statuses or (row.is_failing and Status.FAILING in self.statuses)
+        is_wanted = row.status in self.statuses or row.second_status in self.statuses
         return (is_wanted or not self.statuses) and self.admits_paper(row)
 
     def admits_paper(self, row: RecordRow) -> bool:
@@ -153,6 +153,12 @@ def stored(catalog: Catalog, keep: Filter = EVERYTHING, prefix: str = "") -> Ite
 
 def _place(row: RecordRow) -> tuple[str, int, str]:
     return row.arxiv or "", row.version or 0, row.number or ""
+
+
+def without_bundle(catalog: Catalog, keep: Filter) -> Iterator[RecordRow]:
+    """Those of `stored` of which only the record file is held. They are few, and no other row is read."""
+    for number in catalog.ledger.holdings.without_bundle() if catalog.ledger else ():
+        yield from _rows(catalog, "number = ?", [number], keep)
 
 
 def absent(catalog: Catalog, statuses: Sequence[Status]) -> Iterator[RecordRow]:
@@ -286,11 +292,16 @@ def _by_the_ledger(ledger: Ledger, number: str, row: RecordRow) -> RecordRow:
     if since := ledger.refresh.gone_since(number):
         return row._replace(status=Status.GONE, reason=f"no source has had it since {timestamp(since)}")
     targets = [number]
-    if row.arxiv and record and record.is_latest_version:
+    if row.arxiv and (record is None or record.is_latest_version):
         targets.append(arxiv_target(row.arxiv))
     for state, reason, detail in filter(None, map(ledger.standing, targets)):
         if STATUS_OF_JOB[state] == Status.FAILING:
-            return row._replace(reason=f"its last check failed: {detail or reason}", is_failing=True)
+            return row._replace(
+                reason=f"its last check failed: {detail or reason}", second_status=Status.FAILING
+            )
+        if record is None:
+            why = f"only its record file is held, and its bundle is {STATUS_IF_NOT_HELD[state]}"
+            return row._replace(reason=why, second_status=STATUS_IF_NOT_HELD[state])
     return row
 
 

@@ -1,7 +1,7 @@
 """Which rows a `list` or an `export` is about: those of some seeds and lists, or of the whole mirror."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import NoReturn
 
@@ -33,6 +33,8 @@ class Selection:
     lists: Sequence[str] = ()
     column: str | None = None
     keep: Filter = EVERYTHING
+    #: The categories that the lists have named so far. `named` fills it.
+    categories_read: list[ArxivSet] = field(default_factory=list)
 
     @property
     def names_records(self) -> bool:
@@ -50,7 +52,8 @@ def select(catalog: Catalog, selection: Selection) -> Iterator[tuple[RecordRow, 
         return (pair for pair in named(catalog, selection) if keep.admits(pair[0]))
     wants_stored = not keep.statuses or {*IN_STORE, Status.FAILING}.intersection(keep.statuses)
     absent = filter(keep.admits, record_rows.absent(catalog, keep.statuses))
-    return ((row, None) for row in chain(record_rows.stored(catalog, keep) if wants_stored else (), absent))
+    stored = record_rows.stored(catalog, keep) if wants_stored else record_rows.without_bundle(catalog, keep)
+    return ((row, None) for row in chain(stored, absent))
 
 
 def named(catalog: Catalog, selection: Selection) -> Iterator[tuple[RecordRow, Row | None]]:
@@ -66,6 +69,8 @@ def named(catalog: Catalog, selection: Selection) -> Iterator[tuple[RecordRow, R
         ):
             doi = doi_of_row(listed)
             for entry in listed.entries:
+                if isinstance(entry, Category):
+                    selection.categories_read.append(ArxivSet.named(entry.name))
                 for row in _rows_of(catalog, entry):
                     yield record_rows.with_doi(catalog, row, doi), listed
 

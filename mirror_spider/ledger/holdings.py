@@ -181,6 +181,10 @@ class Holdings:
         )
         return [number for number, version in rows if arxiv.version in (None, version)]
 
+    def without_bundle(self) -> list[str]:
+        query = "SELECT number FROM unbundled WHERE number NOT IN (SELECT number FROM records)"
+        return [number for (number,) in self._db.execute(query)]
+
     def is_lone(self, ref: DocRef) -> bool:
         """Whether a document is named by its paper, and no version of that is on record."""
         return ref.kind.is_named_by_paper and not self.versions_of(ArxivId(ref.name))

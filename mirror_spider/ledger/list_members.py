@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from mirror_spider.ledger.holdings import Holdings
 from mirror_spider.ledger.meta import decode, encode
 from mirror_spider.ledger.rows import Job, month_bounds
 
@@ -78,9 +79,12 @@ class ListMembers:
         members = _MEMBERS + _OF_MONTH * len(saved.months)
         bounds = [bound for month in saved.months for bound in month_bounds(month) * 2]
         values = (saved.name, *bounds)
-        not_held = f"""SELECT iif({_RECORD}, '{LOST}', (SELECT state FROM jobs WHERE jobs.target = member.target))
+        doubtful = f"""SELECT target, iif({_RECORD}, '{LOST}', (SELECT state FROM jobs WHERE jobs.target = member.target))
                        FROM ({members}) AS member WHERE {_RECORD} IN (SELECT 0 UNION {_LOST})"""
-        counts = Counter(state for (state,) in self._db.execute(not_held, values))
+        # That query is quick because it looks at only one record of a paper. Another version may be held.
+        holdings = Holdings(self._db)
+        rows = self._db.execute(doubtful, values)
+        counts = Counter(state for target, state in rows if state != LOST or not holdings.numbers(target))
         (listed,) = self._db.execute(f"SELECT count(*) FROM ({members})", values).fetchone()
         counts[HELD] = listed - counts.total()
         return counts

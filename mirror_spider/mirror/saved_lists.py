@@ -14,8 +14,11 @@ from mirror_spider.arxiv.sets import ArxivSet
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.list_members import SavedList
+from mirror_spider.lists.cells import Trust, parse_cell
+from mirror_spider.lists.entries import Category
 from mirror_spider.mirror.descriptor import DESCRIPTOR_IN_LEDGER, Descriptor, PublicList
 from mirror_spider.mirror.locked_mirror import LockedMirror
+from mirror_spider.pith import BadIdentifier
 from mirror_spider.store.layout import DESCRIPTOR
 from mirror_spider.text import redact
 from mirror_spider.urls import is_http, split_credentials
@@ -25,10 +28,12 @@ _OPEN_FILES = ("/dev/stdin", "/dev/fd/", "/proc/")
 
 
 def category_in(location: str) -> ArxivSet | None:
-    scheme, _, name = location.strip().partition(":")
-    if scheme.lower() == "arxiv" and not os.path.lexists(location):
-        with suppress(UsageError):
-            return ArxivSet.named(name.strip())
+    """The category that a list's location names, as the reader of lists takes it."""
+    if not os.path.lexists(location):
+        with suppress(BadIdentifier, UsageError):
+            (entry,) = parse_cell(location, location, Trust.LINE)
+            if isinstance(entry, Category):
+                return ArxivSet.named(entry.name)
     return None
 
 

@@ -207,3 +207,30 @@ def test_status_gives_the_stores_size_and_the_last_audit(mirror, registry):
 @pytest.mark.parametrize("option", ["--category", "--list"])
 def test_a_bare_category_is_answered_with_the_right_option(mirror, option):
     assert "--list arxiv:cs.DL" in mirror.run("sync", option, "cs.DL", code=2).err
+
+
+def test_status_and_list_agree_on_a_paper_without_a_bundle_and_one_with_a_lost_version(
+    mirror, registry, origin
+):
+    bare, twice = registry.papers[:2]
+    origin.fail(f"{bare.number}/bundle.json", faults.status(404))
+    mirror.run("sync", twice.number, bare.number, code=1)
+    mirror.run("sync", registry.new_version(twice).number)
+    (mirror.home / "mine.txt").write_text(f"{bare.number}\n{twice.arxiv}\n")
+    registry.remove(twice)
+    mirror.store.delete_many([key for key in mirror.keys("") if twice.number in key or key.endswith(".zst")])
+    mirror.run("sync", "--list", "mine.txt", code=None)
+
+    (counts,) = mirror.run("status", code=None).json["lists"]
+    assert (counts["held"], counts["missing"], counts["failing"]) == (1, 1, 0)
+    for selection in (["--list", "mine.txt"], [], ["--status", "held"]):
+        rows = mirror.run("list", *selection, "--status", "missing", code=None).out.splitlines()
+        assert sum(bare.number in row for row in rows) == 1
+
+
+def test_a_category_is_one_however_it_is_written(mirror, registry, origin):
+    mirror.run("sync", registry.papers[0].number)
+    (mirror.home / "mine.txt").write_text("arxiv:cs.DL\n")
+    assert "never been listed" in mirror.run("list", "--list", "mine.txt", code=1).err
+    mirror.run("sync", "--list", "arxiv:cs.DL,", "--arxiv-metadata", origin.oai_url)
+    assert b"arxiv:cs.DL" in mirror.store.read(".well-known/pith/mirror.json")
