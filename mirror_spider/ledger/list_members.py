@@ -79,7 +79,8 @@ class ListMembers:
         members = _MEMBERS + _OF_MONTH * len(saved.months)
         bounds = [bound for month in saved.months for bound in month_bounds(month) * 2]
         values = (saved.name, *bounds)
-        doubtful = f"""SELECT target, iif({_RECORD}, '{LOST}', (SELECT state FROM jobs WHERE jobs.target = member.target))
+        doubtful = f"""SELECT target,
+                           iif({_RECORD}, '{LOST}', (SELECT state FROM jobs WHERE jobs.target = member.target))
                        FROM ({members}) AS member WHERE {_RECORD} IN (SELECT 0 UNION {_LOST})"""
         # That query is quick because it looks at only one record of a paper. Another version may be held.
         holdings = Holdings(self._db)

@@ -229,7 +229,7 @@ def test_status_and_list_agree_on_a_paper_without_a_bundle_and_one_with_a_lost_v
 
 
 def test_a_category_is_one_however_it_is_written(mirror, registry, origin):
-    mirror.run("sync", registry.papers[0].number)
+    mirror.run("sync", registry.add(category="cs.DL").number)
     (mirror.home / "mine.txt").write_text("arxiv:cs.DL\n")
     assert "never been listed" in mirror.run("list", "--list", "mine.txt", code=1).err
     mirror.run("sync", "--list", "arxiv:cs.DL,", "--arxiv-metadata", origin.oai_url)
