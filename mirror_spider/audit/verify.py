@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import lru_cache
 from io import BufferedReader
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import cast
 
 from mirror_spider.audit.packages import BagCheck, PackageVerdict, is_bag, verify_snapshot
 from mirror_spider.config import Config
+from mirror_spider.crawl.one_bundle import fetch_bundle
 from mirror_spider.errors import UsageError
 from mirror_spider.feed.signing import load_upstream_key
 from mirror_spider.ledger.rows import arxiv_in
@@ -24,7 +26,7 @@ from mirror_spider.pith import BadIdentifier, Key, Keyring, Kind
 from mirror_spider.seeds import Seed, is_never_fetched, parse_seed
 from mirror_spider.snapshots.snapshot_file import looks_like_snapshot
 from mirror_spider.stop import Stop
-from mirror_spider.store.layout import Role, key_for
+from mirror_spider.store.layout import Role
 from mirror_spider.text import redact
 from mirror_spider.urls import is_http, split_credentials
 from mirror_spider.workers.dispatch import Workers
@@ -120,19 +122,26 @@ def _verify_stream(
 
 
 def _verify_url(workers: Workers, text: str, keys: Keyring, config: Config) -> DocumentVerdict:
-    url, expect, kind = split_credentials(text)[0], None, None
+    label = redact(text)
+    try:
+        verdict = _fetch_and_judge(workers, split_credentials(text)[0], keys, config.timeout)
+    except FetchError as error:
+        return DocumentVerdict(label, reason=error.reason, detail=error.detail)
+    if verdict is None:
+        return DocumentVerdict(label, reason="not_found", detail="the server has no such document")
+    return replace(verdict, input=label)
+
+
+def _fetch_and_judge(workers: Workers, url: str, keys: Keyring, timeout: float) -> DocumentVerdict | None:
+    expect, kind = None, None
     with suppress(BadIdentifier):
         seed = parse_seed(url)
         if isinstance(seed, Seed) and seed.source:
-            expect = arxiv_in(seed.target) or seed.target
             if url.rstrip("/").upper().endswith(seed.target):  # a record's page stands for its bundle
-                url = f"{seed.source}/{key_for(Role.BUNDLE_COPY, seed.target)}"
+                bundle = fetch_bundle(workers, seed.source, seed.target, keys, timeout)
+                return bundle.verdict if bundle else None
+            expect = arxiv_in(seed.target) or seed.target
             # A record is only partly signed, and must not pass for the bundle that was asked for.
             kind = Kind(seed.kind or Kind.BUNDLE)
-    try:
-        reply = workers.fetch(FetchFile(url, LIMITS.document_bytes, config.timeout))
-    except FetchError as error:
-        return DocumentVerdict(redact(text), reason=error.reason, detail=error.detail)
-    if reply is None:
-        return DocumentVerdict(redact(text), reason="not_found", detail="the server has no such document")
-    return judge(redact(text), reply.body, keys, expect, kind=kind, from_network=True)
+    reply = workers.fetch(FetchFile(url, LIMITS.document_bytes, timeout))
+    return judge(url, reply.body, keys, expect, kind=kind, from_network=True) if reply else None

@@ -7,17 +7,16 @@ from contextlib import suppress
 from mirror_spider.arxiv.oai import NO_SUCH_ID, BadReply, OaiError, record_url
 from mirror_spider.check.check_result import CheckResult
 from mirror_spider.crawl.oai_pages import fetch_page
+from mirror_spider.crawl.one_bundle import FetchedBundle, fetch_bundle
 from mirror_spider.dates import parse_http_date
 from mirror_spider.errors import Exit
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.descriptor import Descriptor
-from mirror_spider.mirror.verdict import DocumentVerdict, judge
+from mirror_spider.mirror.verdict import DocumentVerdict
 from mirror_spider.net.fetch import ABSENT, FetchError, HttpReply
 from mirror_spider.net.findings import REFUSALS
-from mirror_spider.net.order import PERHAPS_WRONG_PATH, BundleSite
 from mirror_spider.net.resolver import read_reply, resolver_url
-from mirror_spider.pith import ArxivId, Keyring, Kind, Reason
-from mirror_spider.pith.links import SUFFIX
+from mirror_spider.pith import ArxivId, Keyring, Reason
 from mirror_spider.store.layout import DESCRIPTOR, LAST_WRITER, PRIVATE
 from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.task import FetchFile
@@ -36,53 +35,28 @@ class SiteChecks:
             FetchFile(url, LIMITS.document_bytes, self._timeout, is_resolver=is_resolver)
         )
 
-    def _fetch_bundle(self, source: str, number: str) -> HttpReply | None:
-        """As in a crawl, a site may have only one of its paths, and answer anything for the other.
-
-        If no path gives a document, the first reply is returned or the first fault is raised.
-        """
-        failures: list[HttpReply | FetchError] = []
-        for pattern in BundleSite.source(source).patterns:
-            try:
-                reply = self._fetch(pattern.replace(SUFFIX, number))
-            except FetchError as error:
-                failures.append(error)
-                if error.reason in PERHAPS_WRONG_PATH:
-                    continue
-                break
-            if reply is None:
-                continue
-            if self._judge(reply, number).reason not in PERHAPS_WRONG_PATH:
-                return reply
-            failures.append(reply)
-        first = failures[0] if failures else None
-        if isinstance(first, FetchError):
-            raise first
-        return first
-
-    def _judge(self, reply: HttpReply, number: str) -> DocumentVerdict:
-        return judge(number, reply.body, self._keys, number, kind=Kind.BUNDLE, from_network=True)
+    def _fetch_bundle(self, source: str, number: str) -> FetchedBundle | None:
+        return fetch_bundle(self._workers, source, number, self._keys, self._timeout)
 
     def check_source(self, source: str, number: str, arxiv: ArxivId | None) -> Iterator[CheckResult]:
         name = f"source {source}"
         try:
-            reply = self._fetch_bundle(source, number)
+            bundle = self._fetch_bundle(source, number)
         except FetchError as error:
             yield _unreachable(name, error)
             return
-        if reply is None:
+        if bundle is None:
             fix = "Check that --source is the site's root."
             yield CheckResult(name, f"It answers, but does not have {number}.", fix)
         else:
             with suppress(ValueError):
-                server_time = parse_http_date(reply.header("Date"))
+                server_time = parse_http_date(bundle.reply.header("Date"))
                 self.clock_offsets[source] = time.time() - server_time.timestamp()
-            yield self._check_bundle(name, reply, number)
+            yield self._check_bundle(name, bundle.verdict, number)
         if arxiv:
             yield self._check_resolver(source, arxiv)
 
-    def _check_bundle(self, name: str, reply: HttpReply, number: str) -> CheckResult:
-        verdict = self._judge(reply, number)
+    def _check_bundle(self, name: str, verdict: DocumentVerdict, number: str) -> CheckResult:
         if verdict.document:
             return CheckResult(name, f"Its bundle of {number} verifies.")
         if verdict.reason == Reason.UNTRUSTED_KEY:
@@ -113,7 +87,7 @@ class SiteChecks:
             bundle = self._fetch_bundle(source, number)
         except FetchError:
             bundle = None  # The check of the source has reported on its bundles.
-        document = self._judge(bundle, number).document if bundle else None
+        document = bundle.verdict.document if bundle else None
         if document and document.arxiv and not arxiv.covers(document.arxiv):
             return CheckResult(
                 name, f"It gives the number of {document.arxiv} for {arxiv}.", fix, Exit.FAILURES

@@ -2,6 +2,8 @@ import json
 import os
 import shutil
 
+import pytest
+
 from mirror_spider.simulator import faults, forge
 from tests.support.cli import run, start
 
@@ -92,3 +94,10 @@ def test_help_and_verify_load_neither_scrapy_nor_boto3(mirror, registry, tmp_pat
         packages = {line.rpartition("|")[2].strip().partition(".")[0] for line in imports}
         assert "mirror_spider" in packages
         assert not packages & {"scrapy", "twisted", "boto3", "botocore", "aiohttp"}
+
+
+@pytest.mark.parametrize("page", ["pith", ".well-known/pith"])
+def test_a_records_page_stands_for_its_bundle_at_either_path(mirror, registry, origin, page):
+    origin.bundle_paths = "well-known"
+    url = f"{origin.url}/{page}/{registry.papers[0].number}"
+    assert run("verify", url, "--json", "--rate", "0", "--trust", *mirror.trust).json["kind"] == "bundle"
