@@ -22,6 +22,14 @@ def require_ledger(catalog: Catalog, statuses: Iterable[Status]) -> None:
             )
 
 
+def why_unsound(catalog: Catalog, selection: Selection) -> str | None:
+    """Set if a document that does not verify may belong to the selection without being among its rows."""
+    faulty = catalog.count_faulty() if selection.goes_by_content else 0
+    if not faulty:
+        return None
+    return f"The selection cannot be made, because {counted(faulty, 'stored document')} did not verify."
+
+
 def gaps_in(catalog: Catalog, selection: Selection) -> Iterator[str]:
     """A message for each kind of row that the selection may lack, with what to do about it.
 

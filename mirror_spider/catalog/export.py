@@ -13,6 +13,7 @@ from typing import Literal, Protocol
 from mirror_spider.batching import batches
 from mirror_spider.catalog import record_rows
 from mirror_spider.catalog.bag import Bag
+from mirror_spider.catalog.coverage import why_unsound
 from mirror_spider.catalog.descriptions import Paper, paper_of
 from mirror_spider.catalog.freezing import FrozenCatalog
 from mirror_spider.catalog.open_catalog import Catalog
@@ -137,13 +138,19 @@ class _Export:
         catalog = self._catalog
         is_whole = selection.is_everything
         total = record_rows.count(catalog) if is_whole else None
-        if not selection.names_records and (faulty := catalog.count_faulty()):
+        if is_whole and (faulty := catalog.count_faulty()):
             raise ExportFailed(f"{faulty:,} of the stored documents do not verify.", _ADVICE)
+        self._require_sound(selection)
         for batch in batches(self._wanted(selection), READ_AT_ONCE):
             self._write(batch)
             catalog.progress("Exporting", self.exported.records, total, "records")
+        self._require_sound(selection)  # its lists are read now
         if is_whole:
             self._write_those_without_paper()
+
+    def _require_sound(self, selection: Selection) -> None:
+        if cause := why_unsound(self._catalog, selection):
+            raise ExportFailed(cause, _ADVICE)
 
     def _write_those_without_paper(self) -> None:
         query = """SELECT name FROM documents WHERE kind = ? AND held

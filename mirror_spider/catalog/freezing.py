@@ -13,9 +13,10 @@ from pathlib import Path
 
 from mirror_spider.batching import batches
 from mirror_spider.catalog.catalog_file import Database
+from mirror_spider.catalog.coverage import why_unsound
 from mirror_spider.catalog.indexer import Copy, Indexer
-from mirror_spider.catalog.open_catalog import Catalog
-from mirror_spider.catalog.record_rows import EVERYTHING, IN_STORE, RecordRow
+from mirror_spider.catalog.open_catalog import Catalog, first_with_bundle
+from mirror_spider.catalog.record_rows import IN_STORE, RecordRow
 from mirror_spider.catalog.selection import Selection, named, select
 from mirror_spider.catalog.update import READ_AT_ONCE
 from mirror_spider.config import Config
@@ -103,12 +104,9 @@ def take_snapshot(
         if not selection.is_everything:
             held.add(copy for copy, _ in faults)
             catalog.refresh()
-            if selection.keep != EVERYTHING and (faulty := catalog.count_faulty()):
-                raise Incomplete(
-                    f"The filter cannot judge {counted(faulty, 'stored document')} that did not verify.",
-                    "No snapshot was written. Check --trust, and run `audit --repair`.",
-                )
             not_held = _choose(catalog, selection, held, chosen)
+            if cause := why_unsound(catalog, selection):
+                raise Incomplete(cause, "No snapshot was written. Check --trust, and run `audit --repair`.")
             faults = [(copy, fault) for copy, fault in faults if chosen.get(copy.ref)]
             inventory = chosen
         inventory.remove(copy.key for copy, _ in faults)
@@ -159,10 +157,7 @@ def _held_number(catalog: Catalog, held: Inventory, row: RecordRow, listed: Row 
         seeds = (entry.seed for entry in listed.entries if isinstance(entry, NamedPaper))
         if any(isinstance(seed, Seed) and seed.target == paper for seed in seeds):
             numbers = catalog.numbers(paper)
-    for number in numbers:
-        if any(map(held.get, documents_of_record(number, None))):
-            return number
-    return None
+    return first_with_bundle(numbers, lambda ref: held.get(ref) is not None)
 
 
 class _Shortfall:
@@ -217,9 +212,9 @@ class FrozenCatalog(Catalog):
         self.mirror.reload_withdrawals()
         self.db.purge(self.mirror)
 
-    def is_stored(self, number: str) -> bool:
+    def _has(self, ref: DocRef) -> bool:
         """Each copy was found when the catalog was opened, perhaps in the history."""
-        return bool(self.db.numbers(number))
+        return self.db.holds(*ref)
 
 
 @contextmanager

@@ -8,7 +8,7 @@
 
 import logging
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 
@@ -45,6 +45,15 @@ class Citation:
 
     def as_json(self) -> dict[str, object]:
         return {**asdict(self.work), "held": self.number is not None, "withdrawn": self.withdrawn}
+
+
+def first_with_bundle(numbers: Sequence[str], has: Callable[[DocRef], bool]) -> str | None:
+    """The first of a paper's versions that has a bundle, or else the first that has a record file."""
+    for kind in (Kind.BUNDLE, Kind.RECORD):
+        for number in numbers:
+            if has(DocRef(kind, number)):
+                return number
+    return None
 
 
 class Catalog:
@@ -160,10 +169,11 @@ class Catalog:
             return target
         numbers = self.numbers(target)
         if len(numbers) > 1:
-            for number in numbers:
-                version = ArxivId(arxiv.paper, self.version(number))
-                if not self.mirror.withdrawals.cover(number, version) and self.is_stored(number):
-                    return number
+            versions = ((number, ArxivId(arxiv.paper, self.version(number))) for number in numbers)
+            allowed = [
+                number for number, version in versions if not self.mirror.withdrawals.cover(number, version)
+            ]
+            return first_with_bundle(allowed, self._has) or numbers[0]
         return numbers[0] if numbers else None
 
     def version(self, number: str) -> int | None:
@@ -231,12 +241,13 @@ class Catalog:
 
     def is_stored(self, number: str) -> bool:
         """Whether the store has a bundle or a record of this ID just now."""
-        for kind in (Kind.BUNDLE, Kind.RECORD):
-            opened = self.mirror.store.open(DocRef(kind, number).key)
-            if opened:
-                opened.close()
-                return True
-        return False
+        return first_with_bundle([number], self._has) is not None
+
+    def _has(self, ref: DocRef) -> bool:
+        opened = self.mirror.store.open(ref.key)
+        if opened:
+            opened.close()
+        return opened is not None
 
     def cites(self, paper: Paper) -> list[Citation]:
         return [self.citation(work) for work in paper.references]

@@ -41,6 +41,11 @@ class Selection:
         return bool(self.seeds or self.lists)
 
     @property
+    def goes_by_content(self) -> bool:
+        """Whether what the documents say decides which rows it has. A list may show that only as it is read."""
+        return self.keep != EVERYTHING or bool(self.categories_read)
+
+    @property
     def is_everything(self) -> bool:
         return not self.names_records and self.keep == EVERYTHING
 

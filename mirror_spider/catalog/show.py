@@ -302,7 +302,9 @@ def _history(catalog: Catalog, kind: Kind, paper: Paper) -> list[ReplacedCopy]:
 
 
 def _diff(catalog: Catalog, document: Document) -> Iterator[ShownUpdate]:
-    earlier = [old for old in catalog.history(document) if old.stamp < document.stamp]
+    earlier = [
+        old for old in catalog.history(document) if old.stamp <= document.stamp and old.raw != document.raw
+    ]
     for old in earlier[-1:]:
         fields = differences(old, document, catalog.is_withdrawn)
         yield ShownUpdate(document.kind, _date(old), _date(document), summary(old, document), fields)

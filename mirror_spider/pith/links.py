@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import unquote
 
 from mirror_spider.pith.documents import Document, Kind
 from mirror_spider.pith.fields import Json, arxiv_or_none, dig, list_at, text_at
@@ -63,7 +64,7 @@ def citing_paper(item: Any) -> str | None:
 def doi_in(work: Any) -> str:
     """A citation's DOI, or "". It may be written as an address, or with `doi:` in front."""
     written = text_at(work, "doi")
-    bare = _DOI.search(written)
+    bare = _DOI.search(unquote(written) if "://" in written else written)
     return bare[0] if bare else written
 
 

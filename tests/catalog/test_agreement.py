@@ -14,7 +14,7 @@ from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.net.resolver import RESOLVER_PATH
 from mirror_spider.pith import Kind, verify
 from mirror_spider.run.writing import write_to_mirror
-from mirror_spider.simulator import Registry, Site
+from mirror_spider.simulator import Registry, SigningKey, Site
 from mirror_spider.store.layout import FEED_HEAD, history_key, is_published, key_for
 from tests.support.backups import Backup
 from tests.support.cli import Mirror
@@ -233,3 +233,39 @@ def test_show_and_audit_agree_on_a_replaced_copy_under_another_key(library, regi
     assert faults_in(library.run("audit", code=1))[misplaced] == "wrong_record"
     (copy,) = library.run("show", paper.number, code=None).json["history"]
     assert (copy["valid"], copy["reason"]) == (False, "wrong_record")
+
+
+@pytest.mark.parametrize("command", [["export", "out", "--as", "csv"], ["snapshot", "out.txt"]])
+def test_a_category_is_not_chosen_from_documents_that_do_not_verify(library, registry, command):
+    library.add(registry.add(category="cs.DL"))
+    library.trust = []
+    assert "did not verify" in library.run(*command, "--list", "arxiv:cs.DL", code=1).err
+    assert not (library.home / command[1]).exists()
+
+
+def test_an_arxiv_id_means_the_latest_version_that_has_a_bundle(library, registry):
+    paper = registry.papers[0]
+    library.load(registry.record(registry.new_version(paper)))
+    with serving(library) as server:
+        assert paper.number in server.resolve(paper.arxiv)
+    assert paper.number in library.run("show", paper.arxiv).json["paper"]["pith_number"]
+    assert paper.number in library.run("list", paper.arxiv).json["pith_number"]
+    library.run("snapshot", "one.txt", "--list", paper.arxiv)
+    assert key_for(Kind.BUNDLE, paper.number) in (library.home / "one.txt").read_text()
+
+
+def test_show_finds_the_copy_that_a_report_under_the_next_key_has_replaced(library, registry):
+    paper, next_key = registry.papers[0], SigningKey("simulator-next")
+    registry.add_finding(paper)
+    library.trust.append(next_key.write_trust_file(library.home / "next.json"))
+    library.load(registry.integrity_report(paper))
+    library.load(registry.integrity_report(paper, key=next_key))
+    assert "no earlier copy" not in library.run("show", paper.number, "--diff", text=True).out
+
+
+def test_a_doi_is_found_in_the_spelling_that_a_citation_has(library, registry):
+    paper, address = registry.papers[0], "https://doi.org/10.5555/a%3Cb"
+    registry.cite(paper, address)
+    registry.add_notice(address)
+    library.add(paper)
+    assert [row["work"] for row in library.rows("notices", address)] == ["10.5555/a<b"]
