@@ -44,11 +44,6 @@ class HistoryTable:
             )
         )
 
-    def keys_of(self, ref: DocRef) -> list[str]:
-        return [
-            key for (key,) in self._db.execute("SELECT key FROM history WHERE kind = ? AND name = ?", ref)
-        ]
-
     def unexamined(self, count: int) -> list[tuple[DocRef, str]]:
         query = (
             "SELECT kind, name, key FROM history INDEXED BY history_unexamined WHERE digest IS NULL LIMIT ?"

@@ -100,7 +100,8 @@ class OutsideScope:
                 self._db.execute("INSERT OR IGNORE INTO records VALUES (?, NULL, NULL, 0)", (number,))
 
     def __contains__(self, ref: object) -> bool:
-        assert isinstance(ref, DocRef)
+        if not isinstance(ref, DocRef):
+            return False
         return (
             self._db.execute("SELECT 1 FROM documents WHERE kind = ? AND name = ?", ref).fetchone()
             is not None

@@ -7,6 +7,7 @@ so a `prune` that was killed is finished by the next run. Nothing is announced, 
 from collections.abc import Sequence
 from contextlib import closing
 
+from mirror_spider.batching import batches
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.packs import PackRow
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
@@ -15,7 +16,7 @@ from mirror_spider.mirror.locked_mirror import LockedMirror
 from mirror_spider.mirror.outside_scope import OutsideScope
 from mirror_spider.pith import ArxivId, Kind
 from mirror_spider.run.context import Context
-from mirror_spider.store.layout import DocRef
+from mirror_spider.store.layout import HISTORY, DocRef, document_of
 from mirror_spider.text import counted
 
 #: The scope of a `prune` that is not finished.
@@ -24,6 +25,7 @@ PRUNING = meta.MetaKey[Scope | None]("pruning", Scope | None)
 _COUNTED_FOR = meta.MetaKey[Scope | None]("outside_scope_of", Scope | None)
 #: The old packs are deleted after each step, so that little further space is needed.
 _PACKS_IN_A_STEP = 32
+_KEYS_IN_A_STEP = 1000
 
 
 def finish_pruning(context: Context, mirror: LockedMirror) -> bool:
@@ -53,6 +55,11 @@ def remove(context: Context, mirror: LockedMirror, outside: OutsideScope, scope:
         mirror.feed.make_readers_look_again()
         mirror.feed.purge(outside, rows[start : start + _PACKS_IN_A_STEP], mirror.withdrawals.announced())
         context.progress.update("Rewriting packs", start, len(rows), "packs")
+    # As for a withdrawal, the store is asked. The ledger lacks a replaced copy that somebody has put there.
+    for items in batches(mirror.store.scan(HISTORY), _KEYS_IN_A_STEP):
+        if context.stop.requested():
+            return False
+        mirror.store.delete_many([item.key for item in items if document_of(item.key) in outside])
     done = 0
     for batch in outside.batches():
         if context.stop.requested():
@@ -69,8 +76,7 @@ def remove(context: Context, mirror: LockedMirror, outside: OutsideScope, scope:
 
 def _delete(mirror: LockedMirror, outside: OutsideScope, documents: Sequence[DocRef]) -> None:
     ledger = mirror.ledger
-    beside = [key for ref in documents for key in (*ledger.history.keys_of(ref), *ref.copy_keys)]
-    mirror.store.delete_many(beside)
+    mirror.store.delete_many([key for ref in documents for key in ref.copy_keys])
     mirror.store.delete_many([ref.key for ref in documents])
     # A follower gets them from the feed again. Any other mirror has to remember what to ask for.
     numbers = [] if ledger.only_follows() else [ref.name for ref in documents if ref.kind == Kind.BUNDLE]

@@ -1,13 +1,16 @@
 """Narrowing a mirror, and removing what then lies outside it."""
 
+import json
 import sqlite3
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 
 from mirror_spider.mirror import outside_scope
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import Registry
+from mirror_spider.store.layout import history_key
 from mirror_spider.withdraw.prune import prune
 from tests.support.backups import Backup, failing_writes
 from tests.support.cli import Mirror
@@ -154,3 +157,11 @@ def test_every_pruned_version_of_a_paper_comes_back(tmp_path, origin, registry, 
     assert not mirror.held()
     mirror.run("sync", "--category", "*")
     assert mirror.held() == set(numbers(versions))
+
+
+def test_a_replaced_copy_that_no_run_has_seen_is_pruned_too(mirror, registry):
+    paper = registry.papers[-1]
+    body = registry.bundle(paper, built_at=registry.now - timedelta(days=30))
+    mirror.store.put(history_key(paper.number, json.loads(body)["bundle_sha256"]), body)
+    mirror.run("prune", "--category", "cs.DL", "--yes")
+    assert not of([paper], documents(mirror))
