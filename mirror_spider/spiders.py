@@ -96,7 +96,7 @@ class MirrorSpider(GuardedSpider, PublishingSpider):
         except ValueError as error:
             raise FetchError(FetchReason.BAD_URL, str(error)) from None
         response = await self._send(request, options)
-        if response.status in (404, 410):
+        if response.status in (404, 410) or (response.status == 403 and options.may_be_forbidden):
             return None
         _check_status(response.status, options, headers or {})
         kept = {name: header(response, name) for name in KEPT_HEADERS}

@@ -22,11 +22,9 @@ from mirror_spider.workers.worker import Worker
 
 _CHUNK_BYTES = 3 * MIB  # a parsed document takes several times its size
 _COMPARED = (*WRITTEN, *OLDER)
-#: Faults of one large file, which its documents need not share. A bucket that may not be listed answers 403 for
-#: what is missing; a real refusal covers the head too.
+#: Faults of one large file, which its documents need not share.
 _WILL_NOT_ARRIVE = (
     FetchReason.TOO_LARGE,
-    FetchReason.HTTP_403,
     FetchReason.TIMEOUT,
     FetchReason.CUT_SHORT,
     FetchReason.BAD_REPLY,
@@ -161,7 +159,9 @@ class DownloadPack(FirstStep[PackResult]):
     async def run(self, worker: Worker) -> PackResult | TakePack:  # type: ignore[override]
         pack = self.then.pack
         url = f"{worker.spec.upstream}/{pack.key}"
-        options = FetchOptions(worker.spec.limits.pack_seconds, LIMITS.pack_download_bytes)
+        options = FetchOptions(
+            worker.spec.limits.pack_seconds, LIMITS.pack_download_bytes, may_be_forbidden=True
+        )
         try:
             response = await worker.fetch(url, options)
         except Stopping:

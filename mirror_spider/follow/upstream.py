@@ -10,7 +10,7 @@ from mirror_spider.feed.format import FORMAT, Entry, FeedError, Head, PackRef, d
 from mirror_spider.feed.reader import FeedReader
 from mirror_spider.feed.signing import is_signed_by
 from mirror_spider.limits import LIMITS
-from mirror_spider.net.fetch import ABSENT, FetchError
+from mirror_spider.net.fetch import FetchError
 from mirror_spider.net.findings import REFUSALS, Alarm, Findings
 from mirror_spider.outage import Down, OutagePolicy
 from mirror_spider.pith import Rejected, parse_json
@@ -186,13 +186,13 @@ class Upstream:
 
     def _fetch(self, key: str, limit: int, timeout: float, fresh: bool = False) -> bytes | None:
         """Raises `Unavailable` at a refusal or a stop, and `FetchError` at any other fault."""
+        # After a file that is absent, `read` asks for the head. A real refusal covers that too.
+        file = FetchFile(f"{self.base}/{key}", limit, timeout, fresh=fresh, may_be_forbidden=key != FEED_HEAD)
         try:
-            reply = self._workers.fetch(FetchFile(f"{self.base}/{key}", limit, timeout, fresh=fresh))
+            reply = self._workers.fetch(file)
         except Stopped:
             raise Unavailable from None
         except FetchError as error:
-            if error.reason in ABSENT and key != FEED_HEAD:
-                return None  # `read` then asks for the head, which a real refusal covers too
             if error.reason not in REFUSALS:
                 raise
             message = f"{self.base} refuses us: {error.detail}. Ask its operator."

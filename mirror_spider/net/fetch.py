@@ -112,6 +112,8 @@ class FetchOptions:
     patience: float = float("inf")
     #: False where a fault says more about the document than about the host, as for one that failed before.
     blames_host: bool = True
+    #: Take a 403 for "no such file", as a public bucket means it. The caller has another way to notice a refusal.
+    may_be_forbidden: bool = False
     is_robots: bool = False
     #: A probe asks whether the host works. It is sent even while we have paused the host, or stopped asking it.
     is_probe: bool = False

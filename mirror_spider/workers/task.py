@@ -65,6 +65,8 @@ class FetchFile(Task[HttpReply | FetchError | None]):
     fresh: bool = False
     #: Whether this asks the resolver, whose redirect is its answer.
     is_resolver: bool = False
+    #: See `FetchOptions`.
+    may_be_forbidden: bool = False
 
     async def run(self, worker: Worker) -> HttpReply | FetchError | None:
         if self.named and is_http(self.url):
@@ -74,6 +76,7 @@ class FetchFile(Task[HttpReply | FetchError | None]):
             self.limit,
             sink=Path(self.sink) if self.sink else None,
             stop_at=RESOLVER_REDIRECT if self.is_resolver else None,
+            may_be_forbidden=self.may_be_forbidden,
         )
         headers = {"Cache-Control": "no-cache"} if self.fresh else None
         try:

@@ -170,7 +170,9 @@ class Worker:
         loop = asyncio.get_running_loop()
 
         def read(key: str) -> bytes | None:
-            options = FetchOptions(self.spec.limits.pack_seconds, LIMITS.feed_file_bytes)
+            options = FetchOptions(
+                self.spec.limits.pack_seconds, LIMITS.feed_file_bytes, may_be_forbidden=True
+            )
             fetching = self.fetch(f"{self.spec.upstream}/{key}", options)
             reply = asyncio.run_coroutine_threadsafe(fetching, loop).result()
             return reply.body if reply else None

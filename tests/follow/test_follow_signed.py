@@ -211,3 +211,16 @@ def test_a_copy_that_the_upstream_publishes_during_the_run_is_vouched_for(mirror
         site.fail(FEED_HEAD, then_publish, times=1)
         follower.run(*arguments)
     assert follower.store.read(key) == mirror.store.read(key)
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_a_missing_index_vouches_for_nothing_and_fails_nothing(
+    upstream, served, follower, registry, pair, status
+):
+    upstream.offer(registry.papers[:1])
+    upstream.offer(registry.papers[1:2])
+    first, second = upstream.packs(Kind.RECORD)
+    served.fail(first.path, faults.status(status))
+    served.fail(second.index.path, faults.status(status))
+    follower.run("follow", served.url, "--upstream-key", pair.public, "--hints", "none")
+    assert feed_contents(follower.store) == feed_contents(upstream.store)
