@@ -8,7 +8,7 @@ import hashlib
 from dataclasses import dataclass, field
 
 from mirror_spider.ledger.rows import Fingerprint
-from mirror_spider.mirror.copies import copies_of, is_under_own_key
+from mirror_spider.mirror.copies import MISPLACED, copies_of, is_under_own_key
 from mirror_spider.mirror.decide import Evidence, Flaw, flaw_of
 from mirror_spider.mirror.open_mirror import OpenMirror
 from mirror_spider.mirror.trust import is_revoked
@@ -99,7 +99,7 @@ class _Examination:
             if key not in self.bodies:
                 self._fault(key, Flaw.MISSING, "a replaced copy was kept here, and is gone")
             elif replaced and not is_under_own_key(replaced, key):
-                self._fault(key, "wrong_record", "it is not the copy that its key names")
+                self._fault(key, "wrong_record", MISPLACED)
             elif replaced:
                 sound.append(replaced)
         return sound

@@ -17,16 +17,15 @@ from mirror_spider.errors import UsageError
 from mirror_spider.feed.signing import load_upstream_key
 from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.limits import LIMITS
-from mirror_spider.mirror.copies import expected
 from mirror_spider.mirror.local_files import LocalFile, find_files
 from mirror_spider.mirror.trust import load_keys
-from mirror_spider.mirror.verdict import DocumentVerdict, judge
+from mirror_spider.mirror.verdict import DocumentVerdict, judge, judge_stored
 from mirror_spider.net.fetch import FetchError
 from mirror_spider.pith import BadIdentifier, Key, Keyring, Kind
 from mirror_spider.seeds import Seed, is_never_fetched, parse_seed
 from mirror_spider.snapshots.snapshot_file import looks_like_snapshot
 from mirror_spider.stop import Stop
-from mirror_spider.store.layout import Role
+from mirror_spider.store.layout import Role, document_key_in, is_history
 from mirror_spider.text import redact
 from mirror_spider.urls import is_http, split_credentials
 from mirror_spider.workers.dispatch import Workers
@@ -102,9 +101,8 @@ def _verify_file(
     label: str, file: LocalFile, keys: Keyring, signers: Sequence[Key]
 ) -> DocumentVerdict | PackageVerdict:
     try:
-        if file.document:
-            kind, name = file.document
-            return judge(label, file.read(), keys, expected(kind, name), kind=kind, held=True)
+        if file.key:
+            return judge_stored(label, file.key, file.read(), keys)
         if file.error:
             raise file.error
         with file.path.open("rb") as stream:
@@ -144,4 +142,9 @@ def _fetch_and_judge(workers: Workers, url: str, keys: Keyring, timeout: float) 
             # A record is only partly signed, and must not pass for the bundle that was asked for.
             kind = Kind(seed.kind or Kind.BUNDLE)
     reply = workers.fetch(FetchFile(url, LIMITS.document_bytes, timeout))
-    return judge(url, reply.body, keys, expect, kind=kind, from_network=True) if reply else None
+    if reply is None:
+        return None
+    key = document_key_in(url)
+    if key and is_history(key):
+        return judge_stored(url, key, reply.body, keys)
+    return judge(url, reply.body, keys, expect, kind=kind, from_network=True)

@@ -8,11 +8,10 @@ from mirror_spider.catalog.differences import Difference, differences, summary
 from mirror_spider.catalog.open_catalog import Catalog, Citation
 from mirror_spider.clock import unless_in_future
 from mirror_spider.ledger.rows import arxiv_in, arxiv_target
-from mirror_spider.mirror.copies import expected, is_under_own_key
 from mirror_spider.mirror.open_mirror import OpenMirror
-from mirror_spider.mirror.verdict import DocumentVerdict, judge
+from mirror_spider.mirror.verdict import DocumentVerdict, judge_stored
 from mirror_spider.net.order import hints_in
-from mirror_spider.pith import Document, Kind, Reason
+from mirror_spider.pith import Document, Kind
 from mirror_spider.pith.agreement import disagreements
 from mirror_spider.seeds import Seed, ShortNumber
 from mirror_spider.store.layout import DocRef, document_of
@@ -195,14 +194,14 @@ def _examine_target(catalog: Catalog, target: str) -> list[DocumentVerdict] | No
 
 def _examine_all(mirror: OpenMirror, name: str, *, by_paper: bool) -> list[DocumentVerdict]:
     documents = [DocRef(kind, name) for kind in Kind if kind.is_named_by_paper == by_paper]
-    return list(filter(None, (_examine(mirror, ref, ref.key) for ref in documents)))
+    return list(filter(None, (_examine(mirror, ref.key) for ref in documents)))
 
 
-def _examine(mirror: OpenMirror, ref: DocRef, key: str) -> DocumentVerdict | None:
+def _examine(mirror: OpenMirror, key: str) -> DocumentVerdict | None:
     raw = mirror.store.read(key)
     if raw is None:
         return None
-    return judge(key, raw, mirror.keys, expected(ref.kind, ref.name), kind=ref.kind, held=True)
+    return judge_stored(key, key, raw, mirror.keys)
 
 
 def _paper(paper: Paper) -> ShownPaper:
@@ -289,15 +288,10 @@ def _history(catalog: Catalog, kind: Kind, paper: Paper) -> list[ReplacedCopy]:
     ref = DocRef(kind, name)
     copies = []
     for item in catalog.mirror.store.scan(ref.history_prefix):
-        verdict = _examine(catalog.mirror, ref, item.key) if document_of(item.key) == ref else None
-        if verdict is None:
-            continue
-        if verdict.document is None:
-            copies.append(ReplacedCopy(item.key, None, False, verdict.reason))
-        elif is_under_own_key(verdict.document, item.key):
-            copies.append(ReplacedCopy(item.key, _date(verdict.document), True, None))
-        else:
-            copies.append(ReplacedCopy(item.key, _date(verdict.document), False, Reason.WRONG_RECORD))
+        verdict = _examine(catalog.mirror, item.key) if document_of(item.key) == ref else None
+        if verdict:
+            date = _date(verdict.document) if verdict.document else None
+            copies.append(ReplacedCopy(item.key, date, verdict.document is not None, verdict.reason))
     return sorted(copies, key=lambda copy: copy.date or "")
 
 

@@ -10,6 +10,8 @@ from mirror_spider.pith.fields import arxiv_or_none, dig, number_or_none
 from mirror_spider.store.base import Write
 from mirror_spider.store.layout import DocRef, history_key
 
+MISPLACED = "it is not the copy that its key names"
+
 
 def expected(kind: Kind, name: str) -> str | ArxivId:
     """What a document of this kind and name must turn out to be."""

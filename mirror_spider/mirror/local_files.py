@@ -7,14 +7,14 @@ from pathlib import Path
 
 from mirror_spider.limits import LIMITS
 from mirror_spider.pith import Kind
-from mirror_spider.store.layout import DESCRIPTOR, DocRef, Role, classify, document_of, is_clutter
+from mirror_spider.store.layout import DESCRIPTOR, Role, classify, document_of, is_clutter
 
 
 @dataclass(frozen=True)
 class LocalFile:
     path: Path
-    #: The document that its key names, if it lies in a mirror.
-    document: DocRef | None = None
+    #: Its key, if it lies in a mirror and is a copy of a document.
+    key: str | None = None
     #: Set for a folder that could not be listed.
     error: OSError | None = None
 
@@ -59,4 +59,4 @@ def _walk(folder: Path, prefix: str | None, roles: Collection[Kind | Role]) -> I
             key = "" if prefix is None else prefix + name
             place = classify(key)
             if place is None or place[0] in roles:
-                yield LocalFile(path, document_of(key))
+                yield LocalFile(path, key if document_of(key) else None)

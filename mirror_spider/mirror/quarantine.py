@@ -11,7 +11,7 @@ from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.copies import claimed_name
 from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.net.findings import Problem
-from mirror_spider.store.layout import document_of
+from mirror_spider.store.layout import document_key_in, document_of
 from mirror_spider.text import timestamp
 
 #: A hinted mirror may have any path after the number.
@@ -28,10 +28,8 @@ def is_of_withdrawn(url: str, body: bytes, withdrawals: WithdrawalLog) -> bool:
 
 
 def _names_in(url: str) -> list[str]:
-    """A site may have a prefix, so a document's key can begin after any slash."""
-    parts = url.split("/")
-    documents = (document_of("/".join(parts[start:])) for start in range(len(parts)))
-    return [*_NUMBER_IN_URL.findall(url), *(document.name for document in documents if document)]
+    document = document_of(document_key_in(url) or "")
+    return [*_NUMBER_IN_URL.findall(url), *([document.name] if document else [])]
 
 
 class Quarantine:

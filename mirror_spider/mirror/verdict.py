@@ -1,10 +1,12 @@
 """The result of verifying some bytes, for the commands that report a failure and go on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from mirror_spider.pith import ArxivId, Document, Keyring, Kind, Rejected, verify
+from mirror_spider.mirror.copies import MISPLACED, expected, is_under_own_key
+from mirror_spider.pith import ArxivId, Document, Keyring, Kind, Reason, Rejected, verify
+from mirror_spider.store.layout import document_of, is_history
 
 
 @dataclass(frozen=True)
@@ -60,3 +62,13 @@ def judge(
             label, None, rejection.kind, rejection.reason, rejection.detail, rejection.checks
         )
     return DocumentVerdict(label, document, document.kind, checks=document.checks)
+
+
+def judge_stored(label: str, key: str, raw: bytes, keys: Keyring) -> DocumentVerdict:
+    """For the bytes under a document's key in a mirror. They must be the very copy that the key names."""
+    ref = document_of(key)
+    assert ref
+    verdict = judge(label, raw, keys, expected(ref.kind, ref.name), kind=ref.kind, held=True)
+    if verdict.document and is_history(key) and not is_under_own_key(verdict.document, key):
+        return replace(verdict, document=None, reason=Reason.WRONG_RECORD, detail=MISPLACED)
+    return verdict

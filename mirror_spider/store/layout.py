@@ -162,6 +162,13 @@ def document_of(key: str) -> DocRef | None:
     return DocRef(pattern.kind, name) if pattern.kind else None
 
 
+def document_key_in(url: str) -> str | None:
+    """The key of a document that an address ends with. A site may have a prefix, so it can begin after any slash."""
+    parts = url.split("/")
+    keys = ("/".join(parts[start:]) for start in range(len(parts)))
+    return next(filter(document_of, keys), None)
+
+
 def document_at(key: str) -> DocRef | None:
     """The document whose own key this is. None for a second copy, and for the history."""
     ref = document_of(key)

@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from mirror_spider.simulator import faults, forge
+from mirror_spider.simulator import Site, faults, forge
+from mirror_spider.store.layout import history_key
 from tests.support.cli import run, start
 
 
@@ -101,3 +102,15 @@ def test_a_records_page_stands_for_its_bundle_at_either_path(mirror, registry, o
     origin.bundle_paths = "well-known"
     url = f"{origin.url}/{page}/{registry.papers[0].number}"
     assert run("verify", url, "--json", "--rate", "0", "--trust", *mirror.trust).json["kind"] == "bundle"
+
+
+def test_a_replaced_copy_must_be_the_one_that_its_key_names(mirror, registry):
+    paper, other = registry.papers[:2]
+    mirror.run("sync", paper.number, other.number)
+    options = ("--json", "--rate", "0", "--trust", *mirror.trust)
+    key = history_key(paper.number, "0" * 64)
+    for body in (mirror.bundle(other), mirror.bundle(paper)):
+        mirror.store.put(key, body)
+        with Site.static(mirror.folder) as site:
+            for place in (mirror.folder / "history", f"{site.url}/{key}"):
+                assert run("verify", place, *options, code=1).json["reason"] == "wrong_record"
