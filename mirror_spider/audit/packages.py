@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from mirror_spider.ledger.database import scratch_database
-from mirror_spider.mirror.copies import expected
 from mirror_spider.mirror.local_files import LocalFile
-from mirror_spider.mirror.verdict import DocumentVerdict, judge
+from mirror_spider.mirror.verdict import DocumentVerdict, judge_stored
 from mirror_spider.pith import Key, Keyring
 from mirror_spider.snapshots.inventory import HeldCopy, Inventory
 from mirror_spider.snapshots.snapshot_file import IN_EXPORT, BadSnapshot, digest_of, read_snapshot
@@ -177,12 +176,10 @@ class BagCheck:
         file = self._folder / path
         if manifest := _first_mismatch(file, listed):
             return self._fault(path, "altered", f"it does not match {manifest}")
-        ref = document_of(path.removeprefix(_PAYLOAD))
-        if ref is None:
+        key = path.removeprefix(_PAYLOAD)
+        if document_of(key) is None:
             return self._fault(path, "unknown_document", "no document has such a path")
-        verdict = judge(
-            str(file), LocalFile(file).read(), self._keys, expected(*ref), kind=ref.kind, held=True
-        )
+        verdict = judge_stored(str(file), key, LocalFile(file).read(), self._keys)
         if verdict.document:
             self._documents.add([HeldCopy.of(verdict.document)])
         return verdict

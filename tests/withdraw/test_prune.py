@@ -1,9 +1,8 @@
 """Narrowing a mirror, and removing what then lies outside it."""
 
-import json
+import hashlib
 import sqlite3
 from contextlib import closing
-from datetime import timedelta
 
 import pytest
 
@@ -161,7 +160,7 @@ def test_every_pruned_version_of_a_paper_comes_back(tmp_path, origin, registry, 
 
 def test_a_replaced_copy_that_no_run_has_seen_is_pruned_too(mirror, registry):
     paper = registry.papers[-1]
-    body = registry.bundle(paper, built_at=registry.now - timedelta(days=30))
-    mirror.store.put(history_key(paper.number, json.loads(body)["bundle_sha256"]), body)
+    body = registry.record(paper, edit=lambda record: record.update(note="from a partner"))
+    mirror.store.put(history_key(paper.number, hashlib.sha256(body).hexdigest(), Kind.RECORD), body)
     mirror.run("prune", "--category", "cs.DL", "--yes")
     assert not of([paper], documents(mirror))

@@ -84,7 +84,12 @@ export function readingView({ tree }) {
   return section("Summary and claims", "a machine's reading", summary && element("p", { dir: "auto" }, summary), rows(items));
 }
 
-const doiIn = (work) => textAt(work, "doi").match(/10\.\d{4,9}\/\S+/)?.[0] ?? textAt(work, "doi");
+// A query's parser is the one that leaves a stray `%` as it is.
+const unquote = (text) => new URLSearchParams(`text=${text.replace(/[+&]/g, encodeURIComponent)}`).get("text");
+function doiIn(work) {
+  const written = textAt(work, "doi");
+  return (written.includes("://") ? unquote(written) : written).match(/10\.\d{4,9}\/\S+/)?.[0] ?? written;
+}
 const idsOf = (work) => [dig(work, "arxiv_id"), doiIn(work).match(/^10\.48550\/arxiv\.(.+)/i)?.[1]];
 const firstPaper = (ids) => ids.map((id) => arxivOf(id ?? null)).find(Boolean);
 
