@@ -1,8 +1,8 @@
 """Storing the documents of the files and folders that are given as seeds.
 
 A file that is named must be a valid document, and must be stored. In a folder, files that are no Pith documents and
-documents outside the scope are skipped. In a partial scope, the documents that are named by their paper are stored
-last, because they are in scope only once a version of that paper is held.
+documents outside the scope are skipped. In a partial scope, or with `--ignore`, the documents that are named by their
+paper are stored last, because it depends on that paper's versions whether they are kept.
 """
 
 import os
@@ -16,6 +16,7 @@ from mirror_spider.batching import batches
 from mirror_spider.crawl.counting import count_document
 from mirror_spider.ledger.database import scratch_database
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_target
+from mirror_spider.mirror.copies import claimed_name
 from mirror_spider.mirror.decide import Action
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.local_files import LocalFile, find_files
@@ -25,6 +26,7 @@ from mirror_spider.pith import Document, Kind, Reason, Rejected, verify
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
+from mirror_spider.store.layout import DocRef
 from mirror_spider.text import counted
 from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.task import ExportStored
@@ -40,14 +42,33 @@ class _Found(NamedTuple):
 
 
 def store_local_files(run: Run, workers: Workers, paths: Iterable[Path]) -> None:
-    ignored = Ignored.of(run.config.ignore)
+    ignored = _IgnoredFiles(run)
     found = (each for root in paths for each in _documents_under(run, root, ignored))
-    if run.mirror.descriptor.scope.admits_lone_documents:
+    if run.mirror.descriptor.scope.admits_lone_documents and not run.config.ignore:
         _store_all(run, workers, found)
         return
     with closing(_Postponed()) as postponed:
         _store_all(run, workers, postponed.take_from(found))
-        _store_all(run, workers, postponed.read_again(run, ignored))
+        _store_all(run, workers, filter(ignored.admits, postponed.read_again(run, ignored)))
+
+
+class _IgnoredFiles:
+    """As in a crawl or a follower, a record that is ignored brings none of its paper's documents."""
+
+    def __init__(self, run: Run) -> None:
+        self._ignored = Ignored.of(run.config.ignore)
+        self._holdings = run.ledger.holdings
+        self._papers: set[str] = set()
+
+    def name_in(self, raw: bytes) -> str | None:
+        name = self._ignored.name_in(raw)
+        if name and (arxiv := claimed_name(raw)[1]):
+            self._papers.add(arxiv.paper)
+        return name
+
+    def admits(self, found: _Found) -> bool:
+        ref = DocRef.of(found.document)
+        return ref.name not in self._papers or not self._holdings.is_lone(ref)
 
 
 class _Postponed:
@@ -69,7 +90,7 @@ class _Postponed:
             else:
                 self._db.execute("INSERT INTO files VALUES (?)", (os.fsencode(each.path),))
 
-    def read_again(self, run: Run, ignored: Ignored) -> Iterator[_Found]:
+    def read_again(self, run: Run, ignored: _IgnoredFiles) -> Iterator[_Found]:
         yield from self._seeds
         for (name,) in self._db.execute("SELECT path FROM files"):
             if run.stop.requested():
@@ -89,7 +110,7 @@ def _store_all(run: Run, workers: Workers, found: Iterable[_Found]) -> None:
         _store(run, workers, batch)
 
 
-def _documents_under(run: Run, root: Path, ignored: Ignored) -> Iterator[_Found]:
+def _documents_under(run: Run, root: Path, ignored: _IgnoredFiles) -> Iterator[_Found]:
     seen = passed_over = 0
     for file in find_files(root):
         if run.stop.requested():
@@ -116,7 +137,7 @@ class _NoDocument(Exception):
     pass
 
 
-def _verified(run: Run, file: LocalFile, ignored: Ignored, *, in_folder: bool) -> Document | None:
+def _verified(run: Run, file: LocalFile, ignored: _IgnoredFiles, *, in_folder: bool) -> Document | None:
     findings, raw = Findings(), b""
     try:
         raw = file.read()

@@ -83,3 +83,9 @@ def test_a_crawl_keeps_no_citation_record_of_a_paper_whose_record_file_it_refuse
     mirror.run("sync", inside.number, "--category", "cs.DL")
     mirror.run("sync", outside.number, code=1)
     assert mirror.held(Kind.CITATION_RECORD) == {inside.arxiv}
+
+
+def test_an_ignored_number_leaves_out_the_citation_record_that_has_no_other_version(mirror, registry):
+    ignored, files = registry.papers[0], registry.write_tree(mirror.home / "files")
+    mirror.run("sync", "--offline", files, "--ignore", ignored.number)
+    assert mirror.held(Kind.CITATION_RECORD) == {paper.arxiv for paper in registry.papers[1:]}
