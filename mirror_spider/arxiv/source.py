@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from mirror_spider.arxiv.sets import ArxivSet
 from mirror_spider.config import DEFAULT_SOURCE, Config
 from mirror_spider.errors import UsageError
 from mirror_spider.urls import is_http, site_of, split_credentials
@@ -28,3 +29,11 @@ def metadata_source(config: Config) -> str | Path | None:
             "--arxiv-metadata takes `arxiv`, the URL of an OAI-PMH service, a snapshot file or `none`.",
         )
     return path
+
+
+def require_metadata(category: ArxivSet, source: str | Path | None) -> None:
+    if source is None:
+        raise UsageError(
+            f"{category} can only be listed from arXiv's metadata.",
+            "Give --arxiv-metadata `arxiv`, the URL of an OAI-PMH service, or a snapshot file.",
+        )

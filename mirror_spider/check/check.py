@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, cast
 
 from mirror_spider.arxiv.sets import split_patterns
 from mirror_spider.arxiv.snapshot import check_snapshot
-from mirror_spider.arxiv.source import metadata_source
+from mirror_spider.arxiv.source import metadata_source, require_metadata
 from mirror_spider.check import machine, storage
 from mirror_spider.check.check_result import CheckResult
 from mirror_spider.check.websites import SiteChecks
@@ -53,9 +53,11 @@ class ConfigurationCheck:
     def __init__(self, config: Config) -> None:
         self._config = config
         split_patterns(config.category)  # a wrong name would stop every crawl
+        self._metadata = metadata_source(config)
         for location in config.list:
             refuse_wrong_category(location)
-        self._metadata = metadata_source(config)
+            if category := category_in(location):
+                require_metadata(category, self._metadata)
         self._keys: Keyring = load_keys(config.trust)
         self._store = open_store(config.to, endpoint_url=config.endpoint_url)
         self._state = StateFolder(config)

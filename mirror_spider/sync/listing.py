@@ -8,12 +8,11 @@ from typing import TypeVar
 
 from mirror_spider.arxiv.sets import ALL, ArxivSet
 from mirror_spider.arxiv.snapshot import DamagedSnapshot, check_snapshot, read_snapshot
-from mirror_spider.arxiv.source import metadata_source
+from mirror_spider.arxiv.source import metadata_source, require_metadata
 from mirror_spider.batching import batches
 from mirror_spider.clock import is_in_future
 from mirror_spider.crawl.number_plans import Numbering
 from mirror_spider.crawl.paper_news import note_papers
-from mirror_spider.errors import UsageError
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.meta import MetaKey
 from mirror_spider.ledger.papers import ArxivPaper, Papers
@@ -57,11 +56,8 @@ class Listing:
         sets = _sets_of(table.parts)
         if isinstance(self._own_source, Path):
             check_snapshot(self._own_source)
-        elif sets and not self._own_source:
-            raise UsageError(
-                f"{sets[0]} can only be listed from arXiv's metadata.",
-                "Give --arxiv-metadata `arxiv`, the URL of an OAI-PMH service, or a snapshot file.",
-            )
+        if sets:
+            require_metadata(sets[0], self._own_source)
 
     def _parts_by_source(self) -> dict[str | Path, list[ListPart]]:
         by_source: dict[str | Path, list[ListPart]] = {self._own_source: []} if self._own_source else {}

@@ -203,3 +203,9 @@ def test_a_metrics_file_that_every_run_would_fail_on(mirror, registry):
     good, bad = mirror.home / "new/sync.prom", mirror.trust[0] / "sync.prom"
     assert results(mirror.run("check", env={"MIRROR_SPIDER_METRICS_FILE": good}))["metrics file"] == "ok"
     assert failed(mirror.run("check", env={"MIRROR_SPIDER_METRICS_FILE": bad}, code=3)) == {"metrics file"}
+
+
+def test_a_category_with_no_metadata_is_refused_as_a_crawl_refuses_it(mirror):
+    for command in ("check", "sync"):
+        result = mirror.run(command, "--list", "arxiv:cs.DL", "--arxiv-metadata", "none", code=2)
+        assert "can only be listed from arXiv's metadata" in result.err
