@@ -72,5 +72,5 @@ def _fetch_from_sources(run: Run, refs: Sequence[DocRef]) -> None:
         return
     with run.workers("sync") as workers:
         crawl = Crawl(run, workers)
-        fetch_documents(run, crawl, {ref: target_for(run, ref) for ref in refs})
+        fetch_documents(run, crawl, {ref: target_for(run.ledger, ref) for ref in refs})
         crawl.conclude()

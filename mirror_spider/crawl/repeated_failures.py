@@ -9,7 +9,6 @@ from mirror_spider.crawl.wanted_documents import target_for
 from mirror_spider.ledger.rows import arxiv_in
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.pith import ArxivId
-from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.run.writing import Run
 
 
@@ -28,5 +27,4 @@ def _of_queue(run: Run) -> Iterator[tuple[str, ArxivId | None, str]]:
 
 def _of_feed(run: Run, upstream: str) -> Iterator[tuple[str, ArxivId | None, str]]:
     for document in run.ledger.wanted.repeated_failures(upstream):
-        arxiv = arxiv_or_none(document.arxiv or document.ref.name)
-        yield target_for(run, document.ref), arxiv, document.did_not_come
+        yield target_for(run.ledger, document.ref), document.paper, document.did_not_come

@@ -40,6 +40,7 @@ class ResultWriter:
     def __init__(self, run: Run, seeds: Mapping[str, Kind]) -> None:
         """`seeds` has the kind of document that each seed names."""
         self._report = run.report
+        self._mirror = run.mirror
         self._ledger = run.ledger
         self._queue = run.ledger.queue
         self._seeds = seeds
@@ -198,7 +199,10 @@ class ResultWriter:
                 " To keep it, run again with a wider --category or --since."
             )
         elif outcome == Outcome.WITHDRAWN:
-            report.note(f"{target} is withdrawn from this mirror. To fetch it again, use `restore`.")
+            withdrawn = self._withdrawn_as(result)
+            report.note(
+                f"{target} is withdrawn from this mirror. To fetch it again, use `restore {withdrawn}`."
+            )
         elif outcome == Outcome.IGNORED:
             report.note(f"{target} was not fetched, because of --ignore.")
         elif conclusion.has_no_bundle and not self._has_named_document(result):
@@ -209,6 +213,14 @@ class ResultWriter:
             if result.plan.wanted and not self._has_metadata:
                 message += f" {NO_RESOLVER_ADVICE}"
             report.failures.append(message)
+
+    def _withdrawn_as(self, result: JobResult) -> str:
+        """The target of the withdrawal that covers a record. It may be the paper, which only a document has shown."""
+        target = result.job.target
+        entry = self._mirror.withdrawals.covering(target, arxiv_in(target))
+        for number, paper in filter(None, (copy.withdrawn_paper for copy in result.withdrawn)):
+            entry = entry or self._mirror.withdrawals.covering(number, ArxivId(paper))
+        return entry.target if entry else target
 
     def _has_named_document(self, result: JobResult) -> bool:
         """Whether a seed names a record or a citation record, and that is held."""

@@ -10,13 +10,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from mirror_spider.crawl.loop import Crawl, supply_of
+from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import Job, JobReason, arxiv_target
 from mirror_spider.ledger.wanted import Want, WantedDocument
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.takedown import apply_withdrawals
+from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.net.findings import Problem
 from mirror_spider.pith import Kind
-from mirror_spider.pith.fields import arxiv_or_none
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.writing import Run
 from mirror_spider.store.layout import DocRef
@@ -48,7 +49,7 @@ def fetch_wanted(
             break
         if documents:
             before_asking()
-        targets = {document.ref: target_for(run, document.ref) for document in documents}
+        targets = {document.ref: target_for(run.ledger, document.ref) for document in documents}
         listed = {targets[document.ref] for document in documents if upstream and document.why == Want.LISTED}
         fetch_documents(run, crawl, targets, listed)
         for ref, target in targets.items():
@@ -71,22 +72,25 @@ def fetch_wanted(
     _report(run, failing, gone)
 
 
-def _may_ask(run: Run, document: WantedDocument, ignored: Ignored, upstream: str | None) -> bool:
+def is_held_back(document: WantedDocument, withdrawals: WithdrawalLog, ignored: Ignored) -> bool:
     name = document.ref.name
-    arxiv = arxiv_or_none(document.arxiv or name)
-    if run.mirror.withdrawals.cover(name, arxiv) or ignored.cover(name, arxiv):
+    return withdrawals.cover(name, document.paper) or ignored.cover(name, document.paper)
+
+
+def _may_ask(run: Run, document: WantedDocument, ignored: Ignored, upstream: str | None) -> bool:
+    if is_held_back(document, run.mirror.withdrawals, ignored):
         run.ledger.wanted.defer(document.ref)
         return False
     is_another_upstreams = upstream is not None and document.listed.upstream not in (None, upstream)
     return document.why == Want.LOST or not is_another_upstreams
 
 
-def target_for(run: Run, ref: DocRef) -> str:
+def target_for(ledger: Ledger, ref: DocRef) -> str:
     """The record to ask for, to get a document."""
     if not ref.kind.is_named_by_paper:
         return ref.name
     paper = arxiv_target(ref.name)
-    return next(iter(run.ledger.holdings.numbers(paper, lost_too=True)), paper)
+    return next(iter(ledger.holdings.numbers(paper, lost_too=True)), paper)
 
 
 def fetch_documents(run: Run, crawl: Crawl, targets: dict[DocRef, str], listed: Iterable[str] = ()) -> None:

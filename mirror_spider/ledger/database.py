@@ -17,7 +17,7 @@ from mirror_spider.errors import UsageError
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.history import HistoryTable
 from mirror_spider.ledger.holdings import Holdings
-from mirror_spider.ledger.list_members import ListMembers
+from mirror_spider.ledger.list_members import ListMembers, SavedList
 from mirror_spider.ledger.lookup import LookupTable
 from mirror_spider.ledger.meta import CorruptValue, MetaKey, RunSummary, decode
 from mirror_spider.ledger.packs import PackTable
@@ -184,6 +184,16 @@ class Ledger:
             if document.why == Want.LISTED:
                 return JobState.PENDING, document.listed.reason, document.listed.detail
         return self.queue.standing(target)
+
+    def count_list(self, saved: SavedList) -> Counter[str | None]:
+        """See `ListMembers.count`."""
+        has_wanted = not self.wanted.is_empty()
+
+        def is_wanted(target: str) -> bool:
+            standing = self.standing(target) if has_wanted else None
+            return standing is not None and standing[0] == JobState.PENDING
+
+        return self.lists.count(saved, is_wanted)
 
     def in_state(self, state: JobState, count: int = -1) -> Iterator[tuple[str, str, str, int, float]]:
         """As `Queue.in_state`. What is pending is not in the queue, but among the wanted documents."""

@@ -2,12 +2,12 @@
 
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from mirror_spider.ledger.holdings import Holdings
 from mirror_spider.ledger.meta import decode, encode
-from mirror_spider.ledger.rows import Job, month_bounds
+from mirror_spider.ledger.rows import Job, JobState, month_bounds
 
 HELD = "held"
 LOST = "lost"
@@ -74,8 +74,11 @@ class ListMembers:
                 "INSERT INTO list_members VALUES (?, ?)", ((identity, target) for target in targets)
             )
 
-    def count(self, saved: SavedList) -> Counter[str | None]:
-        """Its targets by `HELD`, `LOST` or the state of their job. Those that nothing asks for count under None."""
+    def count(self, saved: SavedList, is_wanted: Callable[[str], bool]) -> Counter[str | None]:
+        """Its targets by `HELD`, `LOST` or the state of their job. Those that nothing asks for count under None.
+
+        `is_wanted` says whether an upstream has failed to supply a target.
+        """
         members = _MEMBERS + _OF_MONTH * len(saved.months)
         bounds = [bound for month in saved.months for bound in month_bounds(month) * 2]
         values = (saved.name, *bounds)
@@ -85,7 +88,11 @@ class ListMembers:
         # That query is quick because it looks at only one record of a paper. Another version may be held.
         holdings = Holdings(self._db)
         rows = self._db.execute(doubtful, values)
-        counts = Counter(state for target, state in rows if state != LOST or not holdings.numbers(target))
+        counts: Counter[str | None] = Counter()
+        for target, state in rows:
+            if state == LOST and holdings.numbers(target):
+                continue
+            counts[JobState.PENDING if is_wanted(target) else state] += 1
         (listed,) = self._db.execute(f"SELECT count(*) FROM ({members})", values).fetchone()
         counts[HELD] = listed - counts.total()
         return counts

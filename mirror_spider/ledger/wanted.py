@@ -51,6 +51,10 @@ class WantedDocument:
         return arxiv_target(self.ref.name) if self.ref.kind.is_named_by_paper else self.ref.name
 
     @property
+    def paper(self) -> ArxivId | None:
+        return arxiv_or_none(self.arxiv or self.ref.name)
+
+    @property
     def did_not_come(self) -> str:
         return f"the upstream's feed lists a copy of {self.ref.key} that came neither in its pack nor singly"
 
@@ -103,6 +107,10 @@ class Wanted:
             ((run_started, *document.ref) for document in documents),
         )
         return documents
+
+    def to_ask(self) -> Iterator[WantedDocument]:
+        """All that `take` gives in a new run."""
+        return map(_document, self._db.execute(f"SELECT {_COLUMNS} FROM wanted WHERE asked_at NOTNULL"))
 
     def listed(self, count: int = -1, *, name: str | None = None) -> Iterator[WantedDocument]:
         """For each name, one of the documents that an upstream's feed lists and that have not come."""

@@ -139,7 +139,7 @@ def status(config: Config) -> MirrorStatus:
 def _list_status(ledger: Ledger, saved: SavedList) -> ListStatus:
     if saved.read_at is None:
         return ListStatus(saved.name, saved.depth)
-    counts = ledger.lists.count(saved)
+    counts = ledger.count_list(saved)
     jobs = count_by_status(counts, STATUS_IF_NOT_HELD)
     return ListStatus(
         saved.name,

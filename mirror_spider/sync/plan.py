@@ -18,6 +18,7 @@ from functools import cached_property
 from itertools import chain
 
 from mirror_spider.crawl.outcome import why_skipped
+from mirror_spider.crawl.wanted_documents import is_held_back, target_for
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.meta import MetaKey
 from mirror_spider.ledger.rows import Job, JobReason, JobState, arxiv_in, arxiv_target
@@ -180,6 +181,17 @@ class Plan:
             standing = queue.standing(job.target)
             if standing and not any(jobs.include(*standing[:2]) for jobs in queued):
                 yield job.target
+        yield from self._targets_of_wanted()
+
+    def _targets_of_wanted(self) -> set[str]:
+        """Those that `fetch_wanted` asks for, unless a list or the queue has them too."""
+        ledger = self._ledger
+        targets = {
+            target_for(ledger, document.ref)
+            for document in ledger.wanted.to_ask()
+            if not is_held_back(document, self._mirror.withdrawals, self._ignored)
+        }
+        return {target for target in targets if not (ledger.queue.standing(target) or self.lists.has(target))}
 
     @cached_property
     def _tried_again(self) -> list[WaitingJobs]:

@@ -8,7 +8,8 @@ import pytest
 from mirror_spider.config import Config
 from mirror_spider.mirror.opening import reading
 from mirror_spider.mirror.store_size import measure_store
-from mirror_spider.simulator import Site, faults
+from mirror_spider.pith import Kind
+from mirror_spider.simulator import Site, faults, forge
 from mirror_spider.store.layout import DESCRIPTOR
 from tests.support.cli import Mirror
 from tests.support.damage import contents, numbers, write_list
@@ -234,3 +235,13 @@ def test_a_category_is_one_however_it_is_written(mirror, registry, origin):
     assert "never been listed" in mirror.run("list", "--list", "mine.txt", code=1).err
     mirror.run("sync", "--list", "arxiv:cs.DL,", "--arxiv-metadata", origin.oai_url)
     assert b"arxiv:cs.DL" in mirror.store.read(".well-known/pith/mirror.json")
+
+
+def test_a_listed_paper_that_an_upstream_cannot_supply_is_failing(mirror, upstream, registry):
+    paper = registry.papers[0]
+    (mirror.home / "mine.txt").write_text(paper.number)
+    mirror.run("sync", registry.papers[1].number, "--list", "mine.txt", "--ignore", paper.number)
+    upstream.publish([(Kind.BUNDLE, paper.number, forge(registry.bundle(paper)))])
+    mirror.run("follow", upstream.store.address, "--hints", "none", code=1)
+    (counts,) = mirror.run("status", code=None).json["lists"]
+    assert (counts["failing"], counts["left_out"]) == (1, 0)

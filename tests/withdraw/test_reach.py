@@ -162,3 +162,21 @@ def test_it_ends_the_failures_of_every_version_and_a_dry_run_expects_nothing(mir
     for seed, *option in ([paper.arxiv], [registry.papers[2].number, "--ignore", registry.papers[2].number]):
         estimate = mirror.run("sync", seed, *option, "--dry-run").json["dry_run"]
         assert (estimate["new"], estimate["requests"]) == (0, 0)
+
+
+def test_a_dry_run_counts_what_a_lifting_has_left_to_fetch(mirror, registry):
+    paper = registry.papers[0]
+    mirror.run("sync", paper.number)
+    mirror.run("withdraw", paper.number, "--no-copy")
+    mirror.run("restore", paper.number)
+    assert mirror.run("sync", "--dry-run").json["dry_run"]["new"] == 1
+    assert mirror.run("sync").counts == {"stored": 1}
+
+
+def test_a_run_names_the_withdrawal_that_restore_accepts(mirror, registry):
+    paper = registry.papers[0]
+    mirror.run("sync", registry.papers[1].number)
+    mirror.run("withdraw", paper.arxiv)
+    assert f"`restore arxiv:{paper.arxiv}`" in mirror.run("sync", paper.number).err
+    mirror.run("restore", f"arxiv:{paper.arxiv}")
+    assert mirror.run("sync", paper.number).counts == {"stored": 1}
