@@ -10,6 +10,7 @@ from mirror_spider.catalog.open_catalog import Catalog
 from mirror_spider.catalog.selection import Selection
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.rows import STATUS_OF_JOB, Status, arxiv_target
+from mirror_spider.mirror.saved_lists import category_in
 from mirror_spider.text import counted
 
 
@@ -37,7 +38,9 @@ def gaps_in(catalog: Catalog, selection: Selection) -> Iterator[str]:
     """
     if catalog.ledger is None and Status.FAILING in selection.keep.statuses:
         yield "Only the mirror's ledger knows what could not be fetched, and there is none here. Check --state."
-    wanted = list(dict.fromkeys(selection.categories_read))
+    # `--limit` may have ended the reading before a list's turn.
+    named = filter(None, map(category_in, selection.lists))
+    wanted = list(dict.fromkeys([*named, *selection.categories_read]))
     asks_what_is_missing = Status.MISSING in selection.keep.statuses
     if asks_what_is_missing and not selection.names_records:
         wanted = sets_for(selection.keep.categories)

@@ -25,7 +25,7 @@ from mirror_spider.ledger.rows import (
 from mirror_spider.limits import LIMITS
 from mirror_spider.mirror.descriptor import Scope
 from mirror_spider.mirror.open_mirror import UnknownShortNumber
-from mirror_spider.pith import ArxivId, BadIdentifier
+from mirror_spider.pith import ArxivId, BadIdentifier, Kind
 from mirror_spider.seeds import Seed, ShortNumber, parse_seed
 from mirror_spider.text import timestamp
 
@@ -186,7 +186,8 @@ def row_of(catalog: Catalog, seed: Seed | ShortNumber) -> RecordRow:
     if row is None:
         return _with_notices(catalog, _not_held(catalog, target))
     for latest in catalog.numbers(target)[:1]:
-        if latest != number and not catalog.is_stored(latest):
+        # A later version is passed over if it has no bundle. That is a loss only if it had one.
+        if latest != number and (catalog.db.holds(Kind.BUNDLE, latest) or not catalog.is_stored(latest)):
             return row._replace(reason=f"the store has lost its later version {latest}", is_faulty=True)
     return row
 

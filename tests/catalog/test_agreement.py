@@ -269,3 +269,10 @@ def test_a_doi_is_found_in_the_spelling_that_a_citation_has(library, registry):
     registry.add_notice(address)
     library.add(paper)
     assert [row["work"] for row in library.rows("notices", address)] == ["10.5555/a<b"]
+
+
+def test_a_lost_bundle_of_the_latest_version_does_not_pass_for_one_that_was_never_held(library, registry):
+    latest = registry.new_version(registry.papers[0])
+    library.add(latest)
+    library.store.delete_many([key for key in library.keys("") if f"{latest.number}/bundle" in key])
+    assert "lost" in library.run("export", "out", "--as", "bagit", "--list", latest.arxiv, code=1).err

@@ -233,6 +233,7 @@ def test_a_category_is_one_however_it_is_written(mirror, registry, origin):
     mirror.run("sync", registry.add(category="cs.DL").number)
     (mirror.home / "mine.txt").write_text("arxiv:cs.DL\n")
     assert "never been listed" in mirror.run("list", "--list", "mine.txt", code=1).err
+    mirror.run("list", "--list", "arxiv:cs.DL", "--limit", "0", code=1)
     mirror.run("sync", "--list", "arxiv:cs.DL,", "--arxiv-metadata", origin.oai_url)
     assert b"arxiv:cs.DL" in mirror.store.read(".well-known/pith/mirror.json")
 
