@@ -31,11 +31,12 @@ def fetch_wanted(
     crawl: Crawl,
     upstream: str | None = None,
     was_served: Callable[[WantedDocument], bool] = lambda _: False,
-    before_asking: Callable[[], None] = lambda: None,
+    prepare: Callable[[list[WantedDocument]], list[WantedDocument]] = list,
 ) -> None:
     """Ask for each wanted document that this run has not asked for yet.
 
     A follower gives its `upstream`, and a test of whether that serves the very copy which its feed lists.
+    Its `prepare` gets each batch, and gives those that can be asked for now.
     """
     ignored = Ignored.of(run.config.ignore)
     failing: list[str] = []
@@ -48,7 +49,7 @@ def fetch_wanted(
         if not taken:
             break
         if documents:
-            before_asking()
+            documents = prepare(documents)
         targets = {document.ref: target_for(run.ledger, document.ref) for document in documents}
         listed = {targets[document.ref] for document in documents if upstream and document.why == Want.LISTED}
         fetch_documents(run, crawl, targets, listed)

@@ -10,7 +10,7 @@ from mirror_spider.crawl.loop import Crawl
 from mirror_spider.crawl.repeated_failures import report_repeated_failures
 from mirror_spider.crawl.wanted_documents import fetch_wanted
 from mirror_spider.errors import MirrorError, UsageError
-from mirror_spider.feed.format import FeedError, PackRef
+from mirror_spider.feed.format import FeedError, Head, PackRef
 from mirror_spider.feed.reader import FeedReader
 from mirror_spider.feed.signing import load_upstream_key
 from mirror_spider.follow.bookmark import Bookmark
@@ -20,7 +20,7 @@ from mirror_spider.follow.upstream_categories import take_upstream_categories
 from mirror_spider.follow.upstream_withdrawals import apply_upstream_withdrawals
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.ledger.wanted import WantedDocument
+from mirror_spider.ledger.wanted import Want, WantedDocument
 from mirror_spider.mirror.descriptor import Scope
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.open_mirror import OpenMirror
@@ -107,6 +107,8 @@ class _Follower:
         self._from_start = run.config.from_start
         self._heads_left = _HEADS_IN_A_RUN
         self._has_caught_up = False
+        #: The last head of this run that was not an old one.
+        self._latest_head: Head | None = None
 
     def follow(self) -> None:
         self._run.current_up_to = None  # until all of a head has been read
@@ -141,6 +143,7 @@ class _Follower:
     def _copy(self, feed: FeedReader) -> None:
         while True:
             self._heads_left -= 1
+            self._latest_head = feed.head
             try:
                 self._take_withdrawals(feed)
                 self._save_bookmark(feed)
@@ -234,16 +237,20 @@ class _Follower:
 
     def _fetch_singly(self) -> None:
         fetch_wanted(
-            self._run, self._crawl, self._upstream.base, self._is_served_as_listed, self._renew_signed_head
+            self._run, self._crawl, self._upstream.base, self._is_served_as_listed, self._prepare_to_vouch
         )
 
-    def _renew_signed_head(self) -> None:
-        """It vouches for the documents that come singly, and the upstream may have published more during the run."""
+    def _prepare_to_vouch(self, documents: list[WantedDocument]) -> list[WantedDocument]:
+        """A signed head vouches for what comes singly, and the upstream may have published more during the run."""
         if not self._upstream.keys:
-            return
+            return documents
         feed = self._upstream.feed(fresh=True)
         if not self._is_old(feed):
-            self._workers.accept_signed_head(feed.head)
+            self._latest_head = feed.head
+        if self._latest_head is None:
+            return [document for document in documents if document.why == Want.LOST]  # the ledger knows those
+        self._workers.accept_signed_head(self._latest_head)
+        return documents
 
     def _is_served_as_listed(self, document: WantedDocument) -> bool:
         body = self._upstream.read(document.ref.key)

@@ -224,3 +224,23 @@ def test_a_missing_index_vouches_for_nothing_and_fails_nothing(
     served.fail(second.index.path, faults.status(status))
     follower.run("follow", served.url, "--upstream-key", pair.public, "--hints", "none")
     assert feed_contents(follower.store) == feed_contents(upstream.store)
+
+
+def test_an_old_head_gets_no_good_document_rejected(upstream, served, follower, registry, pair):
+    arguments = ("follow", served.url, "--upstream-key", pair.public, "--hints", "none")
+    upstream.offer(registry.papers[:1])
+    old_head = faults.body(upstream.store.read(FEED_HEAD))
+    for paper in registry.papers[1:3]:
+        upstream.offer([paper])
+        served.fail(upstream.packs(Kind.RECORD)[-1].path, faults.status(404))
+    waiting = key_for(Kind.RECORD, registry.papers[2].number)
+    served.fail(waiting, faults.status(404), times=1)
+    served.fail(FEED_HEAD, Exchange.serve, times=1)
+    served.fail(FEED_HEAD, old_head)
+
+    assert "digest_mismatch" not in follower.run(*arguments, code=1).reasons
+    assert registry.papers[1].number in follower.held(Kind.RECORD)
+    assert follower.run(*arguments).reasons == []
+    served.heal()
+    follower.run(*arguments)
+    assert follower.store.read(waiting)
