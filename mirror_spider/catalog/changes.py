@@ -115,7 +115,8 @@ def _start(catalog: Catalog, after: str | datetime | None) -> tuple[int, str, tu
         return 0, "1", ()
     start = parse_after(after if isinstance(after, str) else after.isoformat())
     if isinstance(start, float):
-        return 0, "at >= ? OR at = ?", (start, start // 1)
+        # A withdrawal of release 0.1 has only whole seconds, so it may have come after a time within its second.
+        return 0, "at >= ? OR (at = ? AND action IN ('withdrawn', 'restored'))", (start, start // 1)
     identity, place, session, serial, published = start.groups()
     # A catalog that was itself restored from a backup has given its later places to other changes.
     if identity == catalog.db.get("id") and start[0] == _cursor_at(catalog, int(place)):

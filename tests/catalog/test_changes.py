@@ -1,6 +1,8 @@
 import shutil
+import time
 from datetime import UTC, datetime, timedelta
 from random import Random
+from unittest import mock
 
 import pytest
 
@@ -8,6 +10,7 @@ from mirror_spider import MirrorError
 from mirror_spider.feed.reader import FeedReader
 from mirror_spider.simulator import SigningKey
 from mirror_spider.store.layout import FEED_HEAD
+from tests.support.library import Library
 
 
 def told(changes):
@@ -148,3 +151,11 @@ def test_an_update_that_was_withdrawn_unseen_is_no_new_paper(library, registry):
     library.run("withdraw", paper.arxiv)
     library.run("restore", paper.arxiv)
     assert sorted(change.action for change in library.changes(cursor)) == ["restored", "updated", "withdrawn"]
+
+
+def test_a_change_on_a_whole_second_does_not_come_after_a_later_time_in_that_second(tmp_path, registry):
+    library, second = Library(tmp_path / "library", registry), int(time.time()) - 5
+    with mock.patch.object(time, "time", lambda: float(second)):
+        library.add(registry.papers[0])
+    assert len(library.changes(datetime.fromtimestamp(second, UTC))) == 1
+    assert library.changes(datetime.fromtimestamp(second + 0.5, UTC)) == []
