@@ -15,8 +15,9 @@ from mirror_spider.arxiv.snapshot import check_snapshot
 from mirror_spider.arxiv.source import metadata_source, require_metadata
 from mirror_spider.check import machine, storage
 from mirror_spider.check.check_result import CheckResult
-from mirror_spider.check.websites import SiteChecks
+from mirror_spider.check.websites import RecordToTry, SiteChecks
 from mirror_spider.config import Config
+from mirror_spider.crawl.samples import Samples
 from mirror_spider.errors import Exit, MirrorError, StoreError, UsageError
 from mirror_spider.feed.signing import load_feed_key
 from mirror_spider.feed.writer import FeedWriter
@@ -25,6 +26,7 @@ from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.limits import MINUTE
 from mirror_spider.mirror.descriptor import Descriptor
+from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.opening import peek_descriptor
 from mirror_spider.mirror.saved_lists import category_in, refuse_wrong_category
 from mirror_spider.mirror.state import StateFolder
@@ -149,29 +151,26 @@ class ConfigurationCheck:
         yield from machine.check_proxies(filter(None, [*sources, service, public_url]))
         with closing(Workers(self._config, spec, Stop())) as workers:
             sites = SiteChecks(workers, self._keys, self._config.timeout)
-            number, arxiv = self._record_to_try()
             for source in sources:
-                yield from sites.check_source(source, number, arxiv)
+                yield from sites.check_source(source, self._record_to_try(source))
             if service:
                 is_needed = _needs_metadata(self._config)
-                yield sites.check_metadata_service(service, arxiv or _KNOWN_RECORD[1], is_needed=is_needed)
+                arxiv = self._record_to_try(None).arxiv or _KNOWN_RECORD[1]
+                yield sites.check_metadata_service(service, arxiv, is_needed=is_needed)
             if public_url:
                 yield from sites.check_public_url(public_url, self._descriptor)
         self._clock_offsets |= sites.clock_offsets
 
-    def _record_to_try(self) -> tuple[str, ArxivId | None]:
-        """A record that the sources should have: the mirror's own least recently checked one, if there is any."""
-        held = None
-        with (
-            suppress(StoreError),
-            self._state.reading(self._store) as ledger,
-        ):
-            oldest = ledger.refresh.least_recently_checked() if ledger else None
-            if ledger and oldest:
-                held = ledger.holdings.record(oldest[0])
-        if held is None:
-            return _KNOWN_RECORD
-        return held.number, ArxivId(held.arxiv.paper) if held.arxiv else None
+    def _record_to_try(self, source: str | None) -> RecordToTry:
+        """As for a crawl's probe: a record that this source has confirmed, or else one that any should have."""
+        with suppress(StoreError), self._state.reading(self._store) as ledger:
+            if ledger:
+                samples = Samples(ledger, Ignored.of(self._config.ignore))
+                confirmed = samples.held(source)
+                for number, paper in confirmed or samples.held():
+                    assert number
+                    return RecordToTry(number, ArxivId(paper) if paper else None, bool(confirmed))
+        return RecordToTry(*_KNOWN_RECORD, is_confirmed=False)
 
     def _check_clock(self) -> CheckResult:
         if not self._clock_offsets:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from mirror_spider.arxiv.oai import NO_SUCH_ID, BadReply, OaiError, record_url
 from mirror_spider.check.check_result import CheckResult
@@ -17,9 +18,16 @@ from mirror_spider.net.fetch import ABSENT, FetchError, HttpReply
 from mirror_spider.net.findings import REFUSALS
 from mirror_spider.net.resolver import read_reply, resolver_url
 from mirror_spider.pith import ArxivId, Keyring, Reason
-from mirror_spider.store.layout import DESCRIPTOR, LAST_WRITER, PRIVATE
+from mirror_spider.store.layout import DESCRIPTOR, LAST_WRITER, MANIFEST, PRIVATE
 from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.task import FetchFile
+
+
+class RecordToTry(NamedTuple):
+    number: str
+    arxiv: ArxivId | None
+    #: The source had it when it was last asked.
+    is_confirmed: bool
 
 
 class SiteChecks:
@@ -38,13 +46,18 @@ class SiteChecks:
     def _fetch_bundle(self, source: str, number: str) -> FetchedBundle | None:
         return fetch_bundle(self._workers, source, number, self._keys, self._timeout)
 
-    def check_source(self, source: str, number: str, arxiv: ArxivId | None) -> Iterator[CheckResult]:
+    def check_source(self, source: str, record: RecordToTry) -> Iterator[CheckResult]:
+        number, arxiv, is_confirmed = record
         name = f"source {source}"
         try:
             bundle = self._fetch_bundle(source, number)
         except FetchError as error:
-            yield _unreachable(name, error)
-            return
+            # As in a crawl, a site that gives its manifest may forbid a record only because it lacks it.
+            may_lack_it = error.reason in ABSENT and not is_confirmed
+            if not (may_lack_it and self._is_served(f"{source}/{MANIFEST}")):
+                yield _unreachable(name, error)
+                return
+            bundle = None
         if bundle is None:
             fix = "Check that --source is the site's root."
             yield CheckResult(name, f"It answers, but does not have {number}.", fix)

@@ -209,3 +209,19 @@ def test_a_category_with_no_metadata_is_refused_as_a_crawl_refuses_it(mirror):
     for command in ("check", "sync"):
         result = mirror.run(command, "--list", "arxiv:cs.DL", "--arxiv-metadata", "none", code=2)
         assert "can only be listed from arXiv's metadata" in result.err
+
+
+def test_a_record_that_has_gone_or_that_a_bucket_lacks_does_not_count_against_a_source(
+    mirror, registry, origin
+):
+    gone, kept = registry.papers[:2]
+    mirror.run("sync", gone.number, kept.number)
+    registry.remove(gone)
+    mirror.run("sync", "--refresh-after", "0s")
+    mirror.run("sync", kept.number)
+    assert results(mirror.run("check"))[f"source {origin.url}"] == "ok"
+    with Site(registry) as bucket:
+        bucket.fail("bundle.json", faults.status(403))
+        assert results(mirror.run("check", "--source", bucket.url))[f"source {bucket.url}"] == "warning"
+    origin.fail("bundle.json", faults.status(403))
+    assert failed(mirror.run("check", code=5)) == {f"source {origin.url}"}
