@@ -494,4 +494,10 @@ def _placed_in(folder: Path, option: str, value: Any) -> Any:
         return value
     if value.lower() in ("", "-", *_KEYWORDS.get(option, ())):
         return value
-    return str(folder / Path(value).expanduser())
+    path = folder / Path(value).expanduser()
+    if option in ("list", "forget_list") and not os.path.lexists(path):
+        from mirror_spider.lists.cells import Shape, Trust, shape_of  # late, so that `--help` starts quickly
+
+        if shape_of(value, Trust.LINE) is Shape.ID:
+            return value
+    return str(path)

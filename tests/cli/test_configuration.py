@@ -74,6 +74,13 @@ def test_paths_in_a_file_are_relative_to_it(tmp_path, monkeypatch, encoding):
     )
 
 
+def test_a_list_in_a_file_may_be_an_identifier(tmp_path):
+    (tmp_path / "2401.00002").touch()
+    (tmp_path / "my.toml").write_text('list = ["2401.00001", "2401.00002", "later.txt"]')
+    config = load_config({}, str(tmp_path / "my.toml"), OPTIONS)
+    assert config.list == ("2401.00001", str(tmp_path / "2401.00002"), str(tmp_path / "later.txt"))
+
+
 def test_a_keyword_in_a_file_is_no_path_in_any_letter_case(tmp_path):
     (tmp_path / "my.toml").write_text('feed_key = "None"\narxiv_metadata = "arXiv"\nto = "arxiv"')
     config = load_config({}, str(tmp_path / "my.toml"), OPTIONS)
