@@ -124,8 +124,11 @@ class Catalog:
         arxiv = arxiv_in(target)
         if arxiv is None:
             return log.covering(target, None)
-        by_paper = log.covering(arxiv.paper, arxiv)
-        return by_paper or log.covering(self.former_number(target) or target, None)
+        entry = log.covering(self.former_number(target) or target, arxiv)
+        is_wanted = self.ledger is not None and self.ledger.standing(target) is not None
+        if entry is None and arxiv.version is None and not is_wanted:
+            return log.covering(arxiv.paper, None)  # its last version was withdrawn by number
+        return entry
 
     def former_number(self, target: str) -> str | None:
         """The ID that `arxiv:PAPERvN` had, if this catalog has held it and no longer does."""

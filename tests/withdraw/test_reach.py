@@ -180,3 +180,15 @@ def test_a_run_names_the_withdrawal_that_restore_accepts(mirror, registry):
     assert f"`restore arxiv:{paper.arxiv}`" in mirror.run("sync", paper.number).err
     mirror.run("restore", f"arxiv:{paper.arxiv}")
     assert mirror.run("sync", paper.number).counts == {"stored": 1}
+
+
+def test_a_later_version_of_a_withdrawn_number_is_pending_in_every_view(mirror, registry):
+    first = registry.papers[0]
+    mirror.run("sync", first.number)
+    mirror.run("list")
+    mirror.run("withdraw", first.number)
+    registry.new_version(first)
+    (mirror.home / "mine.txt").write_text(f"{first.arxiv}v2\n{first.arxiv}\n")
+    mirror.run("sync", "--list", "mine.txt", "--limit", "0")
+    for name, status in (("v1", "withdrawn"), ("v2", "pending"), ("", "pending")):
+        assert mirror.run("list", first.arxiv + name, code=None).json["status"] == status
