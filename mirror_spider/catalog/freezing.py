@@ -6,7 +6,7 @@ any mirror, however much has changed since.
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -113,7 +113,7 @@ def take_snapshot(
 
         shortfall = _Shortfall(catalog.mirror, ignored)
         for copy, fault in faults:
-            shortfall.note(copy, fault)
+            shortfall.note(copy, fault, held.numbers_of(copy.name) if copy.ref.kind.is_named_by_paper else [])
         if shortfall.conclude():
             raise Incomplete(
                 f"The mirror has lost or damaged {counted(shortfall.count, 'document')}, so no snapshot was written.",
@@ -175,16 +175,19 @@ class _Shortfall:
             log.warning("Left out by --ignore: %s that cannot be had.", counted(self._excused, "document"))
         return self.count
 
-    def note(self, copy: HeldCopy, fault: str, versions: list[str] | None = None) -> None:
-        numbers = [copy.name, *(versions or ())]
+    def note(self, copy: HeldCopy, fault: str, versions: Sequence[str]) -> None:
+        """`versions` are the numbers that share it, if it is named by its paper."""
         paper = copy.paper
         withdrawal = self._withdrawals.covering(copy.name, paper)
         if withdrawal:
             # The mirror no longer has the documents that would link the paper and its numbers.
             paper = paper or arxiv_or_none(withdrawal.of_paper)
-            if copy.ref.kind.is_named_by_paper:
-                numbers += withdrawal.numbers
-        if any(self._ignored.cover(number, paper) for number in numbers):
+            versions = [*versions, *withdrawal.numbers]
+        if copy.ref.kind.is_named_by_paper:
+            is_ignored = self._ignored.cover_versions(copy.name, versions)
+        else:
+            is_ignored = self._ignored.cover(copy.name, paper)
+        if is_ignored:
             self._excused += 1
             return
         self.count += 1

@@ -72,7 +72,8 @@ def change_of(result: JobResult) -> Outcome | None:
 def conclude(result: JobResult) -> Conclusion:
     if result.skipped:
         return Conclusion(result.skipped)
-    not_kept = result.actions[Kind.BUNDLE] & NOT_KEPT
+    # A record file that is asked for by itself stands for its record.
+    not_kept = result.actions[Kind.BUNDLE if Kind.BUNDLE in result.sought else Kind.RECORD] & NOT_KEPT
     if not_kept:
         return Conclusion(Outcome(min(not_kept)), checked_with=result.served_by)
 

@@ -38,7 +38,7 @@ def fetch_wanted(
     A follower gives its `upstream`, and a test of whether that serves the very copy which its feed lists.
     Its `prepare` gets each batch, and gives those that can be asked for now.
     """
-    ignored = Ignored.of(run.config.ignore)
+    ignored = Ignored.of(run.config.ignore).in_mirror(run.ledger.holdings)
     failing: list[str] = []
     gone: list[str] = []
     while crawl.can_go_on:

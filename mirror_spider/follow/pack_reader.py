@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from mirror_spider.crawl.counting import count_document, record_of
+from mirror_spider.crawl.wanted_documents import target_for
 from mirror_spider.feed.format import Entry, FeedError, PackRef
 from mirror_spider.feed.reader import FeedReader
 from mirror_spider.follow.bookmark import Bookmark
@@ -40,7 +41,7 @@ class PackReader:
         self._workers = workers
         self._upstream = upstream
         self._bookmark = bookmark
-        self._ignored = Ignored.of(run.config.ignore)
+        self._ignored = Ignored.of(run.config.ignore).in_mirror(run.ledger.holdings)
         self._scope = run.mirror.descriptor.scope
         self._has_losses = run.ledger.wanted.count_losses_asked_for() > 0
         self._first_copy = not (run.ledger.tally("documents") or self._has_losses)
@@ -306,17 +307,17 @@ class PackReader:
         self.has_advanced = had_advanced or not lacking
 
     def _want(self, kind: Kind, entry: Entry, problem: Problem | None, outcome: Outcome | None) -> None:
-        """With no `problem`, the document was ignored. One whose bundle is not held will come with that."""
+        """With no `problem`, the document was ignored. One whose bundle is wanted will come with that."""
         run = self._run
-        number = entry.name if kind == Kind.BUNDLE else record_of(run, kind, entry.name)
-        if number is None:
+        ref = DocRef(kind, entry.name)
+        if kind != Kind.BUNDLE and not self._is_worth_offering(ref):
             return
         why = Want.LISTED if problem else Want.DEFERRED
         run.ledger.wanted.add_from_feed(
-            DocRef(kind, entry.name), why, entry.arxiv, self._listing(entry, problem)
+            ref, why, entry.arxiv, self._listing(entry, problem), entry.replaces or ()
         )
         if outcome:
-            run.report.count(number, outcome)
+            run.report.count(target_for(run.ledger, ref), outcome)
 
     def _listing(self, entry: Entry, problem: Problem | None) -> FeedListing:
         listing = FeedListing(self._upstream.base, bytes.fromhex(entry.sha256))

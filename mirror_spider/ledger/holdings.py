@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mirror_spider.ledger.meta import UPSTREAMS, decode
+from mirror_spider.ledger.packs import mark_of
 from mirror_spider.ledger.rows import (
     Fingerprint,
     HeldRecord,
@@ -66,8 +67,8 @@ class Holdings:
         self._db.execute(
             """DELETE FROM wanted WHERE name = ?1 AND kind = ?2
                AND (why = 'lost' OR coalesce(listed = ?3, why = 'deferred')
-                    OR (why = 'listed' AND outdated IS NOT ?3))""",
-            (holding.name, holding.kind, known.digest),
+                    OR (why = 'listed' AND outdated IS NOT ?3 AND NOT instr(replaces, ?4)))""",
+            (holding.name, holding.kind, known.digest, mark_of(known.digest).hex()),
         )
         if holding.kind == Kind.BUNDLE:
             paper, version = (holding.arxiv.paper, holding.arxiv.version) if holding.arxiv else (None, None)

@@ -195,6 +195,7 @@ CREATE TABLE wanted (
     upstream TEXT,      -- the one whose feed lists it
     listed BLOB,        -- SHA-256 of the copy in that feed
     outdated BLOB,      -- SHA-256 of the held copy, which does not satisfy it
+    replaces TEXT NOT NULL DEFAULT '',  -- how the hashes of that feed's earlier copies begin; nor do those
     reason TEXT NOT NULL DEFAULT '',
     detail TEXT NOT NULL DEFAULT '',
     attempts INTEGER NOT NULL DEFAULT 0,

@@ -5,7 +5,7 @@ records or to an upstream's feed. A row goes when its document is stored.
 """
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -81,14 +81,25 @@ class Wanted:
             (*ref, why),
         )
 
-    def add_from_feed(self, ref: DocRef, why: Want, arxiv: str | None, listed: FeedListing) -> None:
-        """A copy that is held now does not satisfy it."""
+    def add_from_feed(
+        self, ref: DocRef, why: Want, arxiv: str | None, listed: FeedListing, replaces: Sequence[str] = ()
+    ) -> None:
+        """Any copy satisfies it, except the one that is held now and those that the feed's entry `replaces`."""
         self._db.execute(
-            """INSERT INTO wanted (kind, name, why, arxiv, upstream, listed, reason, detail, outdated)
-               VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, (SELECT digest FROM documents WHERE kind = ?1 AND name = ?2))
+            """INSERT INTO wanted (kind, name, why, arxiv, upstream, listed, reason, detail, replaces, outdated)
+               VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, (SELECT digest FROM documents WHERE kind = ?1 AND name = ?2))
                ON CONFLICT (name, kind) DO UPDATE SET why = iif(why = 'lost', why, ?3), arxiv = ?4, upstream = ?5,
-               listed = ?6, reason = ?7, detail = ?8, outdated = excluded.outdated, asked_at = 0""",
-            (*ref, why, arxiv, listed.upstream, listed.sha256, listed.reason, listed.detail),
+               listed = ?6, reason = ?7, detail = ?8, replaces = ?9, outdated = excluded.outdated, asked_at = 0""",
+            (
+                *ref,
+                why,
+                arxiv,
+                listed.upstream,
+                listed.sha256,
+                listed.reason,
+                listed.detail,
+                " ".join(replaces),
+            ),
         )
 
     def is_empty(self) -> bool:
@@ -108,9 +119,10 @@ class Wanted:
         )
         return documents
 
-    def to_ask(self) -> Iterator[WantedDocument]:
-        """All that `take` gives in a new run."""
-        return map(_document, self._db.execute(f"SELECT {_COLUMNS} FROM wanted WHERE asked_at NOTNULL"))
+    def to_ask(self, *, again: bool) -> Iterator[WantedDocument]:
+        """All that `take` gives in a new run, which may begin with `ask_again`."""
+        query = f"SELECT {_COLUMNS} FROM wanted WHERE asked_at NOTNULL OR ?"
+        return map(_document, self._db.execute(query, (again,)))
 
     def listed(self, count: int = -1, *, name: str | None = None) -> Iterator[WantedDocument]:
         """For each name, one of the documents that an upstream's feed lists and that have not come."""

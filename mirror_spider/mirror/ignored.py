@@ -1,7 +1,7 @@
 """`--ignore`: records that a run neither fetches nor counts as failing. It is never written to the store."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.holdings import Holdings
@@ -17,6 +17,8 @@ class Ignored:
     numbers: tuple[str, ...] = ()
     #: One with no version covers them all.
     papers: tuple[ArxivId, ...] = ()
+    #: The papers whose every held version is ignored, and so also the documents that they share.
+    whole_papers: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, seeds: Iterable[str]) -> "Ignored":
@@ -33,12 +35,28 @@ class Ignored:
                 numbers.append(target)
         return cls(tuple(numbers), tuple(papers))
 
+    def in_mirror(self, holdings: Holdings) -> "Ignored":
+        """For a run that is offered a paper's shared documents without asking for any of its versions."""
+        papers = filter(None, map(holdings.paper_of, self.among(holdings)))
+        whole = (
+            paper for paper in papers if self.cover_versions(paper, holdings.versions_of(ArxivId(paper)))
+        )
+        return replace(self, whole_papers=frozenset(whole))
+
+    def cover_versions(self, paper: str, numbers: Collection[str]) -> bool:
+        """Whether the documents that these versions of a paper share are ignored."""
+        if self.cover(paper, ArxivId(paper)):
+            return True
+        return bool(numbers) and all(number.startswith(self.numbers) for number in numbers)
+
     def __bool__(self) -> bool:
         return bool(self.numbers or self.papers)
 
     def cover(self, name: str, arxiv: ArxivId | None) -> bool:
         """Whether a document of this name, about this paper, is ignored."""
-        return name.startswith(self.numbers) or any(paper.covers(arxiv) for paper in self.papers)
+        if name.startswith(self.numbers) or name in self.whole_papers:
+            return True
+        return any(paper.covers(arxiv) for paper in self.papers)
 
     def cover_target(self, target: str) -> bool:
         return bool(self) and self.cover(target, arxiv_in(target))
@@ -49,7 +67,8 @@ class Ignored:
     def name_in(self, body: bytes) -> str | None:
         """The name that a document gives itself, if it says that it is of an ignored record. It need not verify."""
         # Parsing is slow, so first look for the number or the last digits of the arXiv id in the bytes.
-        marks = (*self.numbers, *(paper.paper[-7:] for paper in self.papers))
+        papers = (*(arxiv.paper for arxiv in self.papers), *self.whole_papers)
+        marks = (*self.numbers, *(paper[-7:] for paper in papers))
         if not any(mark.encode() in body for mark in marks):
             return None
         name, arxiv = claimed_name(body)

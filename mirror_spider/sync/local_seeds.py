@@ -56,7 +56,7 @@ class _IgnoredFiles:
     """As in a crawl or a follower, a record that is ignored brings none of its paper's documents."""
 
     def __init__(self, run: Run) -> None:
-        self._ignored = Ignored.of(run.config.ignore)
+        self._ignored = Ignored.of(run.config.ignore).in_mirror(run.ledger.holdings)
         self._holdings = run.ledger.holdings
         self._papers: set[str] = set()
 

@@ -188,7 +188,7 @@ class Plan:
         ledger = self._ledger
         targets = {
             target_for(ledger, document.ref)
-            for document in ledger.wanted.to_ask()
+            for document in ledger.wanted.to_ask(again=self._context.config.retry_now)
             if not is_held_back(document, self._mirror.withdrawals, self._ignored)
         }
         return {target for target in targets if not (ledger.queue.standing(target) or self.lists.has(target))}

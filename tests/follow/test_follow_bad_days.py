@@ -10,6 +10,7 @@ from mirror_spider.follow.follow import follow
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import SigningKey, faults, forge
 from mirror_spider.store.layout import FEED_HEAD, key_for
+from tests.support.damage import packs_of
 from tests.support.feeds import asked, feed_contents
 
 
@@ -189,3 +190,57 @@ def test_an_upstream_that_asks_for_a_longer_pause_than_the_wait_is_not_waited_fo
     served.fail(lambda path: len(served.log) > 2, faults.status(503, retry_after=7200))
     result = follower.run("follow", served.url, "--wait-outage", "20s", code=1)
     assert "Waiting for up to" not in result.err
+
+
+@pytest.mark.parametrize("options", [(), ("--category", "cs.DL")], ids=["whole", "partial"])
+def test_documents_without_a_bundle_come_singly_when_their_packs_are_damaged(
+    mirror, follower, registry, options
+):
+    inside, outside, other = (registry.add(category=name, cross=()) for name in ("cs.DL", "math.AG", "cs.DL"))
+    files = {
+        "a": registry.record(inside),
+        "b": registry.record(outside),
+        "c": registry.citation_record(other),
+    }
+    for name, body in files.items():
+        (mirror.home / name).write_bytes(body)
+    mirror.run("sync", "--offline", *files)
+    mirror.store.delete_many(packs_of(mirror))
+    for _ in range(2):
+        follower.run("follow", mirror.folder, "--hints", "none", *options)
+    assert follower.held(Kind.RECORD) == {inside.number, *([] if options else [outside.number])}
+    assert follower.held(Kind.CITATION_RECORD) == (set() if options else {other.arxiv})
+
+
+def test_a_replaced_copy_from_a_cache_does_not_pass_for_the_listed_one(upstream, served, follower, registry):
+    paper = registry.papers[0]
+    key = key_for(Kind.CITATION_RECORD, paper.arxiv)
+    upstream.offer([paper])
+    served.fail(key, faults.body(upstream.store.read(key)))
+    registry.update(paper, bundle=False, citation_record=True)
+    upstream.offer([paper], [Kind.CITATION_RECORD])
+    for pack in upstream.packs(Kind.CITATION_RECORD):
+        served.fail(pack.path, faults.status(404))
+    follower.run("follow", served.url, "--hints", "none", code=1)
+    served.heal()
+    follower.run("follow", served.url, "--hints", "none")
+    assert follower.store.read(key) == upstream.store.read(key)
+
+
+def test_an_ignored_number_covers_the_citation_record_of_its_only_version(mirror, follower, registry):
+    paper = registry.papers[0]
+    key = key_for(Kind.CITATION_RECORD, paper.arxiv)
+    mirror.run("sync", paper.number)
+    follower.run("follow", mirror.folder)
+    before = follower.store.read(key)
+    registry.update(paper, bundle=False, citation_record=True)
+    mirror.run("sync", paper.number)
+    for command in (["follow", mirror.folder], ["sync", "--offline", mirror.folder]):
+        follower.run(*command, "--ignore", paper.number)
+        assert follower.store.read(key) == before
+    follower.run("follow", mirror.folder)
+    assert follower.store.read(key) == mirror.store.read(key)
+
+    mirror.store.delete_many([key])
+    mirror.run("snapshot", "all.txt", code=1)
+    mirror.run("snapshot", "all.txt", "--ignore", paper.number)

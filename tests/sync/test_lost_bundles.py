@@ -78,3 +78,13 @@ def test_a_lost_document_whose_paper_has_no_bundle_comes_back_or_is_named(
     damaged.run(command, *given, "--hints", "none")
     assert key in damaged.keys("") and mirror.run("status").json["missing"] == 1
     assert damaged.run("audit").json["faults"] == []
+
+
+def test_a_dry_run_counts_the_losses_that_retry_now_asks_for_again(mirror, registry):
+    lost, kept = registry.papers[:2]
+    mirror.run("sync", lost.number, kept.number, "--only", "bundles")
+    registry.remove(lost)
+    mirror.store.delete_many([key for key in mirror.keys("") if lost.number in key or key.endswith(".zst")])
+    mirror.run("sync", code=1)
+    assert mirror.run("sync", "--dry-run").json["dry_run"]["requests"] == 0
+    assert mirror.run("sync", "--dry-run", "--retry-now").json["dry_run"]["requests"] > 0
