@@ -152,25 +152,28 @@ class ConfigurationCheck:
         with closing(Workers(self._config, spec, Stop())) as workers:
             sites = SiteChecks(workers, self._keys, self._config.timeout)
             for source in sources:
-                yield from sites.check_source(source, self._record_to_try(source))
+                yield from sites.check_source(source, self._records_to_try(source))
             if service:
                 is_needed = _needs_metadata(self._config)
-                arxiv = self._record_to_try(None).arxiv or _KNOWN_RECORD[1]
+                arxiv = self._records_to_try(None)[0].arxiv or _KNOWN_RECORD[1]
                 yield sites.check_metadata_service(service, arxiv, is_needed=is_needed)
             if public_url:
                 yield from sites.check_public_url(public_url, self._descriptor)
         self._clock_offsets |= sites.clock_offsets
 
-    def _record_to_try(self, source: str | None) -> RecordToTry:
-        """As for a crawl's probe: a record that this source has confirmed, or else one that any should have."""
+    def _records_to_try(self, source: str | None) -> list[RecordToTry]:
+        """As for a crawl's probe: some records that this source has confirmed, or else one that any should have."""
         with suppress(StoreError), self._state.reading(self._store) as ledger:
-            if ledger:
-                samples = Samples(ledger, Ignored.of(self._config.ignore))
-                confirmed = samples.held(source)
-                for number, paper in confirmed or samples.held():
-                    assert number
-                    return RecordToTry(number, ArxivId(paper) if paper else None, bool(confirmed))
-        return RecordToTry(*_KNOWN_RECORD, is_confirmed=False)
+            samples = Samples(ledger, Ignored.of(self._config.ignore)) if ledger else None
+            confirmed = samples.held(source) if samples else []
+            records = [
+                RecordToTry(number, ArxivId(paper) if paper else None, bool(confirmed))
+                for number, paper in confirmed or (samples.held()[:1] if samples else [])
+                if number
+            ]
+            if records:
+                return records
+        return [RecordToTry(*_KNOWN_RECORD, is_confirmed=False)]
 
     def _check_clock(self) -> CheckResult:
         if not self._clock_offsets:

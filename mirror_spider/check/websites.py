@@ -1,7 +1,7 @@
 """`check` on the sources, arXiv's metadata service and the public URL, through the same spider as a crawl."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from mirror_spider.arxiv.oai import NO_SUCH_ID, BadReply, OaiError, record_url
 from mirror_spider.check.check_result import CheckResult
 from mirror_spider.crawl.oai_pages import fetch_page
 from mirror_spider.crawl.one_bundle import FetchedBundle, fetch_bundle
+from mirror_spider.crawl.samples import PROBE_RECORDS
 from mirror_spider.dates import parse_http_date
 from mirror_spider.errors import Exit
 from mirror_spider.limits import LIMITS
@@ -46,21 +47,25 @@ class SiteChecks:
     def _fetch_bundle(self, source: str, number: str) -> FetchedBundle | None:
         return fetch_bundle(self._workers, source, number, self._keys, self._timeout)
 
-    def check_source(self, source: str, record: RecordToTry) -> Iterator[CheckResult]:
-        number, arxiv, is_confirmed = record
+    def check_source(self, source: str, records: Sequence[RecordToTry]) -> Iterator[CheckResult]:
+        """Each record is tried only if the source lacks those before it."""
         name = f"source {source}"
         try:
-            bundle = self._fetch_bundle(source, number)
+            for record in records:
+                bundle = self._bundle_or_none(source, record)
+                if bundle:
+                    break
         except FetchError as error:
-            # As in a crawl, a site that gives its manifest may forbid a record only because it lacks it.
-            may_lack_it = error.reason in ABSENT and not is_confirmed
-            if not (may_lack_it and self._is_served(f"{source}/{MANIFEST}")):
-                yield _unreachable(name, error)
-                return
-            bundle = None
+            yield _unreachable(name, error)
+            return
+        number, arxiv, _ = record
         if bundle is None:
             fix = "Check that --source is the site's root."
-            yield CheckResult(name, f"It answers, but does not have {number}.", fix)
+            if len(records) >= PROBE_RECORDS:
+                detail = f"It has none of {len(records)} records that it had when it was last asked."
+                yield CheckResult(name, detail, fix, Exit.FAILURES)
+            else:
+                yield CheckResult(name, f"It answers, but does not have {number}.", fix)
         else:
             with suppress(ValueError):
                 server_time = parse_http_date(bundle.reply.header("Date"))
@@ -68,6 +73,16 @@ class SiteChecks:
             yield self._check_bundle(name, bundle.verdict, number)
         if arxiv:
             yield self._check_resolver(source, arxiv)
+
+    def _bundle_or_none(self, source: str, record: RecordToTry) -> FetchedBundle | None:
+        """As in a crawl, a site that gives its manifest may forbid a record only because it lacks it."""
+        try:
+            return self._fetch_bundle(source, record.number)
+        except FetchError as error:
+            may_lack_it = error.reason in ABSENT and not record.is_confirmed
+            if may_lack_it and self._is_served(f"{source}/{MANIFEST}"):
+                return None
+            raise
 
     def _check_bundle(self, name: str, verdict: DocumentVerdict, number: str) -> CheckResult:
         if verdict.document:

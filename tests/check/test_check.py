@@ -225,3 +225,13 @@ def test_a_record_that_has_gone_or_that_a_bucket_lacks_does_not_count_against_a_
         assert results(mirror.run("check", "--source", bucket.url))[f"source {bucket.url}"] == "warning"
     origin.fail("bundle.json", faults.status(403))
     assert failed(mirror.run("check", code=5)) == {f"source {origin.url}"}
+
+
+def test_a_source_that_has_none_of_the_records_that_it_confirmed_fails_the_check(mirror, registry, origin):
+    papers = registry.papers[:3]
+    mirror.run("sync", *(paper.number for paper in papers))
+    for paper in papers[:2]:
+        origin.fail(paper.number, faults.status(404))
+    assert results(mirror.run("check"))[f"source {origin.url}"] == "ok"
+    origin.fail("", faults.status(404))
+    assert failed(mirror.run("check", code=1)) == {f"source {origin.url}"}
