@@ -9,7 +9,7 @@ from mirror_spider.errors import UsageError
 from mirror_spider.limits import LIMITS
 from mirror_spider.pith.ids import ARCHIVES, BadIdentifier, parse_arxiv, parse_number, serial_width
 from mirror_spider.text import printable
-from mirror_spider.urls import is_on, site_of
+from mirror_spider.urls import is_form, is_on, site_of
 
 _FLAGS = re.ASCII | re.IGNORECASE
 _TYPOGRAPHY = str.maketrans("\u2010\u2011\u2013\u2212", "----", "\ufeff\u200b\u200e\u200f\u2060\u00ad")
@@ -150,9 +150,8 @@ def is_never_fetched(url: str) -> bool:
         parts = urlsplit(url)
     except ValueError:
         return False
-    is_action = "/action/" in parts.path and _RECORD_PATH.search(parts.path) is not None
     is_arxiv_page = is_on(parts.hostname, "arxiv.org") and not _ARXIV_FEED.match(parts.path)
-    return is_action or is_arxiv_page or is_on(parts.hostname, "doi.org")
+    return is_form(parts.path) or is_arxiv_page or is_on(parts.hostname, "doi.org")
 
 
 def _arxiv_target(text: str) -> str | None:

@@ -11,7 +11,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from mirror_spider.limits import LIMITS
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
-_FORM = re.compile(r"/pith/[^/]+/+action(/|$)", re.IGNORECASE)
+_FORM = re.compile(r"/pith(-number)?/[^/]+/+action(/|$)", re.IGNORECASE)
 
 
 def is_http(text: str) -> bool:
@@ -28,6 +28,14 @@ def _split(url: str) -> SplitResult:
     return parts
 
 
+def is_form(path: str) -> bool:
+    """Whether this is one of Pith's forms, which write."""
+    path = unquote(path)
+    # A server that resolves `.` and `..` may reach a form by a path that the pattern does not match.
+    may_hide_a_form = "/action" in path and "/." in path.replace("/.well-known", "")
+    return _FORM.search(path) is not None or may_hide_a_form
+
+
 def check_url(url: str) -> None:
     """Raise ValueError, with the cause, for a URL that must not be requested."""
     if len(url) > LIMITS.url_length:
@@ -41,10 +49,7 @@ def check_url(url: str) -> None:
         raise ValueError("the URL has no valid host")
     if "@" in parts.netloc:
         raise ValueError("the URL has credentials in it")
-    path = unquote(parts.path)
-    # A server that resolves `.` and `..` may reach a form by a path that the pattern does not match.
-    may_hide_a_form = "/action" in path and "/." in path.replace("/.well-known", "")
-    if _FORM.search(path) or may_hide_a_form:
+    if is_form(parts.path):
         raise ValueError("the URL is one of Pith's forms, which write")
 
 

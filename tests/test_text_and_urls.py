@@ -1,5 +1,8 @@
 import pytest
 
+from mirror_spider.arxiv.sets import ArxivSet
+from mirror_spider.pith.ids import ARCHIVES
+from mirror_spider.seeds import is_never_fetched
 from mirror_spider.text import printable, redact
 from mirror_spider.urls import check_url, origin_of, site_of
 
@@ -61,3 +64,15 @@ def test_an_unreadable_url_does_not_give_its_password_away(password):
 def test_a_site_is_spelt_one_way():
     assert origin_of("HTTPS://A.test:443/x?y") == "https://a.test"
     assert site_of("http://me:secret@[::1]:81/base/") == "http://[::1]:81/base"
+
+
+@pytest.mark.parametrize("path", ["/pith/ID/action/claim", "/api/pith-number/ID/action/claim"])
+def test_a_form_is_neither_a_list_nor_the_target_of_a_redirect(path):
+    assert is_never_fetched(f"https://mirror.example{path}")
+    with pytest.raises(ValueError, match="forms"):
+        check_url(f"https://mirror.example{path}")
+
+
+def test_every_archive_that_an_id_may_have_can_be_listed():
+    for archive in ARCHIVES.split("|"):
+        assert ArxivSet.named(archive)

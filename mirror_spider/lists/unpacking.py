@@ -19,6 +19,7 @@ from mirror_spider.batching import batches_by_size
 from mirror_spider.errors import UsageError
 from mirror_spider.limits import LIMITS, Limits
 from mirror_spider.lists.entries import Row, broken_row
+from mirror_spider.store.layout import is_clutter
 
 Line = tuple[int, str]
 
@@ -26,7 +27,6 @@ FORMATS = "A list is text, CSV, a spreadsheet, JSON, BibTeX, RIS, a web page, a 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 # TeX's ligatures, DOS's Ctrl-Z and a terminal's escape would make a list look binary.
 _AS_SPACES = bytes.maketrans(b"\x01\x02\x03\x0b\x0c\x0e\x0f\x1a\x1b\x1c\x1d\x1e", b" " * 12)
-_LINES_BETWEEN_CHECKS = 2000  # of whether the run should stop
 
 
 class _Chunks(io.BufferedIOBase):
@@ -90,8 +90,6 @@ class ListFile(ExitStack):
         """Numbered lines, except those that are too long and a last one that damage cut short."""
         while line := self.text.readline(LIMITS.row_chars + 1):
             self.line += 1
-            if self.line % _LINES_BETWEEN_CHECKS == 0:
-                self._check_stop()
             self.is_in_line = not line.endswith("\n")
             if len(line) > LIMITS.row_chars and self.is_in_line:
                 self._long_lines.append(self.line)
@@ -142,7 +140,7 @@ class ListFile(ExitStack):
             self._read_from(gzip.GzipFile(fileobj=file).read1, allowed)
             return
         archive = zipfile.ZipFile(file)
-        members = [m for m in archive.infolist() if not (m.is_dir() or m.filename.startswith("__MACOSX/"))]
+        members = [m for m in archive.infolist() if not (m.is_dir() or is_clutter(m.filename))]
         if sum(member.file_size for member in members) > allowed:
             raise ValueError(f"it unpacks to more than {allowed:,} bytes")
         self.is_workbook = any(re.match(r"xl/workbook\.|content\.xml$", m.filename) for m in members)

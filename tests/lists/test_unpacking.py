@@ -122,3 +122,7 @@ def test_a_sample_that_ends_inside_a_character(encoding, shift):
 def test_binary_files(body, message):
     with pytest.raises(UsageError, match=message):
         read(body)
+
+
+def test_a_file_managers_clutter_in_a_zip_is_no_second_file():
+    assert read(zipped(**{"list.txt": A, ".DS_Store": "x", "__MACOSX/._list.txt": "x"})) == [A]
