@@ -7,7 +7,7 @@ from typing import Any
 
 from mirror_spider.catalog.descriptions import IsWithdrawn, Work, citing_papers, notices, paper_of, references
 from mirror_spider.pith import Document, Kind, canonical_json
-from mirror_spider.pith.documents import content_of, values_of
+from mirror_spider.pith.documents import content_of, unstamped, values_of
 from mirror_spider.pith.fields import text_at
 from mirror_spider.pith.integrity import findings_of
 from mirror_spider.text import counted, first_few
@@ -102,7 +102,10 @@ def _about_notices(old: Document | None, new: Document) -> list[str]:
     if new.kind == Kind.INTEGRITY_REPORT:
         return _about_findings(old, new)
     before, after = (
-        [[*_names((notice.work,) if notice.work else ()), notice.content] for notice in notices(copy)]
+        [
+            [*_names((notice.work,) if notice.work else ()), unstamped(notice.content)]
+            for notice in notices(copy)
+        ]
         if copy
         else []
         for copy in (old, new)

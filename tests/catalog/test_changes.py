@@ -159,3 +159,13 @@ def test_a_change_on_a_whole_second_does_not_come_after_a_later_time_in_that_sec
         library.add(registry.papers[0])
     assert len(library.changes(datetime.fromtimestamp(second, UTC))) == 1
     assert library.changes(datetime.fromtimestamp(second + 0.5, UTC)) == []
+
+
+def test_a_notice_that_pith_has_only_observed_again_is_no_change(library, registry):
+    cited, citing = registry.papers[:2]
+    library.give_notice(citing, cited, [{"type": "retraction", "observed_at": "2026-01-01T00:00:00Z"}])
+    cursor = library.changes()[-1].cursor
+    registry.cite(registry.add(), citing)
+    library.give_notice(citing, cited, [{"type": "retraction", "observed_at": "2026-02-01T00:00:00Z"}])
+    (change,) = library.changes(cursor)
+    assert "notice" not in change.what
