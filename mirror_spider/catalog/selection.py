@@ -106,12 +106,12 @@ def _rows_of(catalog: Catalog, entry: Entry) -> Iterator[RecordRow]:
 
 
 def _rows_in(catalog: Catalog, entry: Month | Category) -> Iterator[RecordRow]:
-    """What is held of it, and then the other papers that arXiv's metadata puts in it."""
+    """What is held of it, and then the other papers that the ledger knows to be in it."""
     papers, keep = catalog.ledger and catalog.ledger.papers, EVERYTHING
     listed: Iterable[str]
     if isinstance(entry, Month):
         yield from record_rows.stored(catalog, prefix=f"{entry.month}.")
-        listed = papers.of_month(entry.month) if papers else ()
+        listed = catalog.ledger.papers_of_month(entry.month) if catalog.ledger else ()
     else:
         wanted = ArxivSet.named(entry.name)
         keep = keep if wanted.name == ALL else Filter(categories=(wanted.name,))

@@ -17,7 +17,7 @@ from mirror_spider.errors import UsageError
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.history import HistoryTable
 from mirror_spider.ledger.holdings import Holdings
-from mirror_spider.ledger.list_members import ListMembers, SavedList
+from mirror_spider.ledger.list_members import WAITING_IN_MONTH, ListMembers, SavedList
 from mirror_spider.ledger.lookup import LookupTable
 from mirror_spider.ledger.meta import CorruptValue, MetaKey, RunSummary, decode
 from mirror_spider.ledger.packs import PackTable
@@ -32,6 +32,7 @@ from mirror_spider.ledger.rows import (
     Status,
     arxiv_in,
     count_by_status,
+    month_bounds,
 )
 from mirror_spider.ledger.wanted import Want, Wanted
 from mirror_spider.limits import LIMITS
@@ -184,6 +185,12 @@ class Ledger:
             if document.why == Want.LISTED:
                 return JobState.PENDING, document.listed.reason, document.listed.detail
         return self.queue.standing(target)
+
+    def papers_of_month(self, month: str) -> Iterator[str]:
+        """Those that arXiv's metadata lists, and those that a walk or a list is still waiting for."""
+        query = f"""SELECT paper FROM papers WHERE paper > ? AND paper < ?
+                    UNION SELECT substr(target, 7) FROM ({WAITING_IN_MONTH})"""
+        return (paper for (paper,) in self._db.execute(query, month_bounds(month) * 2))
 
     def count_list(self, saved: SavedList) -> Counter[str | None]:
         """See `ListMembers.count`."""

@@ -31,9 +31,11 @@ class SavedList:
 
 _MEMBERS = "SELECT target FROM list_members WHERE list = (SELECT id FROM lists WHERE name = ?)"
 #: A walk finds a month's papers by itself, so they are taken from the records and the queue.
-_OF_MONTH = """ UNION SELECT 'arxiv:' || paper FROM records WHERE paper > ? AND paper < ?
-                UNION SELECT target FROM jobs WHERE target > 'arxiv:' || ? AND target < 'arxiv:' || ?
+WAITING_IN_MONTH = """SELECT target FROM jobs WHERE target > 'arxiv:' || ? AND target < 'arxiv:' || ?
                       AND target NOT GLOB 'arxiv:*v*'"""
+_OF_MONTH = (
+    f" UNION SELECT 'arxiv:' || paper FROM records WHERE paper > ? AND paper < ? UNION {WAITING_IN_MONTH}"
+)
 #: The row of the record of a paper, a Pith Number or a paper's version, in the order of how often lists name them.
 #: The indexes alone give it. It is 0 if there is none.
 _RECORD = """coalesce(

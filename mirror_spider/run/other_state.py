@@ -61,6 +61,11 @@ def _hashes(mirror: OpenMirror, names: Iterable[str]) -> set[str]:
     return {_hash(mirror, name) for name in names}
 
 
+def is_noted(mirror: OpenMirror, name: str) -> bool:
+    """Whether the store's note has this list."""
+    return any(_hash(mirror, name) in hashes for hashes in _read_note(mirror).values())
+
+
 def count_lost_lists(mirror: OpenMirror, ledger: Ledger) -> int:
     return len(set(_read_note(mirror).get(_SAVED, ())) - _hashes(mirror, ledger.lists.saved()))
 
@@ -85,10 +90,6 @@ class OtherState:
             self._lists.add(_hash(mirror, self._id))  # nothing says where this ledger's queue came from
         mirror.ledger.set(_LEDGER_ID, self._id)
         self._note = _read_note(mirror)
-
-    def knows(self, name: str) -> bool:
-        """Whether the note has this list."""
-        return any(_hash(self._mirror, name) in hashes for hashes in self._note.values())
 
     def begin(self, forgotten: Collection[str] = ()) -> None:
         """Call this once the run's lists are saved in the ledger. `forgotten` has the names from `--forget-list`."""

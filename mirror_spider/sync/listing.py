@@ -9,7 +9,6 @@ from typing import TypeVar
 from mirror_spider.arxiv.sets import ALL, ArxivSet
 from mirror_spider.arxiv.snapshot import DamagedSnapshot, check_snapshot, read_snapshot
 from mirror_spider.arxiv.source import metadata_source, require_metadata
-from mirror_spider.batching import batches
 from mirror_spider.clock import is_in_future
 from mirror_spider.crawl.number_plans import Numbering
 from mirror_spider.crawl.paper_news import note_papers
@@ -24,6 +23,7 @@ from mirror_spider.stop import Stopped
 from mirror_spider.sync.dry_run import DryRun
 from mirror_spider.sync.harvest import Harvest
 from mirror_spider.sync.list_table import ListPart, ListTable
+from mirror_spider.sync.listed_jobs import is_done, queue_listed
 from mirror_spider.sync.walk import new_months
 from mirror_spider.workers.dispatch import Workers
 
@@ -221,20 +221,6 @@ def _queue_month(ledger: Ledger, month: str, depth: int) -> None:
     targets = map(arxiv_target, ledger.papers.of_month(month))
     jobs = (Job(target, JobReason.LIST, depth) for target in targets if not is_done(ledger, target, depth))
     queue_listed(ledger, jobs)
-
-
-def is_done(ledger: Ledger, target: str, depth: int) -> bool:
-    """Whether a listed target is held, and its citations have been followed as far as its list asks."""
-    return bool(ledger.holdings.numbers(target)) and ledger.lists.is_followed(target, depth)
-
-
-def queue_listed(ledger: Ledger, jobs: Iterator[Job]) -> None:
-    for chunk in batches(jobs, _AT_ONCE):
-        deep = [job for job in chunk if job.depth]
-        with ledger.transaction():
-            ledger.queue.add(chunk)
-            ledger.queue.deepen(deep)
-            ledger.lists.note_followed(deep)
 
 
 def _is_recent(snapshot: Path) -> bool:

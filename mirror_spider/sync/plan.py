@@ -35,7 +35,7 @@ from mirror_spider.run.details import CrawlEstimate
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.sync.arguments import Seeds
 from mirror_spider.sync.list_table import ListTable
-from mirror_spider.sync.listing import is_done, queue_listed
+from mirror_spider.sync.listed_jobs import is_done, queue_listed
 from mirror_spider.sync.refresher import Refresher
 from mirror_spider.sync.walk import new_months
 
@@ -186,10 +186,11 @@ class Plan:
     def _targets_of_wanted(self) -> set[str]:
         """Those that `fetch_wanted` asks for, unless a list or the queue has them too."""
         ledger = self._ledger
+        ignored = self._ignored.in_mirror(ledger.holdings)
         targets = {
             target_for(ledger, document.ref)
             for document in ledger.wanted.to_ask(again=self._context.config.retry_now)
-            if not is_held_back(document, self._mirror.withdrawals, self._ignored)
+            if not is_held_back(document, self._mirror.withdrawals, ignored)
         }
         return {target for target in targets if not (ledger.queue.standing(target) or self.lists.has(target))}
 

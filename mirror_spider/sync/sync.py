@@ -28,7 +28,7 @@ from mirror_spider.pith import Kind
 from mirror_spider.run.context import Context
 from mirror_spider.run.details import Exported
 from mirror_spider.run.leftovers import export, export_path, leftovers_in
-from mirror_spider.run.other_state import OtherState, QueueInputs
+from mirror_spider.run.other_state import OtherState, QueueInputs, is_noted
 from mirror_spider.run.writing import Run, write_to_mirror
 from mirror_spider.store.connect import open_store
 from mirror_spider.sync.arguments import Seeds
@@ -65,7 +65,7 @@ def sync(context: Context, arguments: Sequence[str]) -> None:
 def _sync(run: Run, seeds: Seeds, lists: ListTable, listing: Listing, inputs: QueueInputs) -> None:
     other_state = OtherState(run, run.mirror, inputs)
     kept = KeptLists(run, run.mirror.descriptor, run.ledger, lists)
-    kept.refuse_unknown(other_state.knows)
+    kept.refuse_unknown(partial(is_noted, run.mirror))
     kept.save(run)
     other_state.begin(kept.names_to_forget)
     kept.read_others()
@@ -140,7 +140,9 @@ def _dry_run(context: Context, seeds: Seeds, lists: ListTable, listing: Listing)
     config = context.config
     with previewing(config) as (mirror, ledger), ExitStack() as stack:
         if context.report.command == "sync":
-            KeptLists(context, mirror.descriptor, ledger, lists).read_others()
+            kept = KeptLists(context, mirror.descriptor, ledger, lists)
+            kept.refuse_unknown(partial(is_noted, mirror))
+            kept.read_others()
         if listing.has_preview:
             ledger = stack.enter_context(scratch_copy(ledger))
             spec = worker_spec(config, named_urls=listing.urls)
@@ -239,7 +241,8 @@ def _retry_failures(run: Run, crawl: Crawl, plan: Plan) -> None:
 def _walk_months(run: Run, crawl: Crawl, plan: Plan, listing: Listing) -> None:
     for month in plan.listed_months:
         if month not in listing.months:
-            MonthWalk(run, crawl, month).walk()
+            depth = max(part.settings.depth for part in plan.lists.parts if month in part.months)
+            MonthWalk(run, crawl, month, depth).walk()
     if run.config.new:
         find_new_papers(run, crawl, listing.months)
 

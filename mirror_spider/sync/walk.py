@@ -18,6 +18,7 @@ from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import Job, JobReason, arxiv_target
 from mirror_spider.pith.ids import serial_width
 from mirror_spider.run.writing import Run
+from mirror_spider.sync.listed_jobs import is_done, queue_listed
 
 #: The first month that `--new` has still to look through.
 _NEW_FROM = meta.MetaKey[str | None]("new_from", str | None)
@@ -56,13 +57,14 @@ def find_new_papers(run: Run, crawl: Crawl, listed: Collection[str] = ()) -> Non
     for month in months:
         run.ledger.set(_NEW_FROM, min(month, last_month))
         if month not in listed:
-            MonthWalk(run, crawl, month).walk()
+            MonthWalk(run, crawl, month, run.config.depth).walk()
         if not crawl.can_go_on:
             return
 
 
 class MonthWalk:
-    def __init__(self, run: Run, crawl: Crawl, month: str) -> None:
+    def __init__(self, run: Run, crawl: Crawl, month: str, depth: int) -> None:
+        self._depth = depth
         self._ledger = run.ledger
         self._crawl = crawl
         self._month = month
@@ -73,7 +75,8 @@ class MonthWalk:
         self._position = meta.WALKED.of(month)
 
     def walk(self) -> None:
-        asked_to = self._ledger.get(self._position)
+        # The papers of earlier walks may not have had their citations followed.
+        asked_to = 0 if self._depth else self._ledger.get(self._position)
         while self._crawl.can_go_on:
             last_found = self._last_found()
             goal = min(last_found + self._miss_run, self._highest_serial)
@@ -94,9 +97,11 @@ class MonthWalk:
 
     def _ask(self, serials: Iterable[int], last_found: int) -> None:
         ledger = self._ledger
-        targets = [target for target in map(self._target, serials) if not ledger.holdings.numbers(target)]
+        targets = [
+            target for target in map(self._target, serials) if not is_done(ledger, target, self._depth)
+        ]
         with ledger.transaction():
-            ledger.queue.add(Job(target, JobReason.WALK) for target in targets)
+            queue_listed(ledger, (Job(target, JobReason.WALK, self._depth) for target in targets))
             ledger.set(self._position, last_found)
         self._crawl.drain_queue()
 

@@ -246,3 +246,8 @@ def test_a_listed_paper_that_an_upstream_cannot_supply_is_failing(mirror, upstre
     mirror.run("follow", upstream.store.address, "--hints", "none", code=1)
     (counts,) = mirror.run("status", code=None).json["lists"]
     assert (counts["failing"], counts["left_out"]) == (1, 0)
+
+
+def test_a_dry_run_refuses_to_forget_an_unknown_list(mirror, registry):
+    mirror.run("sync", registry.papers[0].number)
+    assert "not a saved list" in mirror.run("sync", "--forget-list", "mistyped", "--dry-run", code=2).err

@@ -3,6 +3,8 @@
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from mirror_spider.limits import DAY
 from mirror_spider.simulator import faults
 from tests.support.crawls import bundles_asked, let_time_pass, numbers, write_list
@@ -132,3 +134,16 @@ def test_new_papers_are_found_from_where_the_last_walk_stopped(mirror, origin, r
     let_time_pass(mirror, 2 * DAY)
     found.append(late)
     assert walk() == [3, 4, 6, 7, 8, 10, 12, 13, 14, 15]
+
+
+@pytest.mark.parametrize("depth_comes_later", [False, True])
+def test_a_walked_month_has_its_citations_followed_and_its_gap_listed(mirror, registry, depth_comes_later):
+    cited, gap = registry.add("2301.00001"), registry.papers[2]
+    registry.cite(registry.papers[0], cited)
+    registry.remove(gap)
+    month = ("--list", "arxiv:2401", "--miss-run", "3", "--arxiv-metadata", "none")
+    if depth_comes_later:
+        mirror.run("sync", *month)
+    mirror.run("sync", *month, "--depth", "1")
+    assert cited.number in mirror.held()
+    assert mirror.run("list", "--list", "arxiv:2401", "--status", "missing").json["arxiv"] == gap.arxiv
