@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from mirror_spider.ledger.rows import Fingerprint
-from mirror_spider.mirror.decide import FromPack
+from mirror_spider.ledger.rows import Fingerprint, FromPack
 from mirror_spider.pith import ArxivId, Document, Reason, Rejected
 from mirror_spider.pith.strict_json import to_utf8
 

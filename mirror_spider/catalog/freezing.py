@@ -6,7 +6,7 @@ any mirror, however much has changed since.
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -113,7 +113,7 @@ def take_snapshot(
 
         shortfall = _Shortfall(catalog.mirror, ignored)
         for copy, fault in faults:
-            shortfall.note(copy, fault, held.numbers_of(copy.name) if copy.ref.kind.is_named_by_paper else [])
+            shortfall.note(copy, fault, _versions_in(held, copy.name))
         if shortfall.conclude():
             raise Incomplete(
                 f"The mirror has lost or damaged {counted(shortfall.count, 'document')}, so no snapshot was written.",
@@ -132,6 +132,11 @@ def take_snapshot(
         signed=header.get("signature") is not None,
         not_held=not_held,
     )
+
+
+def _versions_in(held: Inventory, paper: str) -> dict[str, int | None]:
+    copies = (held.get(ref) for number in held.numbers_of(paper) for ref in documents_of_record(number, None))
+    return {copy.name: copy.paper.version if copy.paper else None for copy in filter(None, copies)}
 
 
 def _choose(catalog: Catalog, selection: Selection, held: Inventory, chosen: Inventory) -> int:
@@ -175,14 +180,14 @@ class _Shortfall:
             log.warning("Left out by --ignore: %s that cannot be had.", counted(self._excused, "document"))
         return self.count
 
-    def note(self, copy: HeldCopy, fault: str, versions: Sequence[str]) -> None:
+    def note(self, copy: HeldCopy, fault: str, versions: Mapping[str, int | None]) -> None:
         """`versions` are the numbers that share it, if it is named by its paper."""
         paper = copy.paper
         withdrawal = self._withdrawals.covering(copy.name, paper)
         if withdrawal:
             # The mirror no longer has the documents that would link the paper and its numbers.
             paper = paper or arxiv_or_none(withdrawal.of_paper)
-            versions = [*versions, *withdrawal.numbers]
+            versions = {**dict.fromkeys(withdrawal.numbers), **versions}
         if copy.ref.kind.is_named_by_paper:
             is_ignored = self._ignored.cover_versions(copy.name, versions)
         else:
@@ -269,4 +274,4 @@ def _note_missing(catalog: Catalog, shortfall: _Shortfall, copy: HeldCopy, *, is
     elif is_stored or catalog.mirror.withdrawals.cover(copy.name, copy.paper):
         fault = "it is withdrawn"
     versions = db.numbers(arxiv_target(copy.name)) if copy.ref.kind.is_named_by_paper else []
-    shortfall.note(copy, fault, versions)
+    shortfall.note(copy, fault, {number: catalog.version(number) for number in versions})

@@ -126,7 +126,7 @@ class Catalog:
             return log.covering(target, None)
         entry = log.covering(self.former_number(target) or target, arxiv)
         is_wanted = self.ledger is not None and self.ledger.standing(target) is not None
-        if entry is None and arxiv.version is None and not is_wanted:
+        if entry is None and not is_wanted:
             return log.covering(arxiv.paper, None)  # its last version was withdrawn by number
         return entry
 

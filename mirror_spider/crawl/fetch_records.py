@@ -43,7 +43,7 @@ from mirror_spider.pith import ArxivId, Document, Kind, Reason, Rejected, parse_
 from mirror_spider.pith.documents import values_of
 from mirror_spider.pith.links import SUFFIX, announced_kinds, neighbours
 from mirror_spider.run.outcomes import Outcome
-from mirror_spider.store.layout import key_for
+from mirror_spider.store.layout import DocRef, key_for
 from mirror_spider.urls import is_http
 from mirror_spider.workers.task import Task
 from mirror_spider.workers.worker import Worker
@@ -385,7 +385,8 @@ class _RecordFetch:
         wanted = self._plan.wanted
         if wanted is None or wanted.version:
             return None
-        if not self._worker.mirror.descriptor.scope.admits_lone_documents:
+        is_wanted_by_itself = self._job.kinds is not None  # the coordinator has judged that
+        if not (self._worker.mirror.descriptor.scope.admits_lone_documents or is_wanted_by_itself):
             return None
         return wanted.paper
 
@@ -450,7 +451,8 @@ class _RecordFetch:
         is_second = bool(result.actions[kind])
         paper = self._plan.wanted if kind == Kind.BUNDLE else None
         item = DocumentItem(url=url, body=reply.body, kind=kind, name=name)
-        item.expectation = Expectation(paper, known, not known and not is_second, is_second)
+        listed = self._job.listed.get(hashlib.sha256(reply.body).digest()) if self._job.listed else None
+        item.expectation = Expectation(paper, known, not known and not is_second, is_second, listed)
         try:
             written = await self._worker.submit(item)
         except WrongPaper:
@@ -459,6 +461,10 @@ class _RecordFetch:
             raise RejectedCopy(rejection, reply.body) from None
         written.report(self._worker.hosts.findings, site.base, url, reply.body)
         assert item.document
+        if listed:
+            written.report_editing(self._worker.hosts.findings, url, item.document)
+        if written.archived:
+            result.archived[written.archived] = DocRef(kind, name)
         self._note_copy(item.document, written, reply, slot)
         return _Fetched(written.action, item.document)
 

@@ -18,6 +18,7 @@ from mirror_spider.net.fetch import HOST_REFUSALS, FetchError, FetchReason
 from mirror_spider.net.findings import Problem
 from mirror_spider.pith import ArxivId, Kind, Rejected
 from mirror_spider.run.outcomes import Outcome
+from mirror_spider.store.layout import DocRef
 
 RESOLVER: Final = "resolver"
 LATER_VERSION: Final = "later_version"
@@ -168,6 +169,8 @@ class JobResult:
     #: What the store did with the good copies, from whatever site.
     actions: defaultdict[Kind, set[Action]] = field(default_factory=lambda: defaultdict(set))
     holdings: list[StoredDocument] = field(default_factory=list)
+    #: By their key: the listed copies that went straight to the history.
+    archived: dict[str, DocRef] = field(default_factory=dict)
     #: The results of the copies that the mirror refused as withdrawn.
     withdrawn: list[Written] = field(default_factory=list)
     validators: Validators = field(default_factory=dict)

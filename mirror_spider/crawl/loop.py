@@ -222,6 +222,8 @@ class Crawl:
         contested = self._spread and run.report.outcome_of(result.name) is not None
         for holding in result.holdings:
             run.mirror.record(holding, contested=contested)
+        for key, ref in result.archived.items():
+            run.ledger.history.note(ref, key)
         learn_papers(run.mirror, result.withdrawn)
         is_judged = self._health.add(result)
         if is_judged and not result.is_broken_off:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from mirror_spider.crawl.loop import Crawl, supply_of
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.ledger.rows import Job, JobReason, arxiv_target
+from mirror_spider.ledger.rows import FromPack, Job, JobReason, arxiv_target
 from mirror_spider.ledger.wanted import Want, WantedDocument
 from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.mirror.takedown import apply_withdrawals
@@ -51,7 +51,7 @@ def fetch_wanted(
         if documents:
             documents = prepare(documents)
         targets = {document.ref: target_for(run.ledger, document.ref) for document in documents}
-        listed = {targets[document.ref] for document in documents if upstream and document.why == Want.LISTED}
+        listed = [document for document in documents if upstream and document.why == Want.LISTED]
         fetch_documents(run, crawl, targets, listed)
         for ref, target in targets.items():
             document = run.ledger.wanted.get(ref)
@@ -94,12 +94,17 @@ def target_for(ledger: Ledger, ref: DocRef) -> str:
     return next(iter(ledger.holdings.numbers(paper, lost_too=True)), paper)
 
 
-def fetch_documents(run: Run, crawl: Crawl, targets: dict[DocRef, str], listed: Iterable[str] = ()) -> None:
-    """`listed` are the targets that the upstream's feed says exist."""
+def fetch_documents(
+    run: Run, crawl: Crawl, targets: dict[DocRef, str], listed: Iterable[WantedDocument] = ()
+) -> None:
+    """`listed` are those that the upstream's feed says exist."""
     kinds = defaultdict(set)
     for ref, target in targets.items():
         kinds[target].add(ref.kind)
-    reasons = dict.fromkeys(listed, JobReason.FEED)
+    copies: defaultdict[str, dict[bytes, FromPack]] = defaultdict(dict)
+    for document in listed:
+        from_pack = FromPack(document.listed.replaces, run.ledger.only_follows())
+        copies[targets[document.ref]][document.listed.sha256 or b""] = from_pack
     jobs = []
     for target, wanted in kinds.items():
         has_bundle = Kind.BUNDLE in wanted or run.ledger.holdings.numbers(target, lost_too=True)
@@ -107,7 +112,11 @@ def fetch_documents(run: Run, crawl: Crawl, targets: dict[DocRef, str], listed: 
         only = None if has_bundle else frozenset(wanted)
         if has_bundle and any(kind.is_optional for kind in wanted):  # it may no longer be announced
             only = frozenset({*wanted, *run.mirror.descriptor.scope.kinds})
-        jobs.append(Job(target, reasons.get(target, JobReason.LINK), kinds=only))
+        reason = JobReason.FEED if target in copies else JobReason.LINK
+        scope = run.mirror.descriptor.scope
+        if only and wanted == {Kind.RECORD} and reason == JobReason.FEED and not scope.admits_lone_documents:
+            only |= {kind for kind in scope.kinds if kind.is_named_by_paper}  # their packs were passed over
+        jobs.append(Job(target, reason, kinds=only, listed=copies.get(target, {})))
     queue = run.ledger.queue
     unqueued = [job.target for job in jobs if not queue.standing(job.target)]
     crawl.drain(supply_of(jobs), conditional=False)

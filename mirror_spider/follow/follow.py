@@ -277,7 +277,7 @@ class _Follower:
         self._run.report.failures.append(f"The upstream has gone stale: {age}. Ask its operator.")
 
     def _warn_of_edited_documents(self) -> None:
-        edited = self._packs.edited
+        edited = self._run.report.edited
         if edited:
             self._run.report.warn(
                 f"The unsigned parts of {counted(len(edited), 'document')} from the upstream look edited"

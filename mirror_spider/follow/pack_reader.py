@@ -35,8 +35,6 @@ class PackReader:
         self.untrusted = False
         #: Whether any pack was asked for, and whether the place in any has moved on.
         self.has_asked = self.has_advanced = False
-        #: The names of the documents that look edited.
-        self.edited: list[str] = []
         self._run = run
         self._workers = workers
         self._upstream = upstream
@@ -208,7 +206,6 @@ class PackReader:
         self._note_latest(pack.kind, ((entry, taken.action == Action.STALE) for entry, taken in result.taken))
         learn_papers(run.mirror, (written for _, written in result.taken))
         self._documents_read += pack.documents
-        self.edited += result.edited
         untrusted = [problem for _, problem in result.rejected if problem.reason == Reason.UNTRUSTED_KEY]
         if untrusted:
             self._untrusted_detail = self._untrusted_detail or untrusted[0].detail
@@ -313,14 +310,12 @@ class PackReader:
         if kind != Kind.BUNDLE and not self._is_worth_offering(ref):
             return
         why = Want.LISTED if problem else Want.DEFERRED
-        run.ledger.wanted.add_from_feed(
-            ref, why, entry.arxiv, self._listing(entry, problem), entry.replaces or ()
-        )
+        run.ledger.wanted.add_from_feed(ref, why, entry.arxiv, self._listing(entry, problem))
         if outcome:
             run.report.count(target_for(run.ledger, ref), outcome)
 
     def _listing(self, entry: Entry, problem: Problem | None) -> FeedListing:
-        listing = FeedListing(self._upstream.base, bytes.fromhex(entry.sha256))
+        listing = FeedListing(self._upstream.base, bytes.fromhex(entry.sha256), replaces=entry.replaces or ())
         return replace(listing, reason=problem.reason, detail=problem.detail) if problem else listing
 
     def _is_held(self, pack: PackRef, entry: Entry) -> bool:

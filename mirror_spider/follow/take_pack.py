@@ -7,21 +7,20 @@ from dataclasses import dataclass, field, replace
 from mirror_spider.batching import batches_by_size
 from mirror_spider.feed.format import Entry, FeedError, PackRef, read_pack
 from mirror_spider.items import DocumentItem, Expectation
-from mirror_spider.ledger.rows import Fingerprint
+from mirror_spider.ledger.rows import Fingerprint, FromPack
 from mirror_spider.limits import LIMITS, MIB
-from mirror_spider.mirror.decide import Action, FromPack, signs_of_editing
+from mirror_spider.mirror.decide import Action
 from mirror_spider.mirror.ignored import Ignored
-from mirror_spider.mirror.write import OLDER, WRITTEN, Written
+from mirror_spider.mirror.write import Written
 from mirror_spider.net.fetch import FetchError, FetchOptions, FetchReason, Stopping
 from mirror_spider.net.findings import Problem
-from mirror_spider.pith import Document, Reason, Rejected
+from mirror_spider.pith import Reason, Rejected
 from mirror_spider.pith.verification import claims_of
 from mirror_spider.store.layout import key_for
 from mirror_spider.workers.task import FirstStep, Task
 from mirror_spider.workers.worker import Worker
 
 _CHUNK_BYTES = 3 * MIB  # a parsed document takes several times its size
-_COMPARED = (*WRITTEN, *OLDER)
 #: Faults of one large file, which its documents need not share.
 _WILL_NOT_ARRIVE = (
     FetchReason.TOO_LARGE,
@@ -46,8 +45,6 @@ class PackResult:
     #: By the serial of a rejected entry, the ids of its keys that no trust file names.
     unknown_keys: dict[int, list[str]] = field(default_factory=dict)
     ignored: list[Entry] = field(default_factory=list)
-    #: The valid documents that look edited.
-    edited: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -147,9 +144,7 @@ class TakePack(Task[PackResult]):
         if written.displaced is not None:
             written = replace(written, displaced=None)
         result.taken.append((entry, written))
-        if written.action in _COMPARED and (signs := _describe_editing(item.document)):
-            findings.problem(item.url, "edited", signs, item.body)
-            result.edited.append(entry.name)
+        written.report_editing(findings, item.url, item.document)
 
 
 @dataclass(frozen=True)
@@ -172,17 +167,3 @@ class DownloadPack(FirstStep[PackResult]):
                 pack, fault=fault, damaged=error.reason in _WILL_NOT_ARRIVE and not error.host_wide
             )
         return replace(self.then, packed=response.body if response else None)
-
-
-def _describe_editing(document: Document) -> str:
-    if document.kind.has_signed_date:
-        return ""
-    signs = signs_of_editing(document, bundle=None)
-    described = []
-    if signs.contradicts_hashes:
-        described.append("its title or abstract does not match the signed hash")
-    if signs.is_dated_ahead:
-        described.append(
-            f"its unsigned date, {document.stamp.isoformat(timespec='seconds')}, is in the future"
-        )
-    return "; ".join(described)

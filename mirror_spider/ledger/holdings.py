@@ -70,6 +70,10 @@ class Holdings:
                     OR (why = 'listed' AND outdated IS NOT ?3 AND NOT instr(replaces, ?4)))""",
             (holding.name, holding.kind, known.digest, mark_of(known.digest).hex()),
         )
+        self._db.execute(
+            "UPDATE wanted SET outdated = ?3 WHERE name = ?1 AND kind = ?2 AND why = 'listed'",
+            (holding.name, holding.kind, known.digest),
+        )
         if holding.kind == Kind.BUNDLE:
             paper, version = (holding.arxiv.paper, holding.arxiv.version) if holding.arxiv else (None, None)
             self._db.execute(
@@ -175,12 +179,14 @@ class Holdings:
 
     def versions_of(self, arxiv: ArxivId) -> list[str]:
         """The numbers of a paper that have any document on record, with or without their bundle."""
-        rows = self._db.execute(
-            """SELECT number, paper_version FROM records WHERE paper = ?1
-               UNION SELECT number, paper_version FROM unbundled WHERE paper = ?1 ORDER BY 2 DESC, 1 DESC""",
-            (arxiv.paper,),
-        )
-        return [number for number, version in rows if arxiv.version in (None, version)]
+        versions = self.version_by_number(arxiv.paper)
+        return [number for number, version in versions.items() if arxiv.version in (None, version)]
+
+    def version_by_number(self, paper: str) -> dict[str, int | None]:
+        """For the same numbers as `versions_of`, the latest first."""
+        query = """SELECT number, paper_version FROM records WHERE paper = ?1
+                   UNION SELECT number, paper_version FROM unbundled WHERE paper = ?1 ORDER BY 2 DESC, 1 DESC"""
+        return dict(self._db.execute(query, (paper,)))
 
     def without_bundle(self) -> list[str]:
         query = "SELECT number FROM unbundled WHERE number NOT IN (SELECT number FROM records)"

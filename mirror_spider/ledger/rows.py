@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from mirror_spider.clock import unless_in_future
 from mirror_spider.limits import LIMITS
@@ -139,6 +139,15 @@ class HeldRecord:
         return unless_in_future(self.checked_at) if self.source else None
 
 
+class FromPack(NamedTuple):
+    """What is known of a copy that an upstream's feed lists. It comes from a pack or, failing that, singly."""
+
+    #: How the hashes begin of the copies that it replaced there.
+    replaces: tuple[str, ...] = ()
+    #: This mirror has no crawl of its own.
+    only_follows: bool = False
+
+
 @dataclass(frozen=True)
 class Job:
     """One record to fetch."""
@@ -158,6 +167,8 @@ class Job:
     held: HeldRecord | None = None
     #: The kinds of document that are due, where they are not all.
     kinds: frozenset[Kind] | None = None
+    #: By their hash: the copies that an upstream's feed lists, with what their pack would have said of them.
+    listed: Mapping[bytes, FromPack] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

@@ -5,7 +5,7 @@ records or to an upstream's feed. A row goes when its document is stored.
 """
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -33,6 +33,8 @@ class FeedListing:
     sha256: bytes | None = None
     reason: str = ""
     detail: str = ""
+    #: How the hashes begin of the copies that it replaced there.
+    replaces: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,14 +61,13 @@ class WantedDocument:
         return f"the upstream's feed lists a copy of {self.ref.key} that came neither in its pack nor singly"
 
 
-_COLUMNS = "kind, name, why, arxiv, upstream, listed, reason, detail, outdated NOTNULL, attempts"
+_COLUMNS = "kind, name, why, arxiv, upstream, listed, reason, detail, replaces, outdated NOTNULL, attempts"
 
 
 def _document(row: Any) -> WantedDocument:
-    kind, name, why, arxiv, *listed, is_update, attempts = row
-    return WantedDocument(
-        DocRef(Kind(kind), name), Want(why), arxiv, FeedListing(*listed), bool(is_update), attempts
-    )
+    kind, name, why, arxiv, upstream, sha256, reason, detail, replaces, is_update, attempts = row
+    listed = FeedListing(upstream, sha256, reason, detail, tuple(replaces.split()))
+    return WantedDocument(DocRef(Kind(kind), name), Want(why), arxiv, listed, bool(is_update), attempts)
 
 
 class Wanted:
@@ -81,9 +82,7 @@ class Wanted:
             (*ref, why),
         )
 
-    def add_from_feed(
-        self, ref: DocRef, why: Want, arxiv: str | None, listed: FeedListing, replaces: Sequence[str] = ()
-    ) -> None:
+    def add_from_feed(self, ref: DocRef, why: Want, arxiv: str | None, listed: FeedListing) -> None:
         """Any copy satisfies it, except the one that is held now and those that the feed's entry `replaces`."""
         self._db.execute(
             """INSERT INTO wanted (kind, name, why, arxiv, upstream, listed, reason, detail, replaces, outdated)
@@ -98,7 +97,7 @@ class Wanted:
                 listed.sha256,
                 listed.reason,
                 listed.detail,
-                " ".join(replaces),
+                " ".join(listed.replaces),
             ),
         )
 

@@ -21,7 +21,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from mirror_spider.clock import is_in_future
-from mirror_spider.ledger.rows import Fingerprint
+from mirror_spider.ledger.rows import Fingerprint, FromPack
 from mirror_spider.mirror.copies import fingerprint_of, history_key_of
 from mirror_spider.pith import Document, Freshness, Kind, compare
 from mirror_spider.pith.agreement import disagreements, hash_mismatches
@@ -50,15 +50,6 @@ class Flaw(StrEnum):
     DAMAGED = "damaged"
     ROLLED_BACK = "rolled_back"
     ALTERED = "altered"
-
-
-class FromPack(NamedTuple):
-    """What is known of a copy that comes from an upstream's pack."""
-
-    #: How the hashes begin of the copies that it replaced there.
-    replaces: tuple[str, ...] = ()
-    #: This mirror has no crawl of its own.
-    only_follows: bool = False
 
 
 @dataclass(slots=True)

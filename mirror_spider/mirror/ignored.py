@@ -1,6 +1,6 @@
 """`--ignore`: records that a run neither fetches nor counts as failing. It is never written to the store."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from mirror_spider.errors import UsageError
@@ -38,16 +38,16 @@ class Ignored:
     def in_mirror(self, holdings: Holdings) -> "Ignored":
         """For a run that is offered a paper's shared documents without asking for any of its versions."""
         papers = filter(None, map(holdings.paper_of, self.among(holdings)))
-        whole = (
-            paper for paper in papers if self.cover_versions(paper, holdings.versions_of(ArxivId(paper)))
-        )
+        whole = (paper for paper in papers if self.cover_versions(paper, holdings.version_by_number(paper)))
         return replace(self, whole_papers=frozenset(whole))
 
-    def cover_versions(self, paper: str, numbers: Collection[str]) -> bool:
-        """Whether the documents that these versions of a paper share are ignored."""
+    def cover_versions(self, paper: str, versions: Mapping[str, int | None]) -> bool:
+        """Whether the documents that these numbers of a paper share are ignored."""
         if self.cover(paper, ArxivId(paper)):
             return True
-        return bool(numbers) and all(number.startswith(self.numbers) for number in numbers)
+        return bool(versions) and all(
+            self.cover(number, ArxivId(paper, version)) for number, version in versions.items()
+        )
 
     def __bool__(self) -> bool:
         return bool(self.numbers or self.papers)

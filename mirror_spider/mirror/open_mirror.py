@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.ledger.rows import Fingerprint
+from mirror_spider.ledger.rows import Fingerprint, FromPack
 from mirror_spider.mirror.copies import verify_held
-from mirror_spider.mirror.decide import Action, FromPack
+from mirror_spider.mirror.decide import Action
 from mirror_spider.mirror.descriptor import Descriptor
 from mirror_spider.mirror.state import StateFolder
 from mirror_spider.mirror.withdrawals import WithdrawalLog

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mirror_spider.errors import StoreError
-from mirror_spider.ledger.rows import Fingerprint, StoredDocument
+from mirror_spider.ledger.rows import Fingerprint, FromPack, StoredDocument
 from mirror_spider.mirror.copies import (
     copies_of,
     describe,
@@ -24,7 +24,6 @@ from mirror_spider.mirror.decide import (
     Decision,
     Evidence,
     Flaw,
-    FromPack,
     Keep,
     Lost,
     Replace,
@@ -32,6 +31,7 @@ from mirror_spider.mirror.decide import (
     could_bring_back,
     decide,
     flaw_of,
+    signs_of_editing,
 )
 from mirror_spider.mirror.trust import is_revoked
 from mirror_spider.mirror.withdrawals import WithdrawalLog
@@ -98,10 +98,30 @@ class Written:
             findings.problem(url, "conflict", detail, raw)
         findings.count(site, "stale_copies" if self.action in OLDER else "good_copies")
 
+    def report_editing(self, findings: Findings, url: str, offered: Document) -> None:
+        """For a copy that an upstream's feed lists."""
+        if self.action in (*WRITTEN, *OLDER) and (signs := _describe_editing(offered)):
+            findings.problem(url, "edited", signs, offered.raw)
+            findings.edited.append(offered.name)
+
     def report_displaced(self, findings: Findings, url: str) -> None:
         if self.displaced is not None:
             detail = "the stored copy was damaged, altered or rolled back"
             findings.problem(url, "replaced_damaged", detail, self.displaced)
+
+
+def _describe_editing(document: Document) -> str:
+    if document.kind.has_signed_date:
+        return ""
+    signs = signs_of_editing(document, bundle=None)
+    described = []
+    if signs.contradicts_hashes:
+        described.append("its title or abstract does not match the signed hash")
+    if signs.is_dated_ahead:
+        described.append(
+            f"its unsigned date, {document.stamp.isoformat(timespec='seconds')}, is in the future"
+        )
+    return "; ".join(described)
 
 
 def read_history(store: Store, keys: Keyring, ref: DocRef) -> list[Document]:

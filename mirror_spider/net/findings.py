@@ -43,6 +43,8 @@ class Findings:
     alarms: list[Alarm] = field(default_factory=list)
     #: By host: requests, bytes, answers, errors, refusals, good and bad copies.
     figures: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    #: The names of the valid documents from an upstream that look edited.
+    edited: list[str] = field(default_factory=list)
     health: dict[str, HostHealth] = field(default_factory=dict)
     #: Address patterns of mirrors, from each source's manifest.
     manifests: dict[str, list[str]] = field(default_factory=dict)
@@ -55,6 +57,7 @@ class Findings:
     def add(self, later: "Findings") -> None:
         self.problems += later.problems
         self.alarms += later.alarms
+        self.edited += later.edited
         for site, figures in later.figures.items():
             self.figures[site].update(figures)
         self.health.update(later.health)

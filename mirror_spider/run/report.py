@@ -78,6 +78,8 @@ class Report:
         #: Causes of exit 1 that no tolerance excuses.
         self.failures: list[str] = []
         self.notes: list[str] = []
+        #: See `Findings`.
+        self.edited: list[str] = []
         self.details = Details()
         #: The state of the mirror afterwards, as `status` gives it.
         self.status: Overview | None = None
@@ -132,6 +134,7 @@ class Report:
     def add_findings(self, findings: Findings) -> None:
         for problem in findings.problems:
             self.problem(problem)
+        self.edited += findings.edited
         for alarm in findings.alarms:
             self.alarm(alarm)
         for source, figures in findings.figures.items():

@@ -26,7 +26,6 @@ from mirror_spider.pith import Document, Kind, Reason, Rejected, verify
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
-from mirror_spider.store.layout import DocRef
 from mirror_spider.text import counted
 from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.task import ExportStored
@@ -56,7 +55,7 @@ class _IgnoredFiles:
     """As in a crawl or a follower, a record that is ignored brings none of its paper's documents."""
 
     def __init__(self, run: Run) -> None:
-        self._ignored = Ignored.of(run.config.ignore).in_mirror(run.ledger.holdings)
+        self._ignored = Ignored.of(run.config.ignore)
         self._holdings = run.ledger.holdings
         self._papers: set[str] = set()
 
@@ -67,8 +66,10 @@ class _IgnoredFiles:
         return name
 
     def admits(self, found: _Found) -> bool:
-        ref = DocRef.of(found.document)
-        return ref.name not in self._papers or not self._holdings.is_lone(ref)
+        """For a document that is named by its paper, once all the others are stored."""
+        paper = found.document.name
+        versions = self._holdings.version_by_number(paper)
+        return not self._ignored.cover_versions(paper, versions) if versions else paper not in self._papers
 
 
 class _Postponed:

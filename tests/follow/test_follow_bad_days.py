@@ -6,11 +6,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from mirror_spider.feed.reader import FeedReader
 from mirror_spider.follow.follow import follow
 from mirror_spider.pith import Kind
-from mirror_spider.simulator import SigningKey, faults, forge
+from mirror_spider.simulator import SigningKey, Site, faults, forge
 from mirror_spider.store.layout import FEED_HEAD, key_for
-from tests.support.damage import packs_of
+from tests.support.damage import documents, packs_of
 from tests.support.feeds import asked, feed_contents
 
 
@@ -244,3 +245,66 @@ def test_an_ignored_number_covers_the_citation_record_of_its_only_version(mirror
     mirror.store.delete_many([key])
     mirror.run("snapshot", "all.txt", code=1)
     mirror.run("snapshot", "all.txt", "--ignore", paper.number)
+    mirror.run("snapshot", "again.txt", "--ignore", f"{paper.arxiv}v1")
+
+
+def packs_of_kind(mirror, *kinds):
+    return [pack.key for pack in FeedReader.of_store(mirror.store).packs() if pack.kind in kinds]
+
+
+def test_a_follower_recovers_when_a_cache_gave_it_an_earlier_copy_of_the_same_content(
+    mirror, follower, registry
+):
+    paper = registry.papers[0]
+    key = key_for(Kind.CITATION_RECORD, paper.arxiv)
+    mirror.run("sync", paper.number)
+    first = mirror.store.read(key)
+    for step in (1, -1):
+        paper.citation_revision += step
+        mirror.run("sync", paper.number)
+    with Site.static(mirror.folder) as site:
+        for pack in packs_of_kind(mirror, Kind.CITATION_RECORD):
+            site.fail(pack, faults.status(404))
+        site.fail(key, faults.body(first))
+        follower.run("follow", site.url, "--hints", "none", code=1)
+        site.heal()
+        follower.run("follow", site.url, "--hints", "none")
+    assert follower.store.read(key) == mirror.store.read(key)
+
+
+@pytest.mark.parametrize(
+    "damaged", [[Kind.RECORD], [Kind.CITATION_RECORD], list(Kind)], ids=["record", "citations", "all"]
+)
+def test_a_partial_follower_gets_both_documents_of_a_record_without_a_bundle(
+    mirror, follower, registry, damaged
+):
+    paper = registry.add(category="cs.DL", cross=())
+    for kind in ("record", "citation_record"):
+        (mirror.home / kind).write_bytes(getattr(registry, kind)(paper))
+    mirror.run("sync", "--offline", "record", "citation_record")
+    mirror.store.delete_many(packs_of_kind(mirror, *damaged))
+    follower.run("follow", mirror.folder, "--hints", "none", "--category", "cs.DL")
+    assert documents(follower) == documents(mirror)
+
+
+def test_a_document_that_comes_singly_is_judged_as_if_its_pack_had_come(mirror, upstream, follower, registry):
+    paper = registry.papers[0]
+    key = key_for(Kind.CITATION_RECORD, paper.arxiv)
+    forged = registry.citation_record(
+        paper, built_at=registry.now + timedelta(days=30), edit=lambda tree: tree.update(note="added")
+    )
+    upstream.publish(
+        [*upstream.documents([paper], [Kind.BUNDLE]), (Kind.CITATION_RECORD, paper.arxiv, forged)]
+    )
+    mirror.run("follow", upstream.store.address)
+    follower.run("follow", mirror.folder)
+    mirror.run("sync", paper.number)
+    mirror.store.delete_many(packs_of_kind(mirror, Kind.CITATION_RECORD)[-1:])
+    follower.run("follow", mirror.folder, "--hints", "none")
+    assert forged != follower.store.read(key) == mirror.store.read(key)
+
+    other = registry.papers[1]
+    edited = registry.record(other, edit=lambda record: record["paper"].update(title="Another title"))
+    upstream.publish([(Kind.RECORD, other.number, edited)])
+    upstream.store.delete_many([upstream.packs(Kind.RECORD)[-1].key])
+    assert "look edited" in mirror.run("follow", upstream.store.address, "--hints", "none").err

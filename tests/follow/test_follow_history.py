@@ -8,8 +8,8 @@ from itertools import permutations
 import pytest
 
 from mirror_spider.feed.reader import FeedReader
+from mirror_spider.ledger.rows import FromPack
 from mirror_spider.mirror.copies import history_key_of, verify_held
-from mirror_spider.mirror.decide import FromPack
 from mirror_spider.mirror.trust import load_keys
 from mirror_spider.mirror.withdrawals import WithdrawalLog
 from mirror_spider.mirror.write import Case, DocumentWriter

@@ -6,6 +6,7 @@ import pytest
 
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import faults, forge
+from mirror_spider.store.layout import key_for
 from tests.support.cli import Mirror
 
 
@@ -89,3 +90,15 @@ def test_an_ignored_number_leaves_out_the_citation_record_that_has_no_other_vers
     ignored, files = registry.papers[0], registry.write_tree(mirror.home / "files")
     mirror.run("sync", "--offline", files, "--ignore", ignored.number)
     assert mirror.held(Kind.CITATION_RECORD) == {paper.arxiv for paper in registry.papers[1:]}
+
+
+def test_an_ignored_version_does_not_keep_out_the_citation_record_of_a_new_one(mirror, follower, registry):
+    first = registry.papers[0]
+    key = key_for(Kind.CITATION_RECORD, first.arxiv)
+    mirror.run("sync", first.number)
+    follower.run("sync", "--offline", mirror.folder)
+    second = registry.new_version(first)
+    registry.update(second, bundle=False, citation_record=True)
+    mirror.run("sync", second.number)
+    follower.run("sync", "--offline", mirror.folder, "--ignore", first.number)
+    assert follower.store.read(key) == mirror.store.read(key)

@@ -185,7 +185,6 @@ def test_a_run_names_the_withdrawal_that_restore_accepts(mirror, registry):
 def test_a_later_version_of_a_withdrawn_number_is_pending_in_every_view(mirror, registry):
     first = registry.papers[0]
     mirror.run("sync", first.number)
-    mirror.run("list")
     mirror.run("withdraw", first.number)
     registry.new_version(first)
     (mirror.home / "mine.txt").write_text(f"{first.arxiv}v2\n{first.arxiv}\n")
