@@ -258,7 +258,8 @@ class Queue:
         return str(row[0]) if row else None
 
     def drop_walked_misses(self, month: str, after: str) -> None:
-        self._db.execute(
-            "DELETE FROM jobs WHERE target > ? AND target < ? AND +state = 'missing' AND origin = 'walk'",
-            (after, _month_range(month)[1]),
-        )
+        misses = "FROM jobs WHERE target > ? AND target < ? AND +state = 'missing' AND origin = 'walk'"
+        bounds = (after, _month_range(month)[1])
+        # Without its job, nothing would follow the citations of a paper that gets such a number later.
+        self._db.execute(f"DELETE FROM followed WHERE target IN (SELECT target {misses})", bounds)
+        self._db.execute(f"DELETE {misses}", bounds)

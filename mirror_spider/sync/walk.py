@@ -73,10 +73,11 @@ class MonthWalk:
         self._highest_serial: int = 10**self._width - 1
         #: Every number up to this one is held or has a job, so the next walk starts after it.
         self._position = meta.WALKED.of(month)
+        self._walked_before = self._ledger.get(self._position)
 
     def walk(self) -> None:
         # The papers of earlier walks may not have had their citations followed.
-        asked_to = 0 if self._depth else self._ledger.get(self._position)
+        asked_to = 0 if self._depth else self._walked_before
         while self._crawl.can_go_on:
             last_found = self._last_found()
             goal = min(last_found + self._miss_run, self._highest_serial)
@@ -97,13 +98,17 @@ class MonthWalk:
 
     def _ask(self, serials: Iterable[int], last_found: int) -> None:
         ledger = self._ledger
-        targets = [
-            target for target in map(self._target, serials) if not is_done(ledger, target, self._depth)
-        ]
+        targets = [self._target(serial) for serial in serials if self._is_open(serial)]
         with ledger.transaction():
             queue_listed(ledger, (Job(target, JobReason.WALK, self._depth) for target in targets))
             ledger.set(self._position, last_found)
         self._crawl.drain_queue()
+
+    def _is_open(self, serial: int) -> bool:
+        target = self._target(serial)
+        if serial <= self._walked_before:
+            return not self._ledger.lists.is_followed(target, self._depth)
+        return not is_done(self._ledger, target, self._depth)
 
     def _last_found(self) -> int:
         """The highest number that a source has, whether or not the paper is in scope."""

@@ -147,3 +147,18 @@ def test_a_walked_month_has_its_citations_followed_and_its_gap_listed(mirror, re
     mirror.run("sync", *month, "--depth", "1")
     assert cited.number in mirror.held()
     assert mirror.run("list", "--list", "arxiv:2401", "--status", "missing").json["arxiv"] == gap.arxiv
+
+
+def test_a_deep_walk_asks_for_no_withdrawn_paper_and_follows_one_that_came_as_a_seed(
+    mirror, registry, origin
+):
+    month = ("--list", "arxiv:2401", "--miss-run", "3", "--arxiv-metadata", "none", "--depth", "1")
+    withdrawn = registry.papers[2]
+    mirror.run("sync", *month)
+    mirror.run("withdraw", withdrawn.number)
+    new, cited = registry.add("2401.00009"), registry.add("2301.00001")
+    registry.cite(new, cited)
+    mirror.run("sync", new.number, "--arxiv-metadata", "none")
+    origin.clear_log()
+    mirror.run("sync", *month)
+    assert cited.number in mirror.held() and not origin.requests(withdrawn.number)
