@@ -51,7 +51,7 @@ def fetch_wanted(
         if documents:
             documents = prepare(documents)
         targets = {document.ref: target_for(run.ledger, document.ref) for document in documents}
-        listed = [document for document in documents if upstream and document.why == Want.LISTED]
+        listed = [document for document in documents if upstream and document.why != Want.LOST]
         fetch_documents(run, crawl, targets, listed)
         for ref, target in targets.items():
             document = run.ledger.wanted.get(ref)
@@ -97,14 +97,20 @@ def target_for(ledger: Ledger, ref: DocRef) -> str:
 def fetch_documents(
     run: Run, crawl: Crawl, targets: dict[DocRef, str], listed: Iterable[WantedDocument] = ()
 ) -> None:
-    """`listed` are those that the upstream's feed says exist."""
+    """For those that are `listed`, what an upstream's feed has said of them counts."""
     kinds = defaultdict(set)
     for ref, target in targets.items():
         kinds[target].add(ref.kind)
     copies: defaultdict[str, dict[bytes, FromPack]] = defaultdict(dict)
+    must_exist = set()
     for document in listed:
-        from_pack = FromPack(document.listed.replaces, run.ledger.only_follows())
-        copies[targets[document.ref]][document.listed.sha256 or b""] = from_pack
+        target = targets[document.ref]
+        if document.why == Want.LISTED:
+            must_exist.add(target)
+        if document.listed.sha256:
+            copies[target][document.listed.sha256] = FromPack(
+                document.listed.replaces, run.ledger.only_follows()
+            )
     jobs = []
     for target, wanted in kinds.items():
         has_bundle = Kind.BUNDLE in wanted or run.ledger.holdings.numbers(target, lost_too=True)
@@ -112,7 +118,7 @@ def fetch_documents(
         only = None if has_bundle else frozenset(wanted)
         if has_bundle and any(kind.is_optional for kind in wanted):  # it may no longer be announced
             only = frozenset({*wanted, *run.mirror.descriptor.scope.kinds})
-        reason = JobReason.FEED if target in copies else JobReason.LINK
+        reason = JobReason.FEED if target in must_exist else JobReason.LINK
         scope = run.mirror.descriptor.scope
         if only and wanted == {Kind.RECORD} and reason == JobReason.FEED and not scope.admits_lone_documents:
             only |= {kind for kind in scope.kinds if kind.is_named_by_paper}  # their packs were passed over

@@ -291,7 +291,11 @@ class PackReader:
         else:
             problem = Problem(pack.key, "slow_pack", f"the pack {pack.path} takes longer than a run")
         task = TakePack(pack, self._bookmark.place_in(pack), self._ignored)
-        current = {entry.name: entry for entry in entries}.values()  # no path serves a replaced copy
+        self._note_latest(pack.kind, ((entry, False) for entry in entries))
+        if damaged:  # unlike after a slow pack, the later ones may have been read already
+            self._look_ahead(feed, pack)
+        # No path serves a replaced copy.
+        current = [entry for entry in entries if not self._is_superseded(pack.kind, entry)]
         lacking = [entry for entry in current if entry.serial > task.after and not self._is_held(pack, entry)]
         had_advanced = self.has_advanced
         with self._run.ledger.transaction():

@@ -11,6 +11,7 @@ from mirror_spider.follow.follow import follow
 from mirror_spider.pith import Kind
 from mirror_spider.simulator import SigningKey, Site, faults, forge
 from mirror_spider.store.layout import FEED_HEAD, key_for
+from tests.support.cli import Mirror
 from tests.support.damage import documents, packs_of
 from tests.support.feeds import asked, feed_contents
 
@@ -308,3 +309,24 @@ def test_a_document_that_comes_singly_is_judged_as_if_its_pack_had_come(mirror, 
     upstream.publish([(Kind.RECORD, other.number, edited)])
     upstream.store.delete_many([upstream.packs(Kind.RECORD)[-1].key])
     assert "look edited" in mirror.run("follow", upstream.store.address, "--hints", "none").err
+
+
+def test_a_replaced_copy_in_a_damaged_pack_is_not_asked_for(mirror, follower, registry):
+    mirror.run("sync", *(paper.number for paper in registry.papers[:3]))
+    registry.update(registry.papers[0])
+    mirror.run("sync", registry.papers[0].number)
+    mirror.store.delete_many(packs_of_kind(mirror, Kind.BUNDLE)[:1])
+    follower.run("follow", mirror.folder, "--hints", "none")
+    follower.run("compare", mirror.folder)
+
+
+def test_a_copy_that_was_ignored_for_a_while_is_judged_as_if_its_pack_had_come(
+    mirror, follower, registry, origin
+):
+    paper, other = registry.papers[0], Mirror(mirror.home / "other", registry, origin)
+    for upstream in (mirror, other):
+        upstream.run("sync", paper.number)
+    follower.run("follow", mirror.folder)
+    follower.run("follow", other.folder, "--ignore", paper.number)
+    follower.run("follow", other.folder, "--hints", "none")
+    assert follower.bundle(paper) == other.bundle(paper)
