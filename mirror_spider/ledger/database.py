@@ -26,6 +26,7 @@ from mirror_spider.ledger.queue import Queue
 from mirror_spider.ledger.refresh import Refresh
 from mirror_spider.ledger.rows import (
     ARXIV_PREFIX,
+    LOST_BUNDLE,
     STATUS_OF_JOB,
     HostHealth,
     JobState,
@@ -184,7 +185,10 @@ class Ledger:
         for document in chain(by_name, by_paper):
             if document.why == Want.LISTED:
                 return JobState.PENDING, document.listed.reason, document.listed.detail
-        return self.queue.standing(target)
+        job = self.queue.standing(target)
+        if job is None and self.holdings.numbers(target, lost_too=True) and not self.holdings.numbers(target):
+            return LOST_BUNDLE
+        return job
 
     def papers_of_month(self, month: str) -> Iterator[str]:
         """Those that arXiv's metadata lists, and those that a walk or a list is still waiting for."""

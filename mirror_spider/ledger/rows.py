@@ -54,6 +54,10 @@ class JobState(StrEnum):
     PENDING = "pending"  # in an upstream's feed, but not in a form that could be stored
 
 
+#: The standing of a record whose bundle is lost, and that has no job.
+LOST_BUNDLE = (JobState.FAILED, "lost", "the store has lost it")
+
+
 class Status(StrEnum):
     """What users are told of a record."""
 

@@ -153,6 +153,10 @@ class Wanted:
                    WHERE why = 'lost' GROUP BY kind"""
         return dict(self._db.execute(query))
 
+    def lost_bundles(self) -> Iterator[str]:
+        rows = self._db.execute("SELECT name FROM wanted WHERE why = 'lost' AND kind = 'bundle'")
+        return (number for (number,) in rows)
+
     def count_losses_asked_for(self) -> int:
         query = "SELECT count(*) FROM wanted WHERE why = 'lost' AND asked_at NOTNULL"
         return int(self._db.execute(query).fetchone()[0])

@@ -6,7 +6,14 @@ from pathlib import Path
 
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.database import Ledger
-from mirror_spider.ledger.rows import STATUS_OF_JOB, JobState, Status, arxiv_target
+from mirror_spider.ledger.rows import (
+    LOST_BUNDLE,
+    STATUS_IF_NOT_HELD,
+    STATUS_OF_JOB,
+    JobState,
+    Status,
+    arxiv_target,
+)
 from mirror_spider.lists.export_lines import export_line
 from mirror_spider.store.disk import replacing
 
@@ -25,11 +32,16 @@ def leftovers_in(ledger: Ledger, months: Iterable[str] | None = None) -> Iterato
         for target, reason, detail, _, _ in ledger.in_state(state):
             if target.startswith(prefixes):
                 yield target, comment_on(state, reason, detail)
+    if months is None:
+        for number in ledger.wanted.lost_bundles():
+            job = ledger.queue.standing(number)
+            if job is None or job[0] not in _TRIED:
+                yield number, comment_on(*LOST_BUNDLE)
 
 
-def comment_on(state: JobState, reason: str, detail: str) -> str:
+def comment_on(state: JobState, reason: str, detail: str, *, is_held: bool = False) -> str:
     """The status that `list` gives too, and the cause of a failure."""
-    status = STATUS_OF_JOB[state]
+    status = (STATUS_OF_JOB if is_held else STATUS_IF_NOT_HELD)[state]
     label = status.replace("_", " ")
     return f"{label} ({reason}): {detail}" if status == Status.FAILING else label
 

@@ -385,9 +385,10 @@ class ListTable:
     def leftovers(self, ledger: Ledger) -> Iterator[Leftover]:
         """What was listed and is not held, or not whole, with the reason."""
         for target in self._reported():
+            is_held = bool(ledger.holdings.numbers(target))
             if standing := ledger.standing(target):
-                yield target, comment_on(*standing)
-            elif self._context.config.dry_run and not ledger.holdings.numbers(target):
+                yield target, comment_on(*standing, is_held=is_held)
+            elif self._context.config.dry_run and not is_held:
                 yield target, "not asked for yet"
         yield from leftovers_in(ledger, self.months)
         # Tolerated rows would be a far larger share of the exported list and fail it, so they become comments.

@@ -58,6 +58,8 @@ class _IgnoredFiles:
         self._ignored = Ignored.of(run.config.ignore)
         self._holdings = run.ledger.holdings
         self._papers: set[str] = set()
+        #: For a file that does not verify, and so never reaches `admits`.
+        self.as_held_before = self._ignored.in_mirror(self._holdings)
 
     def name_in(self, raw: bytes) -> str | None:
         name = self._ignored.name_in(raw)
@@ -149,6 +151,9 @@ def _verified(run: Run, file: LocalFile, ignored: _IgnoredFiles, *, in_folder: b
     except OSError as error:
         problem = findings.problem(str(file.path), "unreadable", f"cannot be read ({error.strerror})")
     except Rejected as rejection:
+        if name := ignored.as_held_before.name_in(raw):
+            run.report.count(name, Outcome.IGNORED)
+            return None
         # A folder may hold a README. But a file that is named or begins like JSON is a damaged document.
         is_json = file.path.suffix.lower() == ".json" or b"{" in raw[:8]
         foreign = rejection.reason == Reason.UNKNOWN_DOCUMENT or (rejection.kind is None and not is_json)
@@ -169,6 +174,10 @@ def _store(run: Run, workers: Workers, batch: list[_Found]) -> None:
     for (path, document, is_seed), published in zip(batch, results, strict=True):
         published.report(findings, "files", str(path), document.raw)
         count_document(run, document.kind, document.name, published.action)
+        if published.lost:
+            run.report.failures.append(
+                f"{path} was not stored, because it is older than the copy that this mirror has lost."
+            )
         if is_seed and published.action == Action.OUT_OF_SCOPE:
             run.report.failures.append(f"{path} was not stored, because {_why_outside(run, document)}")
         if published.holding and not run.config.offline:

@@ -102,3 +102,11 @@ def test_an_ignored_version_does_not_keep_out_the_citation_record_of_a_new_one(m
     mirror.run("sync", second.number)
     follower.run("sync", "--offline", mirror.folder, "--ignore", first.number)
     assert follower.store.read(key) == mirror.store.read(key)
+
+
+def test_an_ignored_number_excuses_its_papers_damaged_citation_record(mirror, registry):
+    paper = registry.papers[0]
+    mirror.run("sync", paper.number)
+    (mirror.home / "damaged.json").write_bytes(forge(registry.citation_record(paper)))
+    mirror.run("sync", "--offline", "damaged.json", code=1)
+    mirror.run("sync", "--offline", "damaged.json", "--ignore", paper.number)

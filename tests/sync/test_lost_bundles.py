@@ -88,3 +88,18 @@ def test_a_dry_run_counts_the_losses_that_retry_now_asks_for_again(mirror, regis
     mirror.run("sync", code=1)
     assert mirror.run("sync", "--dry-run").json["dry_run"]["requests"] == 0
     assert mirror.run("sync", "--dry-run", "--retry-now").json["dry_run"]["requests"] > 0
+
+
+def test_a_lost_bundle_is_exported_and_an_older_file_does_not_pass_for_it(mirror, registry):
+    lost, kept = registry.papers[:2]
+    (mirror.home / "old.json").write_bytes(registry.bundle(lost))
+    (mirror.home / "mine.txt").write_text(f"{lost.number}\n{kept.number}\n")
+    registry.update(lost)
+    mirror.run("sync", "--list", "mine.txt", "--only", "bundles")
+    registry.remove(lost)
+    mirror.store.delete_many([key for key in mirror.keys("") if lost.number in key or key.endswith(".zst")])
+    assert "older" in mirror.run("sync", "--offline", "old.json", code=1).err
+    mirror.run("sync", code=1)
+    for command in (["sync", "--list", "mine.txt"], ["status"]):
+        mirror.run(*command, "--export", "left.txt", code=None)
+        assert (mirror.home / "left.txt").read_text().startswith(f"{lost.number}  # failing")
