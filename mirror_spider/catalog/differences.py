@@ -131,7 +131,7 @@ def _event_types(bundle: Document) -> list[str]:
 
 
 def _names(works: Iterable[Work]) -> list[str | None]:
-    return [work.arxiv or work.doi or work.title for work in works]
+    return [work.arxiv or (work.doi or "").lower() or work.title for work in works]
 
 
 def _counts(before: list[Any], after: list[Any], noun: str, tail: str = "") -> list[str]:

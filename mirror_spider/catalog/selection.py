@@ -12,8 +12,10 @@ from mirror_spider.catalog.record_rows import EVERYTHING, IN_STORE, Filter, Reco
 from mirror_spider.errors import UsageError
 from mirror_spider.ledger.rows import Status, arxiv_target
 from mirror_spider.lists import lists
-from mirror_spider.lists.cells import doi_of_row
+from mirror_spider.lists.cells import first_doi
+from mirror_spider.lists.columns import Rank, rank_of
 from mirror_spider.lists.entries import Category, Entry, Month, NamedPaper, OutOfScope, Row, Unreadable
+from mirror_spider.lists.json_lists import flatten
 from mirror_spider.seeds import NotCovered, Seed, ShortNumber, parse_seed
 
 
@@ -72,12 +74,21 @@ def named(catalog: Catalog, selection: Selection) -> Iterator[tuple[RecordRow, R
         for listed in lists.read_rows(
             location, column=selection.column, download=_refuse_download, dois_count=dois_count
         ):
-            doi = doi_of_row(listed)
+            doi = _doi_beside_id(listed)
             for entry in listed.entries:
                 if isinstance(entry, Category):
                     selection.categories_read.append(ArxivSet.named(entry.name))
                 for row in _rows_of(catalog, entry):
                     yield record_rows.with_doi(catalog, row, doi), listed
+
+
+def _doi_beside_id(row: Row) -> str | None:
+    """The publisher's DOI that a row gives beside its one paper. The fields are those that count in a row with none."""
+    if len(row.entries) != 1 or not isinstance(row.entries[0], NamedPaper):
+        return None
+    fields = flatten(row.record) if row.record else zip(row.header, row.cells, strict=False)
+    addresses = (value for name, value in fields if rank_of(name) is Rank.ADDRESS)
+    return first_doi(chain(row.addresses, addresses, [row.raw]))
 
 
 def _refuse_download(url: str, _: str | None) -> NoReturn:

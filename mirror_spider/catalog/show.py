@@ -296,9 +296,9 @@ def _history(catalog: Catalog, kind: Kind, paper: Paper) -> list[ReplacedCopy]:
 
 
 def _diff(catalog: Catalog, document: Document) -> Iterator[ShownUpdate]:
-    earlier = [
-        old for old in catalog.history(document) if old.stamp <= document.stamp and old.raw != document.raw
-    ]
+    replaced = [old for old in catalog.history(document) if old.raw != document.raw]
+    # A date that is not signed may be later than that of the copy which replaced it.
+    earlier = [old for old in replaced if old.stamp <= document.stamp] or replaced
     for old in earlier[-1:]:
         fields = differences(old, document, catalog.is_withdrawn)
         yield ShownUpdate(document.kind, _date(old), _date(document), summary(old, document), fields)

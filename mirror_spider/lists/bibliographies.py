@@ -117,4 +117,4 @@ def _row(fields: list[tuple[str, str]], file: ListFile, number: int) -> Row:
             value = f"arXiv:{value}"  # as in `volume`
         cells.append((column, value))
     row = row_of(file.label, number, cells, [named.get(name, "") for name in ("title", "ti", "t1")])
-    return row._replace(doi=named.get("doi") or named.get("do") or named.get("url") or "")
+    return row._replace(addresses=[value for name, value in fields if ranks[name] is Rank.ADDRESS])

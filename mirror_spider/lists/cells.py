@@ -5,10 +5,11 @@ and `read_cell` tries both. How readily text counts as a short number or a failu
 """
 
 import re
+from collections.abc import Iterable
 from enum import Enum, auto
 
 from mirror_spider.limits import LIMITS
-from mirror_spider.lists.entries import Category, Entry, Month, NamedPaper, OutOfScope, Range, Row, Unreadable
+from mirror_spider.lists.entries import Category, Entry, Month, NamedPaper, OutOfScope, Range, Unreadable
 from mirror_spider.pith.ids import ARCHIVES, BadIdentifier, parse_arxiv, serial_width
 from mirror_spider.seeds import NotCovered, Seed, ShortNumber, parse_seed, shown, tidy
 
@@ -174,14 +175,10 @@ def read_mentions(text: str, where: str) -> list[Entry]:
     return list(found.values()) or foreign[:1]
 
 
-def doi_of_row(row: Row) -> str | None:
-    """The publisher's DOI, in lower case, that a row gives beside the id of its one paper."""
-    if len(row.entries) != 1 or not isinstance(row.entries[0], NamedPaper):
-        return None
-    fields = row.record.items() if row.record else zip(row.header, row.cells, strict=False)
-    texts = [row.doi, *(value for name, value in fields if name.strip().lower() == "doi"), row.raw]
+def first_doi(texts: Iterable[str]) -> str | None:
+    """The first publisher's DOI in them, in lower case."""
     for text in texts:
-        if isinstance(text, str) and "10." in text:
+        if "10." in text:
             # The whole text comes first, because a search ends a DOI at its first odd character.
             for candidate in (text, *(match[0] for match in _MENTION.finditer(text))):
                 if doi := getattr(read_cell(candidate, "", Trust.SIDE)[0], "doi", ""):

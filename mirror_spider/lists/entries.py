@@ -77,7 +77,7 @@ class Row(NamedTuple):
     cells: Sequence[str] = ()
     record: dict[str, Any] | None = None
     key: str | None = None  # of a BibTeX entry
-    doi: str = ""  # of a bibliography's entry, as it is written
+    addresses: Sequence[str] = ()  # the DOIs and links of a bibliography's entry
 
     @property
     def text(self) -> str:

@@ -30,7 +30,7 @@ _OWN_ARRAY = re.compile(r"(?i)locations|eprints|identifiers|links?$")
 def read_json(file: ListFile, start: str, column: str | None) -> Iterator[Row]:
     items = _json_lines(file) if _is_json_lines(start) else _JsonDocument(file, column).rows()
     sample, items = sample_of(items)
-    records = [dict(_flatten(item.value)) for item in sample if isinstance(item.value, dict)]
+    records = [dict(flatten(item.value)) for item in sample if isinstance(item.value, dict)]
     if not records and any(isinstance(item.value, list) for item in sample):
         table = (item if item.problem else Item(item.number, _cells(item.value)) for item in items)
         return read_table(table, file.label, column)
@@ -46,7 +46,7 @@ def _read_records(
     best = next(iter(columns), "")
 
     def fields_of(record: dict[str, Any]) -> Iterator[tuple[IdColumn, str]]:
-        for name, cell in _flatten(record):
+        for name, cell in flatten(record):
             if name == "note" and not column:  # CSL's `note` is Zotero's `Extra`
                 yield IdColumn(Rank.EXTRA), cell
             if name in columns:
@@ -55,7 +55,7 @@ def _read_records(
             elif not column and (rank := rank_of(name)) < Rank.TITLE:
                 yield IdColumn(rank, TRUSTS.get(rank, Trust.SIDE)), cell
         if not column:  # a record with no id may be a topic or a folder, with many papers in it
-            nested = _flatten(record, every_array=True)
+            nested = flatten(record, every_array=True)
             yield IdColumn(Rank.NOTE), "\n".join(cell for name, cell in nested if rank_of(name) < Rank.TITLE)
 
     for number, value, problem in items:
@@ -68,7 +68,7 @@ def _read_records(
             row = row_of(label, number, [(columns[best], _cell(value.get(best)))] if best else [], ())
             if not asks_for_papers(row.entries):
                 cells = sorted(fields_of(value), key=lambda field: field[0].rank)
-                row = row_of(label, number, cells, (cell for _, cell in _flatten(value)))
+                row = row_of(label, number, cells, (cell for _, cell in flatten(value)))
             yield Row(number, where, row.raw, row.entries, record=value)
 
 
@@ -144,7 +144,7 @@ class _JsonDocument:
             return True
         ids = [
             (name, paper_of(read_cell(cell, "", Trust.SIDE)[0]))
-            for name, cell in _flatten(value)
+            for name, cell in flatten(value)
             if has_id_name([name], self._column) and _has_id(cell)
         ]
         return len({paper for _, paper in ids}) == 1 or any(name in value for name, _ in ids)
@@ -189,7 +189,7 @@ class _JsonDocument:
         self._at = to
 
 
-def _flatten(
+def flatten(
     record: dict[str, Any], above: str = "", depth: int = 1, *, every_array: bool = False
 ) -> Iterator[tuple[str, str]]:
     """Each field's path and text."""
@@ -199,7 +199,7 @@ def _flatten(
         is_searched = isinstance(value, list) and (every_array or _OWN_ARRAY.search(key))
         for item in value if is_searched else [value]:
             if isinstance(item, dict) and depth < LIMITS.record_depth:
-                yield from _flatten(item, f"{above}{key}.", depth + 1, every_array=every_array)
+                yield from flatten(item, f"{above}{key}.", depth + 1, every_array=every_array)
 
 
 def _cells(value: Any) -> list[str]:
@@ -226,7 +226,7 @@ def _if_any_has_id(rows: Iterator[Item]) -> Iterator[Item]:
 def _has_id(value: Any) -> bool:
     if not isinstance(value, dict):
         return any(shape_of(cell) in ATTEMPTS for cell in _cells(value)[: LIMITS.columns])
-    for name, cell in _flatten(value):
+    for name, cell in flatten(value):
         # A record with a publisher's DOI is a paper too.
         if shape_of(cell) in (IDENTIFIERS if "doi" in name.lower() else ATTEMPTS):
             return True

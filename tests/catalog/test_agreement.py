@@ -276,3 +276,31 @@ def test_a_lost_bundle_of_the_latest_version_does_not_pass_for_one_that_was_neve
     library.add(latest)
     library.store.delete_many([key for key in library.keys("") if f"{latest.number}/bundle" in key])
     assert "lost" in library.run("export", "out", "--as", "bagit", "--list", latest.arxiv, code=1).err
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[{"externalIds": {"ArXiv": "2401.00002", "DOI": "10.5555/x"}}]',
+        "arxiv,DOI Link\n2401.00002,https://doi.org/10.5555/x\n",
+        "TY  - JOUR\nUR  - https://arxiv.org/abs/2401.00002\nUR  - https://doi.org/10.5555/x\nER  - \n",
+    ],
+    ids=["JSON", "CSV", "RIS"],
+)
+def test_a_rows_doi_counts_beside_its_arxiv_id_wherever_it_would_count_alone(library, registry, text):
+    registry.cite(registry.papers[0], "10.5555/x")
+    registry.add_notice("10.5555/x")
+    library.add(registry.papers[0])
+    (library.home / "mine").write_text(text)
+    assert [row["relation"] for row in library.rows("notices", "--list", "mine")] == ["about"]
+
+
+def test_show_finds_a_replaced_copy_that_claims_a_later_date(library, registry):
+    paper = registry.add()
+
+    def edit(record):
+        record["paper"]["title"] = SECRET
+
+    library.load(registry.record(paper, built_at=registry.now + timedelta(days=1), edit=edit))
+    library.load(registry.record(paper))
+    assert "no earlier copy" not in library.run("show", paper.number, "--diff", text=True).out
