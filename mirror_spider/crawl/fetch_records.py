@@ -463,8 +463,7 @@ class _RecordFetch:
         assert item.document
         if listed:
             written.report_editing(self._worker.hosts.findings, url, item.document)
-        if written.archived:
-            result.archived[written.archived] = DocRef(kind, name)
+        result.writes.append((DocRef.of(item.document), written))
         self._note_copy(item.document, written, reply, slot)
         return _Fetched(written.action, item.document)
 
@@ -497,15 +496,10 @@ class _RecordFetch:
                 FetchReason.STALE, "the stored copy is unusable, and this one is older than it was"
             )
         self._result.actions[document.kind].add(written.action)
-        if written.action == Action.WITHDRAWN:
-            self._result.withdrawn.append(written)
         if not document.kind.is_named_by_paper and written.action not in NOT_KEPT:
             self._arxiv = document.arxiv
             self._announced |= announced_kinds(values_of(document))
-        if written.holding is None:
-            return
-        self._result.holdings.append(written.holding)
-        if written.action in OLDER:
+        if written.holding is None or written.action in OLDER:
             return
         validators = [reply.header(name) for name in _VALIDATORS]
         if any(validators) and all(map(_SENDABLE_VALIDATOR.fullmatch, validators)):

@@ -168,11 +168,8 @@ class JobResult:
     other_faults: list[FetchFault] = field(default_factory=list)
     #: What the store did with the good copies, from whatever site.
     actions: defaultdict[Kind, set[Action]] = field(default_factory=lambda: defaultdict(set))
-    holdings: list[StoredDocument] = field(default_factory=list)
-    #: By their key: the listed copies that went straight to the history.
-    archived: dict[str, DocRef] = field(default_factory=dict)
-    #: The results of the copies that the mirror refused as withdrawn.
-    withdrawn: list[Written] = field(default_factory=list)
+    #: The result of each good copy that was offered to the store.
+    writes: list[tuple[DocRef, Written]] = field(default_factory=list)
     validators: Validators = field(default_factory=dict)
     number: str | None = None
     #: The way of the attempt that gave the bundle.
@@ -192,6 +189,14 @@ class JobResult:
     def name(self) -> str:
         """What the record is counted under."""
         return self.number or self.job.target
+
+    @property
+    def holdings(self) -> list[StoredDocument]:
+        return [written.holding for _, written in self.writes if written.holding]
+
+    @property
+    def withdrawn(self) -> list[Written]:
+        return [written for _, written in self.writes if written.action == Action.WITHDRAWN]
 
     @property
     def has_bundle(self) -> bool:

@@ -220,10 +220,8 @@ class Crawl:
         """What is in the store is entered at once, whatever becomes of the job."""
         run = self._run
         contested = self._spread and run.report.outcome_of(result.name) is not None
-        for holding in result.holdings:
-            run.mirror.record(holding, contested=contested)
-        for key, ref in result.archived.items():
-            run.ledger.history.note(ref, key)
+        for ref, written in result.writes:
+            run.mirror.record(ref, written, contested=contested)
         learn_papers(run.mirror, result.withdrawn)
         is_judged = self._health.add(result)
         if is_judged and not result.is_broken_off:

@@ -244,13 +244,11 @@ class PackReader:
 
     def _record(self, kind: Kind, entry: Entry, written: Written, may_be_wanted: bool) -> None:
         run, ref = self._run, DocRef(kind, entry.name)
-        if written.archived:
-            run.ledger.history.note(ref, written.archived)
+        if written.holding and may_be_wanted and kind == Kind.BUNDLE and written.action == Action.STORED:
+            self._want_the_rest_of(written.holding)
+        is_contested = self._workers.is_spread and run.report.outcome_of(entry.name) is not None
+        run.mirror.record(ref, written, contested=is_contested)
         if written.holding:
-            if may_be_wanted and kind == Kind.BUNDLE and written.action == Action.STORED:
-                self._want_the_rest_of(written.holding)
-            is_contested = self._workers.is_spread and run.report.outcome_of(entry.name) is not None
-            run.mirror.record(written.holding, contested=is_contested)
             if may_be_wanted and not (entry.replaced or self._is_older_than_wanted(ref, entry, written)):
                 run.ledger.wanted.forget_unless_lost(ref)
             if kind == Kind.BUNDLE:
@@ -259,8 +257,6 @@ class PackReader:
                 run.ledger.holdings.set_source(
                     number, self._upstream.base
                 )  # a source's answer then outranks it
-        elif written.lost and not run.ledger.wanted.get(ref):
-            run.mirror.note_lost_midway(ref)
         elif written.action == Action.WITHDRAWN and not kind.is_named_by_paper:
             run.ledger.wanted.add_from_feed(ref, Want.DEFERRED, entry.arxiv, self._listing(entry, None))
         # A refused citation record belongs to a record that its bundle has counted.

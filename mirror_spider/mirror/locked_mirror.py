@@ -50,8 +50,8 @@ class LockedMirror(OpenMirror):
         self.changes = deque(ledger.get(meta.CHANGES), _CHANGES_KEPT)
         #: What `reconcile` has found, for the run to report.
         self.findings = Findings()
-        #: Documents whose loss showed only in the middle of the run.
-        self.lost_midway: list[DocRef] = []
+        #: Documents whose loss showed when an older copy was offered. The run fails unless it gets them back.
+        self.lost_midway: set[DocRef] = set()
         #: Recovery has found replaced copies gone that no pack of this mirror has.
         self.has_lost_history = False
         #: Whether this run has applied a withdrawal, and the keys that it deleted.
@@ -72,19 +72,25 @@ class LockedMirror(OpenMirror):
         with self.ledger.transaction():
             if in_any_scope:
                 self.ledger.set(meta.OUTSIDE_SCOPE, None)
-            for result in results:
-                if result.holding:
-                    self.record(result.holding)
+            for document, result in zip(documents, results, strict=True):
+                self.record(DocRef.of(document), result)
         return results
 
     def _offer(self, document: Document) -> Offer:
         holdings, ref = self.ledger.holdings, DocRef.of(document)
         return Offer(document, holdings.known(*ref), is_lone=holdings.is_lone(ref))
 
-    def record(self, holding: StoredDocument, *, contested: bool = False) -> None:
-        """Enter what a worker left in the store. If it is `contested`, another process may have written it too."""
+    def record(self, ref: DocRef, written: Written, *, contested: bool = False) -> None:
+        """Enter the result of a write. If it is `contested`, another process may have written the document too."""
+        if written.archived:
+            self.ledger.history.note(ref, written.archived)
+        if written.holding:
+            self._record_holding(ref, written.holding, contested)
+        elif written.lost and not self.ledger.wanted.get(ref):
+            self.note_lost_midway(ref)
+
+    def _record_holding(self, ref: DocRef, holding: StoredDocument, contested: bool) -> None:
         self.store.guard.note_success()  # in whichever process
-        ref = DocRef(holding.kind, holding.name)
         known = self.ledger.holdings.known(*ref)
         if known is None or known == holding.known:
             self._enter(holding)
@@ -119,7 +125,7 @@ class LockedMirror(OpenMirror):
         """It may not be the only loss, so the next run compares the whole store with the ledger."""
         self.ledger.wanted.add(ref, Want.LOST)
         self.ledger.set(meta.SCAN, meta.Scan())
-        self.lost_midway.append(ref)
+        self.lost_midway.add(ref)
 
     def reconcile(
         self,

@@ -207,7 +207,7 @@ def _work_and_publish(run: Run, work: Callable[[Run], None], token: str) -> None
 
 
 def _report_losses(run: Run) -> None:
-    for ref in run.mirror.lost_midway:
+    for ref in sorted(run.mirror.lost_midway):
         if run.ledger.wanted.get(ref):
             run.report.failures.append(
                 f"{ref.key} had gone from the store, and only an older copy was offered."

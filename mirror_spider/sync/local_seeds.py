@@ -26,6 +26,7 @@ from mirror_spider.pith import Document, Kind, Reason, Rejected, verify
 from mirror_spider.run.outcomes import Outcome
 from mirror_spider.run.writing import Run
 from mirror_spider.stop import Stopped
+from mirror_spider.store.layout import DocRef
 from mirror_spider.text import counted
 from mirror_spider.workers.dispatch import Workers
 from mirror_spider.workers.task import ExportStored
@@ -174,10 +175,8 @@ def _store(run: Run, workers: Workers, batch: list[_Found]) -> None:
     for (path, document, is_seed), published in zip(batch, results, strict=True):
         published.report(findings, "files", str(path), document.raw)
         count_document(run, document.kind, document.name, published.action)
-        if published.lost:
-            run.report.failures.append(
-                f"{path} was not stored, because it is older than the copy that this mirror has lost."
-            )
+        if published.lost:  # also if the loss was known, since the user may have meant this file to mend it
+            run.mirror.lost_midway.add(DocRef.of(document))
         if is_seed and published.action == Action.OUT_OF_SCOPE:
             run.report.failures.append(f"{path} was not stored, because {_why_outside(run, document)}")
         if published.holding and not run.config.offline:

@@ -103,3 +103,30 @@ def test_a_lost_bundle_is_exported_and_an_older_file_does_not_pass_for_it(mirror
     for command in (["sync", "--list", "mine.txt"], ["status"]):
         mirror.run(*command, "--export", "left.txt", code=None)
         assert (mirror.home / "left.txt").read_text().startswith(f"{lost.number}  # failing")
+
+
+def test_an_older_file_fails_no_run_that_gets_the_lost_bundle_back(mirror, registry):
+    paper = registry.papers[0]
+    (mirror.home / "old.json").write_bytes(registry.bundle(paper))
+    registry.update(paper)
+    mirror.run("sync", paper.number)
+    mirror.store.delete_many([key for key in mirror.keys("") if paper.number in key or key.endswith(".zst")])
+    mirror.run("sync", "old.json")
+    assert mirror.bundle(paper) != (mirror.home / "old.json").read_bytes()
+
+
+def test_a_crawl_notes_a_loss_that_shows_when_an_older_copy_is_offered(mirror, registry, origin):
+    paper = registry.papers[0]
+    origin.freeze()
+    registry.update(paper)
+    (mirror.home / "new.json").write_bytes(registry.bundle(paper))
+    mirror.run("sync", "--offline", "new.json", "--only", "bundles", "--layout", "well-known")
+
+    def lose_it_meanwhile(path):
+        if paper.number in path:
+            mirror.store.delete_many([key for key in mirror.keys("") if paper.number in key])
+        return False
+
+    origin.fail(lose_it_meanwhile, faults.forged())
+    assert "had gone from the store" in mirror.run("sync", "--refresh-after", "0s", code=1).err
+    assert mirror.run("status", code=None).json["lost"] == 1
