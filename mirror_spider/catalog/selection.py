@@ -13,7 +13,7 @@ from mirror_spider.errors import UsageError
 from mirror_spider.ledger.rows import Status, arxiv_target
 from mirror_spider.lists import lists
 from mirror_spider.lists.cells import first_doi
-from mirror_spider.lists.columns import Rank, rank_of
+from mirror_spider.lists.columns import Rank, plain_name, rank_of
 from mirror_spider.lists.entries import Category, Entry, Month, NamedPaper, OutOfScope, Row, Unreadable
 from mirror_spider.lists.json_lists import flatten
 from mirror_spider.seeds import NotCovered, Seed, ShortNumber, parse_seed
@@ -86,9 +86,13 @@ def _doi_beside_id(row: Row) -> str | None:
     """The publisher's DOI that a row gives beside its one paper. The fields are those that count in a row with none."""
     if len(row.entries) != 1 or not isinstance(row.entries[0], NamedPaper):
         return None
-    fields = flatten(row.record) if row.record else zip(row.header, row.cells, strict=False)
-    addresses = (value for name, value in fields if rank_of(name) is Rank.ADDRESS)
-    return first_doi(chain(row.addresses, addresses, [row.raw]))
+    fields: Iterable[tuple[str, str]] = zip(row.header, row.cells, strict=False)
+    if row.record:  # an abstract may be an object with a field for each word
+        fields = flatten({key: value for key, value in row.record.items() if rank_of(key) is not Rank.NEVER})
+    addresses = [(name, value) for name, value in fields if rank_of(name) is Rank.ADDRESS]
+    # A link or a nested field may name a data set or the journal.
+    own = [value for name, value in addresses if plain_name(name) == "doi"]
+    return first_doi([*row.addresses, *own, *(value for _, value in addresses), row.raw])
 
 
 def _refuse_download(url: str, _: str | None) -> NoReturn:
