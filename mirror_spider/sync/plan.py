@@ -216,9 +216,10 @@ class Plan:
     def _count_refreshes(self) -> int:
         if not self._is_backfill:
             self.refresher.find_due()
+        due = self.refresher.count_jobs()
         if self._mirror.descriptor.scope.has_more_kinds_than(self._ledger.get(SCOPE)):
-            return max(self.refresher.due, sum(1 for _ in self._ledger.refresh.incomplete()))
-        return self.refresher.due
+            return max(due, sum(1 for _ in self._ledger.refresh.incomplete()))
+        return due
 
     def _bytes_per_record(self) -> float:
         descriptor = self._mirror.descriptor

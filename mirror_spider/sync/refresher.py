@@ -49,15 +49,21 @@ class Refresher:
             if row := refresh.due_one(self._schedule, started, number):
                 self.due += self._listed.execute("INSERT OR IGNORE INTO due VALUES (?, ?)", row).rowcount
 
+    def count_jobs(self) -> int:
+        """Call `find_due` first. Unlike `due`, this leaves out the records that wait in the queue."""
+        return sum(1 for _ in self._numbers()) if self.due else 0
+
+    def _numbers(self) -> Iterator[str]:
+        if self._context.config.listed_only:
+            return (
+                number for (number,) in self._listed.execute("SELECT number FROM due ORDER BY checked_at")
+            )
+        return self._ledger.refresh.due(self._schedule, self._context.report.started)
+
     def jobs(self) -> Iterator[Job]:
         """Call `find_due` first."""
         refresh, report = self._ledger.refresh, self._context.report
-        if self._context.config.listed_only:
-            rows = self._listed.execute("SELECT number FROM due ORDER BY checked_at")
-            numbers: Iterator[str] = (number for (number,) in rows)
-        else:
-            numbers = refresh.due(self._schedule, report.started)
-        for number in numbers:
+        for number in self._numbers():
             # A record that no named source answered for stays due, but one try in a run is enough.
             if report.outcome_of(number):
                 continue

@@ -69,6 +69,7 @@ class MonthWalk:
         self._crawl = crawl
         self._month = month
         self._miss_run = run.config.miss_run
+        self._ignores_any = bool(run.config.ignore)
         self._width = serial_width(month)
         self._highest_serial: int = 10**self._width - 1
         #: Every number up to this one is held or has a job, so the next walk starts after it.
@@ -101,7 +102,8 @@ class MonthWalk:
         targets = [self._target(serial) for serial in serials if self._is_open(serial)]
         with ledger.transaction():
             queue_listed(ledger, (Job(target, JobReason.WALK, self._depth) for target in targets))
-            ledger.set(self._position, last_found)
+            if not self._ignores_any:  # a number that is ignored is neither held nor keeps its job
+                ledger.set(self._position, last_found)
         self._crawl.drain_queue()
 
     def _is_open(self, serial: int) -> bool:

@@ -162,3 +162,20 @@ def test_a_deep_walk_asks_for_no_withdrawn_paper_and_follows_one_that_came_as_a_
     origin.clear_log()
     mirror.run("sync", *month)
     assert cited.number in mirror.held() and not origin.requests(withdrawn.number)
+
+
+@pytest.mark.parametrize("depth", ["0", "1"])
+def test_a_walk_comes_back_for_a_paper_that_was_ignored(mirror, registry, depth):
+    month = ("--list", "arxiv:2401", "--miss-run", "3", "--arxiv-metadata", "none", "--depth", depth)
+    paper = registry.papers[1]
+    mirror.run("sync", *month, "--ignore", paper.number)
+    assert paper.number not in mirror.held()
+    mirror.run("sync", *month)
+    assert paper.number in mirror.held()
+
+
+def test_a_dry_run_does_not_count_a_failing_record_among_those_it_would_check(mirror, registry, origin):
+    mirror.run("sync", *(paper.number for paper in registry.papers[:2]))
+    origin.fail(registry.papers[0].number, faults.forged())
+    mirror.run("sync", "--refresh-after", "0s", code=None)
+    assert mirror.run("sync", "--refresh-after", "0s", "--dry-run").json["dry_run"]["due"] == 1
