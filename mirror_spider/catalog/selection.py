@@ -88,7 +88,8 @@ def _doi_beside_id(row: Row) -> str | None:
         return None
     fields: Iterable[tuple[str, str]] = zip(row.header, row.cells, strict=False)
     if row.record:  # an abstract may be an object with a field for each word
-        fields = flatten({key: value for key, value in row.record.items() if rank_of(key) is not Rank.NEVER})
+        searched = {key: value for key, value in row.record.items() if rank_of(f"{key}.") is not Rank.NEVER}
+        fields = flatten(searched)
     addresses = [(name, value) for name, value in fields if rank_of(name) is Rank.ADDRESS]
     # A link or a nested field may name a data set or the journal.
     own = [value for name, value in addresses if plain_name(name) == "doi"]

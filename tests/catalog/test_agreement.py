@@ -286,8 +286,9 @@ def test_a_lost_bundle_of_the_latest_version_does_not_pass_for_one_that_was_neve
         "TY  - JOUR\nUR  - https://arxiv.org/abs/2401.00002\nUR  - https://doi.org/10.5555/x\nER  - \n",
         "arxiv,link,doi\n2401.00002,https://doi.org/10.5281/zenodo.1,10.5555/x\n",
         '[{"arxiv": "2401.00002", "dataset": {"doi": "10.5281/zenodo.1"}, "doi": "10.5555/x"}]',
+        '[{"citedPaper": {"externalIds": {"ArXiv": "2401.00002", "DOI": "10.5555/x"}}}]',
     ],
-    ids=["JSON", "CSV", "RIS", "after a link", "after a nested DOI"],
+    ids=["JSON", "CSV", "RIS", "after a link", "after a nested DOI", "wrapped"],
 )
 def test_a_rows_doi_counts_beside_its_arxiv_id_wherever_it_would_count_alone(library, registry, text):
     registry.cite(registry.papers[0], "10.5555/x")
