@@ -16,12 +16,15 @@ from mirror_spider.crawl.paper_news import month_at
 from mirror_spider.ledger import meta
 from mirror_spider.ledger.database import Ledger
 from mirror_spider.ledger.rows import Job, JobReason, arxiv_target
+from mirror_spider.mirror.ignored import Ignored
 from mirror_spider.pith.ids import serial_width
 from mirror_spider.run.writing import Run
 from mirror_spider.sync.listed_jobs import is_done, queue_listed
 
 #: The first month that `--new` has still to look through.
 _NEW_FROM = meta.MetaKey[str | None]("new_from", str | None)
+#: What a month's last walk has ignored. If any of it is no longer ignored, the month is walked from its start.
+_WALKED_IGNORING = meta.MetaKey[list[str]]("walked_ignoring", list[str], "[]")
 #: The step between probes is their distance from the last paper found, divided by this.
 _STEP_DIVISOR = 8
 #: How far `--new` looks back for a held paper when its own position is unknown.
@@ -69,12 +72,15 @@ class MonthWalk:
         self._crawl = crawl
         self._month = month
         self._miss_run = run.config.miss_run
-        self._ignores_any = bool(run.config.ignore)
+        ignored = Ignored.of(run.config.ignore)
+        self._ignored = [*ignored.numbers, *map(str, ignored.papers)]
         self._width = serial_width(month)
         self._highest_serial: int = 10**self._width - 1
-        #: Every number up to this one is held or has a job, so the next walk starts after it.
+        #: Every number up to this one is held, has a job or was ignored, so the next walk starts after it.
         self._position = meta.WALKED.of(month)
         self._walked_before = self._ledger.get(self._position)
+        if set(self._ledger.get(_WALKED_IGNORING.of(month))).difference(self._ignored):
+            self._walked_before = 0
 
     def walk(self) -> None:
         # The papers of earlier walks may not have had their citations followed.
@@ -102,8 +108,8 @@ class MonthWalk:
         targets = [self._target(serial) for serial in serials if self._is_open(serial)]
         with ledger.transaction():
             queue_listed(ledger, (Job(target, JobReason.WALK, self._depth) for target in targets))
-            if not self._ignores_any:  # a number that is ignored is neither held nor keeps its job
-                ledger.set(self._position, last_found)
+            ledger.set(self._position, last_found)
+            ledger.set(_WALKED_IGNORING.of(self._month), self._ignored)
         self._crawl.drain_queue()
 
     def _is_open(self, serial: int) -> bool:

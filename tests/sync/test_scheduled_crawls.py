@@ -165,11 +165,13 @@ def test_a_deep_walk_asks_for_no_withdrawn_paper_and_follows_one_that_came_as_a_
 
 
 @pytest.mark.parametrize("depth", ["0", "1"])
-def test_a_walk_comes_back_for_a_paper_that_was_ignored(mirror, registry, depth):
+def test_a_walk_comes_back_for_a_paper_that_was_ignored(mirror, registry, origin, depth):
     month = ("--list", "arxiv:2401", "--miss-run", "3", "--arxiv-metadata", "none", "--depth", depth)
     paper = registry.papers[1]
     mirror.run("sync", *month, "--ignore", paper.number)
-    assert paper.number not in mirror.held()
+    origin.clear_log()
+    mirror.run("sync", *month, "--ignore", paper.number)
+    assert paper.number not in mirror.held() and not origin.requests("2401.00002")
     mirror.run("sync", *month)
     assert paper.number in mirror.held()
 
