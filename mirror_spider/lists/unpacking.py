@@ -137,7 +137,7 @@ class ListFile(ExitStack):
         allowed = min(self.limits.list_bytes, max(self.limits.expansion_free_bytes, expanded))
         file.seek(0)
         if not self._start.startswith(b"PK"):
-            self._read_from(gzip.GzipFile(fileobj=file).read1, allowed)
+            self._read_from(gzip.GzipFile(fileobj=file, mode="rb").read1, allowed)
             return
         archive = zipfile.ZipFile(file)
         members = [m for m in archive.infolist() if not (m.is_dir() or is_clutter(m.filename))]
