@@ -85,7 +85,7 @@ def test_a_zip_of_one_list():
 
 
 def test_a_corrupt_zip_never_passes_for_a_short_list():
-    body = bytearray(zipped(papers="\n".join(IDS)))
+    body = bytearray(zipped(papers="\n".join(IDS * 10)))  # more than one read of any Python takes
     body[body.index(b"PK\x01\x02") + 16] ^= 1  # its checksum
     assert "CRC" in entries(bytes(body))[-1].message
 
